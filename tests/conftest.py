@@ -1,0 +1,28 @@
+import os
+
+# Test processes run side by side, so each gets one thread. This must precede numpy's import.
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
+os.environ.pop("TNAD_BACKEND", None)
+
+import pytest  # noqa: E402
+from hypothesis import HealthCheck, settings  # noqa: E402
+
+import tnad  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["numpy", "torch", "jax"])
+def backend(request):
+    """Runs a test once on each backend, chosen by name."""
+    with tnad.config(backend=request.param):
+        yield request.param

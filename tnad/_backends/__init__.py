@@ -1,0 +1,1 @@
+"""One package for each array library, behind small protocols."""

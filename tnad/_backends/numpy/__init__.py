@@ -1,0 +1,1 @@
+"""numpy, with derivatives from autograd."""

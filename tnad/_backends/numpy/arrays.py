@@ -1,0 +1,44 @@
+"""Conversion and types on numpy. A value that autograd is tracing is a `Box`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from autograd.builtins import SequenceBox
+from autograd.tracer import Box, getval
+
+from tnad._backends.host import NUMBERS, holds, host_array
+from tnad._backends.protocol import Array
+from tnad._config import settings
+
+name = "numpy"
+
+
+def asarray(x: Any, dtype: Any = None, like: Array = None) -> Array:
+    if settings.device not in (None, "cpu"):
+        raise ValueError(
+            f"the numpy backend has no device {settings.device!r}; choose torch or jax for that"
+        )
+    if isinstance(x, SequenceBox) or holds(x, Box):
+        x = anp.stack([asarray(item) for item in x])
+    if not isinstance(x, Box):
+        x = host_array(x)
+        return x if dtype is None else x.astype(dtype, copy=False)
+    if type(getval(x)) in NUMBERS:
+        x = anp.reshape(x, ())
+    return x if dtype is None or x.dtype == dtype else x.astype(dtype)
+
+
+def to_numpy(x: Array) -> np.ndarray:
+    return host_array(getval(x))
+
+
+def dtype_name(x: Array) -> str:
+    return np.result_type(getval(x)).name
+
+
+def result_dtype(operands: Sequence[Any]) -> str:
+    # One of each kind, as numpy takes only so many arguments. Python numbers stay weak.
+    kinds = {type(x) if type(x) in NUMBERS else x.dtype.name: x for x in map(getval, operands)}
+    return np.result_type(*kinds.values()).name

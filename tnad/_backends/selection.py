@@ -1,0 +1,64 @@
+"""Which backend serves a call."""
+
+import importlib
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, cast
+
+import numpy as np
+
+from tnad._backends.host import NUMBERS
+from tnad._backends.protocol import Backend
+from tnad._config import checked_backend_name, get_backend, settings
+
+# By the package that defines the type or one of its bases. autoray looks only at the type
+# itself, and so misplaces users' subclasses.
+_OWNERS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "autograd": "numpy"}
+
+
+@cache
+def backend_named(name: str) -> Backend:
+    return cast(Backend, importlib.import_module(f"tnad._backends.{name}.arrays"))
+
+
+def backend_for(operands: Iterable[Any] = (), name: str | None = None) -> Backend:
+    """The backend for these arrays, numbers or nested lists, given the current settings."""
+    chosen = get_backend() if name is None else checked_backend_name(name)
+    owners = _owners(operands)
+    if chosen == "auto":
+        if len(owners) > 1:
+            raise TypeError(
+                f"cannot mix {' and '.join(sorted(owners))} arrays in one call, as converting "
+                "would cut their gradients; convert one kind yourself, with tnad.to_numpy"
+            )
+        return backend_named(owners.pop() if owners else "numpy")
+    if strangers := owners - {chosen}:
+        raise TypeError(
+            f"the backend is {chosen}, but an operand is a {strangers.pop()} array, and converting "
+            "it would cut its gradient; convert it with tnad.to_numpy, or choose backend 'auto'"
+        )
+    backend = backend_named(chosen)
+    if chosen == "jax" and (name is not None or settings.transforming is None):
+        cast(Any, backend).use_64_bits()
+    return backend
+
+
+def _owners(operands: Iterable[Any]) -> set[str]:
+    owners = set()
+    for operand in operands:
+        if isinstance(operand, list | tuple):
+            owners |= _owners(operand)
+        elif (owner := owner_of(type(operand))) is not None:  # type: ignore[arg-type]
+            owners.add(owner)
+    return owners
+
+
+@cache
+def owner_of(kind: type) -> str | None:
+    """The backend that arrays of this type need, or None if they can join any."""
+    if kind in NUMBERS or issubclass(kind, np.ndarray | np.generic):
+        return None
+    for base in kind.__mro__:
+        if owner := _OWNERS.get(base.__module__.partition(".")[0]):
+            return owner
+    return None

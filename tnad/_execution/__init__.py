@@ -1,0 +1,1 @@
+"""Running a plan: whole, in slices, or on an executor."""

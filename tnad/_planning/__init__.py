@@ -1,0 +1,1 @@
+"""Labels and sizes only: no array library is imported here."""
