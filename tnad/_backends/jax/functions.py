@@ -1,0 +1,25 @@
+"""The functions whose meaning in jax differs from numpy's."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from tnad._backends.protocol import Array
+
+LIBRARY = "jax"
+
+
+def astype(x: Array, dtype: Any) -> Array:
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        x = x.real
+    return x if x.dtype == dtype and not x.weak_type else x.astype(dtype)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision="highest")
+
+
+def add_at(a: Array, index: tuple[Array, ...], values: Array) -> Array:
+    return a.at[index].add(values)

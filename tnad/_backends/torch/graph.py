@@ -1,0 +1,93 @@
+"""Reverse mode on plain tensors, which is several times cheaper to enter than `torch.func`."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import torch
+
+from tnad._backends.autodiff import Arrays, Function, FunctionWithAux
+from tnad._backends.protocol import Array
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.depth = 0  # of the calls to `vjp` that are running
+
+
+running = _Thread()
+
+
+def vjp(f: FunctionWithAux, xs: Arrays, once: bool) -> tuple[Arrays, Arrays, Function]:
+    recording = torch.is_grad_enabled()
+    nested = recording and any(x.requires_grad for x in xs)
+    with _recording():
+        # A view is a node of its own, so `f` may also close over the tensor that it is given.
+        inputs = [x.view_as(x) if recording and x.requires_grad else _new_leaf(x) for x in xs]
+        running.depth += 1
+        try:
+            outputs, aux = f(inputs)
+        finally:
+            running.depth -= 1
+    for x in inputs:
+        x.tnad_leaf = "spent"
+    nested = nested or (recording and any(kind != "spent" for kind in leaf_kinds(outputs + aux)))
+    reached = [i for i, y in enumerate(outputs) if y.requires_grad]
+
+    def pull_back(cotangents: Arrays) -> Arrays:
+        seeds = [cotangents[i] for i in reached]
+        again = torch.is_grad_enabled() and (nested or any(g.requires_grad for g in seeds))
+        if not reached or not inputs:
+            return [torch.zeros_like(x) for x in inputs]
+        found = torch.autograd.grad(
+            [outputs[i] for i in reached],
+            inputs,
+            seeds,
+            retain_graph=again or not once,
+            create_graph=again,
+            allow_unused=True,
+        )
+        return [_own_memory(x, g) for x, g in zip(inputs, found, strict=True)]
+
+    if nested:
+        return outputs, aux, pull_back
+    return [y.detach() for y in outputs], [y.detach() for y in aux], pull_back
+
+
+def leaf_kinds(tensors: Arrays) -> Iterator[str]:
+    """Who differentiates each leaf that these tensors depend on.
+
+    That is a "running" call to `vjp`, a "spent" one, or the "user" with torch's own tools.
+    """
+    for x in tensors:
+        if x.requires_grad and x.grad_fn is None:
+            yield getattr(x, "tnad_leaf", "user")
+    seen = {x.grad_fn for x in tensors}
+    pending = [node for node in seen if node is not None]
+    while pending:
+        node = pending.pop()
+        if not (edges := node.next_functions) and hasattr(node, "variable"):
+            yield getattr(node.variable, "tnad_leaf", "user")
+        for child, _ in edges:
+            if child is not None and child not in seen:
+                seen.add(child)
+                pending.append(child)
+
+
+@contextmanager
+def _recording() -> Iterator[None]:
+    inferring = torch.is_inference_mode_enabled()
+    with torch.inference_mode(False) if inferring else nullcontext(), torch.enable_grad():
+        yield
+
+
+def _new_leaf(x: Array) -> Array:
+    leaf = (x.clone() if x.is_inference() else x).detach().requires_grad_()
+    leaf.tnad_leaf = "running"
+    return leaf
+
+
+def _own_memory(x: Array, gradient: Array | None) -> Array:
+    if gradient is None:
+        return torch.zeros_like(x)
+    return gradient.contiguous() if 0 in gradient.stride() else gradient.resolve_conj()

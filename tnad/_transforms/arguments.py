@@ -1,0 +1,101 @@
+"""Bringing the arguments and results of a transformed function onto one backend."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tnad._backends.autodiff import Arrays, function_named
+from tnad._backends.host import NUMBERS
+from tnad._backends.protocol import Array, Backend
+from tnad._backends.selection import backend_for, owner_of
+from tnad._transforms.containers import Tree, leaves, leaves_like, rebuild
+
+
+def is_array(x: Any) -> bool:
+    return isinstance(x, np.ndarray | np.generic) or owner_of(type(x)) is not None  # type: ignore[arg-type]
+
+
+def is_complex(backend: Backend, x: Array) -> bool:
+    return backend.dtype_name(x).startswith("complex")
+
+
+def is_inexact(backend: Backend, x: Array) -> bool:
+    return backend.dtype_name(x).startswith(("float", "complex", "bfloat"))
+
+
+def cast(backend: Backend, x: Array, dtype: Any) -> Array:
+    """`x` in another type. A real type takes the real part."""
+    return function_named(backend.name, "astype")(x, dtype)
+
+
+def backend_of(*trees: Tree) -> Backend:
+    return backend_for(leaves(trees))
+
+
+def arrays_of(backend: Backend, tree: Tree, what: str) -> Arrays:
+    """The leaves of `tree`, which must be arrays or numbers, as arrays of the backend."""
+    found = leaves(tree)
+    for leaf in found:
+        if not (is_array(leaf) or isinstance(leaf, NUMBERS)):
+            raise TypeError(
+                f"{what} must be arrays or numbers, in lists, tuples or dicts, "
+                f"but one is of type {type(leaf).__name__}"
+            )
+        if isinstance(leaf, np.ndarray) and leaf.dtype == object:
+            raise TypeError(
+                f"{what} hold an array of objects. Plain numpy functions make these of "
+                "differentiated values, and lose the gradient: use tnad.numpy instead"
+            )
+    backend_for(found)  # refuses the arrays of another framework
+    return [backend.asarray(leaf) for leaf in found]
+
+
+def inexact_arrays_of(backend: Backend, tree: Tree, what: str) -> Arrays:
+    """Like `arrays_of`, with integers as float64."""
+    arrays = arrays_of(backend, tree, what)
+    return [x if is_inexact(backend, x) else cast(backend, x, "float64") for x in arrays]
+
+
+def matching(backend: Backend, template: Tree, arrays: Arrays, given: Tree, what: str) -> Arrays:
+    """Tangents or cotangents for the leaves `arrays` of `template`, with their shapes and types."""
+    matched = []
+    for x, part in zip(arrays, leaves_like(template, given, f"the {what}"), strict=True):
+        part = backend_for([x, part]).asarray(part, like=x)
+        if tuple(part.shape) != tuple(x.shape):
+            raise ValueError(
+                f"a {what} has shape {tuple(part.shape)}, but its value has shape {tuple(x.shape)}"
+            )
+        if is_complex(backend, part) and not is_complex(backend, x):
+            raise TypeError(f"a {what} is complex, but its value is real")
+        matched.append(cast(backend, part, backend.dtype_name(x)))
+    return matched
+
+
+def converted(backend: Backend, tree: Tree) -> Tree:
+    """`tree` with its numpy arrays on the backend. All else, such as a rank, stays as it is."""
+    if backend.name == "numpy":
+        return tree
+    old = leaves(tree)
+    numeric = [isinstance(x, np.ndarray) and x.dtype.kind in "biufc" for x in old]
+    if not any(numeric):
+        return tree
+    return rebuild(
+        tree, [backend.asarray(x) if n else x for x, n in zip(old, numeric, strict=True)]
+    )
+
+
+def split_arrays(tree: Tree) -> tuple[Arrays, Callable[[Sequence[Array]], Tree]]:
+    """The arrays in `tree`, and a function that puts others in their places."""
+    found = leaves(tree)
+    places = [i for i, leaf in enumerate(found) if is_array(leaf) and _is_numeric(leaf)]
+
+    def merge(arrays: Sequence[Array]) -> Tree:
+        replaced = dict(zip(places, arrays, strict=True))
+        return rebuild(tree, [replaced.get(i, leaf) for i, leaf in enumerate(found)])
+
+    return [found[i] for i in places], merge
+
+
+def _is_numeric(x: Array) -> bool:
+    return not isinstance(x, np.ndarray | np.generic) or x.dtype.kind in "biufc"

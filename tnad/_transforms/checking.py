@@ -1,0 +1,134 @@
+"""Checking derivatives against finite differences."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tnad._backends.autodiff import Arrays, Function
+from tnad._backends.protocol import Backend
+from tnad._conversion import to_numpy
+from tnad._transforms.arguments import backend_of
+from tnad._transforms.containers import Tree
+from tnad._transforms.derivatives import FlatFunction, jvp, vjp
+
+_MODES = {"fwd": "forward", "rev": "reverse"}
+
+
+def check_grads(
+    f: Callable[..., Tree],
+    args: Sequence[Tree],
+    order: int = 1,
+    *,
+    modes: Sequence[str] = ("rev",),
+    step: float | None = None,
+    rtol: float | None = None,
+    atol: float = 0.0,
+) -> None:
+    """Compare the derivatives of `f(*args)` with finite differences, along random directions.
+
+    Args:
+        f: A function of real or complex arrays, or containers of them. It may return any such.
+        args: A tuple of its arguments. All of them are differentiated.
+        order: The highest order to check.
+        modes: "rev" for `vjp`, "fwd" for `jvp`, or both. Above the first order, every
+            composition of them is checked.
+        step: The differences' step, relative to each argument's typical entry. The default is
+            1e-4 in double precision and 1e-2 in single.
+        rtol: The relative error to allow. The default is 1e-6 in double precision and 1e-2 in
+            single. The rounding error of the differences is allowed for as well.
+        atol: An absolute error to allow besides.
+
+    Raises:
+        AssertionError: If a derivative is wrong or not finite.
+    """
+    if not isinstance(args, tuple | list):
+        raise TypeError("args must be a tuple of the function's arguments: check_grads(f, (x,))")
+    if order < 1:
+        raise ValueError(f"order must be at least 1, not {order}")
+    if not modes or not set(modes) <= _MODES.keys():
+        raise ValueError(f"modes must be a tuple of 'fwd' and 'rev', not {modes!r}")
+    backend = backend_of(args)
+    flat = FlatFunction(f, args, backend)
+    if not flat.inputs:
+        raise ValueError("args holds no arrays to differentiate by")
+    _Checker(backend, modes, step, rtol, atol).check(flat, flat.inputs, order, [])
+
+
+class _Checker:
+    def __init__(
+        self,
+        backend: Backend,
+        modes: Sequence[str],
+        step: float | None,
+        rtol: float | None,
+        atol: float,
+    ) -> None:
+        self.backend, self.modes = backend, modes
+        self.step, self.rtol, self.atol = step, rtol, atol
+        self.rng = np.random.default_rng(0)
+
+    def check(self, f: Function, xs: Arrays, order: int, inner: list[str]) -> None:
+        points, values = _on_host(xs), _on_host(f(xs))
+        eps = max(float(np.finfo(x.dtype).eps) for x in points + values)
+        step = self.step or (1e-4 if eps < 1e-10 else 1e-2)
+        rtol = (1e-6 if eps < 1e-10 else 1e-2) if self.rtol is None else self.rtol
+        directions = [self.random_like(x) * (_typical(x) or 1.0) for x in points]
+        weights = [self.random_like(y) for y in values]
+        slopes = self.differences(f, points, directions, step)
+        rounding = 30 * eps / step * _norm(values)
+
+        def forward(xs: Arrays) -> Arrays:
+            return jvp(f, (xs,), (self.arrays(directions),))[1]
+
+        def reverse(xs: Arrays) -> Arrays:
+            return vjp(f, xs)[1](self.arrays(weights))[0]
+
+        for mode in self.modes:
+            derivative = forward if mode == "fwd" else reverse
+            found = _on_host(derivative(xs))
+            if mode == "fwd":
+                error = _norm([a - b for a, b in zip(found, slopes, strict=True)])
+            else:
+                error = abs(_dot(found, directions) - _dot(weights, slopes))
+            path = [_MODES[mode], *inner]
+            # Written so that NaN fails.
+            if not error <= rtol * _norm(slopes) + rounding + self.atol:
+                raise AssertionError(
+                    f"the order-{len(path)} derivative ({' over '.join(path)}) differs from finite "
+                    f"differences by {error:.3g}, where their size is {_norm(slopes):.3g}"
+                )
+            if order > 1:
+                self.check(derivative, xs, order - 1, path)
+
+    def differences(self, f: Function, points: Arrays, directions: Arrays, step: float) -> Arrays:
+        def at(t: float) -> Arrays:
+            moved = [x + t * d for x, d in zip(points, directions, strict=True)]
+            return _on_host(f(self.arrays(moved)))
+
+        samples = zip(at(step), at(-step), at(2 * step), at(-2 * step), strict=True)
+        return [(8 * (a - b) - (c - d)) / (12 * step) for a, b, c, d in samples]
+
+    def random_like(self, x: np.ndarray) -> np.ndarray:
+        real, imaginary = self.rng.standard_normal((2, *x.shape))
+        return np.asarray(real + 1j * imaginary if x.dtype.kind == "c" else real, x.dtype)
+
+    def arrays(self, xs: Arrays) -> Arrays:
+        return [self.backend.asarray(x) for x in xs]
+
+
+def _on_host(xs: Arrays) -> list[np.ndarray]:
+    return [to_numpy(x) for x in xs]
+
+
+def _typical(x: np.ndarray) -> float:
+    return float(np.abs(x).mean()) if x.size else 0.0
+
+
+def _norm(xs: Arrays) -> float:
+    # hypot neither overflows nor underflows.
+    return float(np.hypot.reduce(np.abs(np.concatenate([[0.0], *map(np.ravel, xs)]))))
+
+
+def _dot(xs: Arrays, ys: Arrays) -> Any:
+    return sum(np.vdot(x, y).real for x, y in zip(xs, ys, strict=True))

@@ -1,0 +1,82 @@
+"""Nested lists, tuples and dicts, and objects with `get_params`, as flat lists of leaves."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+Tree = Any
+
+
+def _has_params(node: Any) -> bool:
+    """Block-sparse arrays (symmray) and networks (quimb) give up their arrays in this way."""
+    kind = type(node)
+    return hasattr(kind, "get_params") and hasattr(kind, "set_params") and hasattr(kind, "copy")
+
+
+def is_leaf(node: Any) -> bool:
+    return not (node is None or isinstance(node, list | tuple | dict) or _has_params(node))
+
+
+def leaves(tree: Tree) -> list[Any]:
+    """The leaves in order. None is an empty container."""
+    if isinstance(tree, list | tuple):
+        return [leaf for child in tree for leaf in leaves(child)]
+    if isinstance(tree, dict):
+        return leaves(list(tree.values()))
+    if tree is None:
+        return []
+    return leaves(tree.get_params()) if _has_params(tree) else [tree]
+
+
+def rebuild(template: Tree, new_leaves: Iterable[Any]) -> Tree:
+    """A copy of `template` that holds other leaves."""
+    return _rebuild(template, iter(new_leaves))
+
+
+def _rebuild(node: Tree, supply: Iterator[Any]) -> Tree:
+    if isinstance(node, list | tuple):
+        children = [_rebuild(child, supply) for child in node]
+        return type(node)(*children) if hasattr(node, "_fields") else type(node)(children)
+    if isinstance(node, dict):
+        rebuilt = node.copy()
+        rebuilt.update({key: _rebuild(child, supply) for key, child in node.items()})
+        return rebuilt
+    if node is None:
+        return None
+    if _has_params(node):
+        rebuilt = node.copy()
+        rebuilt.set_params(_rebuild(node.get_params(), supply))
+        return rebuilt
+    return next(supply)
+
+
+def map_leaves(f: Callable[[Any], Any], tree: Tree) -> Tree:
+    return rebuild(tree, [f(leaf) for leaf in leaves(tree)])
+
+
+def leaves_like(template: Tree, tree: Tree, what: str) -> list[Any]:
+    """The parts of `tree` that stand where `template` has leaves, in the template's order."""
+    if is_leaf(template):
+        return [tree]
+    if _has_params(template) and _has_params(tree):
+        return leaves_like(template.get_params(), tree.get_params(), what)
+    if isinstance(template, dict) and isinstance(tree, dict) and template.keys() == tree.keys():
+        pairs = [(child, tree[key]) for key, child in template.items()]
+    elif _are_sequences(template, tree) and len(template) == len(tree):
+        pairs = list(zip(template, tree, strict=True))
+    elif template is None and tree is None:
+        pairs = []
+    else:
+        raise ValueError(f"{what} has {_describe(tree)} where {_describe(template)} is expected")
+    return [leaf for pair in pairs for leaf in leaves_like(*pair, what)]
+
+
+def _are_sequences(*nodes: Any) -> bool:
+    return all(isinstance(node, list | tuple) for node in nodes)
+
+
+def _describe(node: Any) -> str:
+    if isinstance(node, list | tuple):
+        return f"a {type(node).__name__} of length {len(node)}"
+    if isinstance(node, dict):
+        return f"a dict with keys {list(node)}"
+    return "None" if node is None else f"a value of type {type(node).__name__}"

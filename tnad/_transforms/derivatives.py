@@ -1,0 +1,197 @@
+"""Reverse and forward derivatives of functions of nested containers."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tnad._backends.autodiff import Arrays, autodiff_for
+from tnad._backends.protocol import Backend
+from tnad._config import transforming
+from tnad._transforms.arguments import (
+    backend_of,
+    converted,
+    inexact_arrays_of,
+    is_complex,
+    matching,
+    split_arrays,
+)
+from tnad._transforms.containers import Tree, is_leaf, rebuild
+
+Argnums = int | Sequence[int]
+
+
+class FlatFunction:
+    """`f(*primals)` as a function of flat lists of arrays. It remembers the result's structure."""
+
+    def __init__(self, f: Callable[..., Tree], primals: Sequence[Tree], backend: Backend) -> None:
+        self.f, self.primals, self.backend = f, tuple(primals), backend
+        self.inputs = inexact_arrays_of(backend, self.primals, "the differentiated arguments")
+        self.result: Tree = None
+
+    def __call__(self, arrays: Arrays) -> Arrays:
+        with transforming(self.backend.name):
+            result = self.f(*rebuild(self.primals, arrays))
+            outputs = inexact_arrays_of(self.backend, result, "the function's results")
+        self.result = rebuild(result, [np.broadcast_to(0.0, y.shape) for y in outputs])
+        return outputs
+
+
+def chosen_arguments(
+    f: Callable[..., Any], argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Backend, Callable[..., Any], list[Tree]]:
+    """The backend, `f` as a function of the arguments in `argnums` alone, and those arguments."""
+    numbers = argnums if isinstance(argnums, Sequence) else [argnums]
+    if any(not -len(args) <= operator.index(n) < len(args) for n in numbers):
+        raise ValueError(
+            f"argnums is {argnums}, but the function was given {len(args)} positional arguments"
+        )
+    places = [n % len(args) for n in numbers]
+    if len(set(places)) < len(places):
+        raise ValueError(f"argnums {argnums} names an argument twice")
+    backend = backend_of(args, kwargs)
+    fixed = [None if i in places else converted(backend, arg) for i, arg in enumerate(args)]
+    keywords = converted(backend, kwargs)
+
+    def of_chosen(*chosen: Tree) -> Any:
+        given = dict(zip(places, chosen, strict=True))
+        return f(*[given.get(i, arg) for i, arg in enumerate(fixed)], **keywords)
+
+    return backend, of_chosen, [args[i] for i in places]
+
+
+def value_and_grad(
+    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
+    """Make a function that returns both the value of `f` and its gradient.
+
+    The arguments are those of `grad`.
+
+    Returns:
+        A function of `f`'s arguments that gives `(loss, gradient)`, or with `has_aux`,
+        `((loss, aux), gradient)`.
+    """
+
+    @functools.wraps(f, updated=())
+    def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        backend, of_chosen, chosen = chosen_arguments(f, argnums, args, kwargs)
+        inputs = inexact_arrays_of(backend, chosen, "the differentiated arguments")
+        merge_aux: Any = None
+
+        def flat(arrays: Arrays) -> tuple[Arrays, Arrays]:
+            nonlocal merge_aux
+            with transforming(backend.name):
+                loss, aux = _loss_and_aux(of_chosen(*rebuild(chosen, arrays)), has_aux)
+                aux_arrays, merge_aux = split_arrays(aux)
+                return _real_scalar(backend, loss), [backend.asarray(x) for x in aux_arrays]
+
+        (loss,), aux, pull_back = autodiff_for(backend).vjp(flat, inputs, once=True)
+        with transforming(backend.name):
+            one = backend.asarray(np.ones(()), backend.dtype_name(loss), like=loss)
+            gradients = rebuild(tuple(chosen), pull_back([one]))
+        value = (loss, merge_aux(aux)) if has_aux else loss
+        return value, gradients if isinstance(argnums, Sequence) else gradients[0]
+
+    return evaluate
+
+
+def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """Make a function that returns the gradient of `f`.
+
+    For complex z the gradient is dL/dRe(z) + i dL/dIm(z), so `z - step * gradient` descends.
+    A real argument gets a real gradient, and integers are differentiated as float64.
+
+    Args:
+        f: A function that returns a real scalar.
+        argnums: The position of the argument to differentiate by, or a tuple of positions.
+            Each may be an array, a number, or nested lists, tuples and dicts of them.
+        has_aux: Whether `f` returns `(loss, aux)`, where `aux` is not differentiated.
+
+    Returns:
+        A function of `f`'s arguments that gives the gradient, with the argument's structure,
+        or with `has_aux`, `(gradient, aux)`.
+    """
+    both = value_and_grad(f, argnums, has_aux)
+
+    @functools.wraps(f, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, gradients = both(*args, **kwargs)
+        return (gradients, value[1]) if has_aux else gradients
+
+    return gradient
+
+
+def vjp(f: Callable[..., Tree], *primals: Tree) -> tuple[Tree, Callable[[Tree], tuple[Tree, ...]]]:
+    """Evaluate `f(*primals)`, and make the function that pulls cotangents back through it.
+
+    Returns:
+        The result, and a function that applies Jᴴ to a cotangent with the result's structure
+        and gives one cotangent for each primal. It may be called any number of times.
+    """
+    backend = backend_of(primals)
+    flat = FlatFunction(f, primals, backend)
+    outputs, _, pull_back = autodiff_for(backend).vjp(lambda xs: (flat(xs), []), flat.inputs)
+
+    def pullback(cotangent: Tree) -> tuple[Tree, ...]:
+        with transforming(backend.name):
+            seeds = matching(backend, flat.result, outputs, cotangent, "cotangent")
+            return rebuild(primals, pull_back(seeds))
+
+    return rebuild(flat.result, outputs), pullback
+
+
+def jvp(
+    f: Callable[..., Tree], primals: Sequence[Tree], tangents: Sequence[Tree]
+) -> tuple[Tree, Tree]:
+    """Evaluate `f(*primals)` and its derivative along `tangents`, in forward mode.
+
+    Args:
+        f: Any function of arrays or containers of them.
+        primals: A tuple of its arguments.
+        tangents: A tuple of directions, one for each argument and with its structure.
+
+    Returns:
+        The result and its derivative, which has the result's structure.
+    """
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise TypeError("primals and tangents must be tuples, as in jvp(f, (x,), (dx,))")
+    backend = backend_of(primals, tangents)
+    flat = FlatFunction(f, primals, backend)
+    directions = matching(backend, primals, flat.inputs, tangents, "tangent")
+    outputs, pushed = autodiff_for(backend).jvp(flat, flat.inputs, directions)
+    return rebuild(flat.result, outputs), rebuild(flat.result, pushed)
+
+
+def stop_gradient(x: Tree) -> Tree:
+    """`x`, an array or a container of arrays, as a constant: no derivative flows through it."""
+    backend = backend_of(x)
+    arrays, merge = split_arrays(x)
+    return merge([autodiff_for(backend).stop_gradient(backend.asarray(a)) for a in arrays])
+
+
+def _loss_and_aux(result: Any, has_aux: bool) -> tuple[Any, Tree]:
+    if not has_aux:
+        return result, None
+    if not (isinstance(result, tuple | list) and len(result) == 2):
+        raise TypeError("with has_aux=True the function must return a pair (loss, aux)")
+    return result[0], result[1]
+
+
+def _real_scalar(backend: Backend, loss: Any) -> Arrays:
+    if not is_leaf(loss):
+        hint = "; to return more beside it, pass has_aux=True" if isinstance(loss, tuple) else ""
+        raise TypeError(f"the loss must be a real scalar, not a {type(loss).__name__}{hint}")
+    (loss,) = inexact_arrays_of(backend, loss, "the function's results")
+    if loss.ndim:
+        raise TypeError(
+            f"the loss must be a real scalar, but it has shape {tuple(loss.shape)}; "
+            "sum it, or use vjp"
+        )
+    if is_complex(backend, loss):
+        raise TypeError(
+            "the loss must be a real scalar, but its type is complex; "
+            "take tnad.numpy.real or tnad.numpy.abs of it"
+        )
+    return [loss]

@@ -1,0 +1,93 @@
+"""New arrays. numpy makes them, so their values and types are the same on every backend."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tnad._backends.protocol import Array
+from tnad._backends.selection import backend_for
+from tnad.numpy._dispatch import Shape, call, operand, shape_tuple
+
+
+def asarray(a: Any, dtype: Any = None) -> Array:
+    """`a` as an array of the backend. Arrays inside a nested list keep their gradients."""
+    a = operand(a)[1]
+    return a if dtype is None else astype(a, dtype)
+
+
+def array(object: Any, dtype: Any = None) -> Array:
+    """Like `asarray`, in new memory."""
+    return copy(asarray(object, dtype))
+
+
+def copy(a: Any) -> Array:
+    """`a` in new memory, with its gradient."""
+    backend, a = operand(a)
+    return call(backend, "copy", a)
+
+
+def astype(x: Any, dtype: Any) -> Array:
+    """`x` in another type. A real type takes the real part."""
+    backend, x = operand(x)
+    return call(backend, "astype", x, dtype)
+
+
+def _numpy_dtype(dtype: Any) -> Any:
+    return str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+
+
+def _made_by(make: Callable[..., np.ndarray]) -> Callable[..., Array]:
+    def create(*args: Any, **kwargs: Any) -> Array:
+        # `x.dtype` should serve as a type on every backend.
+        made = make(*map(_numpy_dtype, args), **{k: _numpy_dtype(v) for k, v in kwargs.items()})
+        return backend_for().asarray(made)
+
+    create.__name__ = create.__qualname__ = make.__name__
+    create.__doc__ = f"`numpy.{make.__name__}`, on the current backend."
+    return create
+
+
+zeros = _made_by(np.zeros)
+ones = _made_by(np.ones)
+eye = _made_by(np.eye)
+identity = _made_by(np.identity)
+arange = _made_by(np.arange)
+
+
+def linspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None
+) -> Array:
+    """Evenly spaced values, differentiable by their ends."""
+    backend = backend_for([start, stop])
+    if all(
+        isinstance(end, int | float | complex | np.ndarray | np.generic) for end in (start, stop)
+    ):
+        return backend.asarray(np.linspace(start, stop, num, endpoint, dtype=_numpy_dtype(dtype)))
+    start, stop = backend.asarray(start), backend.asarray(stop)
+    shares = np.linspace(0, 1, num, endpoint).reshape(-1, *[1] * max(start.ndim, stop.ndim))
+    return asarray(start + backend.asarray(shares, like=start) * (stop - start), dtype)
+
+
+def full(shape: Shape, fill_value: Any, dtype: Any = None) -> Array:
+    """An array filled with one value, which keeps its gradient."""
+    backend, value = operand(asarray(fill_value, dtype))
+    return copy(call(backend, "broadcast_to", value, shape_tuple(shape)))
+
+
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Shape | None = None) -> Array:
+    """`full`, with the shape, type, backend and device of `a`."""
+    backend = backend_for([a, fill_value])
+    a = backend.asarray(a)
+    value = backend.asarray(fill_value, like=a)
+    return full(a.shape if shape is None else shape, value, a.dtype if dtype is None else dtype)
+
+
+def zeros_like(a: Any, dtype: Any = None, *, shape: Shape | None = None) -> Array:
+    """Zeros with the shape, type, backend and device of `a`."""
+    return full_like(a, 0, dtype, shape=shape)
+
+
+def ones_like(a: Any, dtype: Any = None, *, shape: Shape | None = None) -> Array:
+    """Ones with the shape, type, backend and device of `a`."""
+    return full_like(a, 1, dtype, shape=shape)

@@ -1,0 +1,57 @@
+"""Converting operands, and calling the backend's function on them."""
+
+import operator
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from tnad._backends.autodiff import function_named
+from tnad._backends.host import NUMBERS
+from tnad._backends.protocol import Array, Backend
+from tnad._backends.selection import backend_for, owner_of
+
+Axes = int | Sequence[int] | None
+Shape = int | Sequence[int]
+
+
+def call(backend: Backend, name: str, *args: Any, **kwargs: Any) -> Array:
+    return function_named(backend.name, name)(*args, **kwargs)
+
+
+def operand(x: Any) -> tuple[Backend, Array]:
+    backend = backend_for([x])
+    return backend, backend.asarray(x)
+
+
+def promoted(xs: Sequence[Any], inexact: bool = False) -> tuple[Backend, list[Array]]:
+    """The operands on one backend and in one type, by numpy's rules: Python numbers are weak."""
+    backend = backend_for(xs)
+    like = next((x for x in xs if owner_of(type(x))), None)  # type: ignore[arg-type]
+    arrays = [backend.asarray(x, like=like) for x in xs]
+    names = [backend.dtype_name(x) for x in arrays]
+    kinds = [type(x) if type(x) in NUMBERS else name for x, name in zip(xs, names, strict=True)]
+    dtype = _common_type(frozenset(kinds), inexact)
+    pairs = zip(arrays, names, strict=True)
+    return backend, [x if name == dtype else call(backend, "astype", x, dtype) for x, name in pairs]
+
+
+@cache
+def _common_type(kinds: frozenset[Any], inexact: bool) -> str:
+    if "bfloat16" in kinds and kinds <= {"bfloat16", bool, int, float}:
+        return "bfloat16"
+    known = ["float32" if kind == "bfloat16" else kind for kind in kinds]
+    dtype = np.result_type(*[np.dtype(k) if isinstance(k, str) else k(1) for k in known])
+    return "float64" if inexact and dtype.kind not in "fc" else dtype.name
+
+
+def axes_of(axis: Axes, ndim: int) -> tuple[int, ...]:
+    """Non-negative axes. None stands for all of them."""
+    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)  # type: ignore[arg-type]
+
+
+def shape_tuple(shape: Shape) -> tuple[int, ...]:
+    sizes: Any = shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape]
+    return tuple(map(operator.index, sizes))
