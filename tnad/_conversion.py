@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tnad._backends.generic import library_for
 from tnad._backends.protocol import Array
 from tnad._backends.selection import backend_for
 
@@ -18,5 +19,7 @@ def asarray(x: Any, dtype: Any = None) -> Array:
 
 def to_numpy(x: Any) -> np.ndarray:
     """The values of an array of any backend, as a numpy array with no gradient."""
+    if library := library_for([x]):
+        x = library.dense(x)
     backend = backend_for([x], "auto")
     return backend.to_numpy(backend.asarray(x) if isinstance(x, list | tuple) else x)

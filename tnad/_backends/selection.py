@@ -2,13 +2,14 @@
 
 import importlib
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from typing import Any, cast
 
 import numpy as np
 
 from tnad._backends.host import NUMBERS
-from tnad._backends.protocol import Backend
+from tnad._backends.protocol import Backend, Contractor
 from tnad._config import checked_backend_name, get_backend, settings
 
 # By the package that defines the type or one of its bases. autoray looks only at the type
@@ -19,6 +20,11 @@ _OWNERS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "autograd": "numpy"}
 @cache
 def backend_named(name: str) -> Backend:
     return cast(Backend, importlib.import_module(f"tnad._backends.{name}.arrays"))
+
+
+@cache
+def contractor_named(name: str) -> Contractor:
+    return cast(Contractor, importlib.import_module(f"tnad._backends.{name}.contraction"))
 
 
 def backend_for(operands: Iterable[Any] = (), name: str | None = None) -> Backend:
@@ -50,6 +56,11 @@ def _owners(operands: Iterable[Any]) -> set[str]:
             owners |= _owners(operand)
         elif (owner := owner_of(type(operand))) is not None:  # type: ignore[arg-type]
             owners.add(owner)
+        elif library := foreign_library(type(operand)):  # type: ignore[arg-type]
+            raise TypeError(
+                f"this function does not take {library} arrays, and will not make them dense "
+                "unasked; use their own library, or convert them with tnad.to_numpy"
+            )
     return owners
 
 
@@ -61,4 +72,20 @@ def owner_of(kind: type) -> str | None:
     for base in kind.__mro__:
         if owner := _OWNERS.get(base.__module__.partition(".")[0]):
             return owner
+    return None
+
+
+@cache
+def foreign_library(kind: type) -> str | None:
+    """The library of an array type that is on none of the backends, such as "dask"."""
+    if not hasattr(kind, "ndim") or issubclass(kind, np.ndarray | np.generic) or owner_of(kind):
+        return None
+    import autoray
+
+    for base in kind.__mro__:
+        package = base.__module__.partition(".")[0]
+        with suppress(ImportError):
+            # Without a tensordot it is a mere container, like a data frame, and is converted.
+            if package == "scipy" or autoray.get_lib_fn(package, "tensordot"):
+                return package
     return None
