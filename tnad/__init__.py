@@ -1,7 +1,12 @@
 """Contract tensor networks and differentiate them, on numpy, torch or jax."""
 
 from tnad import numpy
+from tnad._backends.workspace import release_workspaces
 from tnad._config import config, get_backend, set_backend
+from tnad._contraction.diagonals import diag, diagonal, trace
+from tnad._contraction.environments import environments
+from tnad._contraction.ncon import ncon
+from tnad._contraction.plan import Plan, plan
 from tnad._conversion import asarray, to_numpy
 from tnad._errors import NetworkError
 from tnad._planning.search.optimizer import OrderSearch
@@ -13,16 +18,24 @@ __version__ = "0.1.0"
 __all__ = [
     "NetworkError",
     "OrderSearch",
+    "Plan",
     "asarray",
     "check_grads",
     "config",
+    "diag",
+    "diagonal",
+    "environments",
     "get_backend",
     "grad",
     "jvp",
+    "ncon",
     "numpy",
+    "plan",
+    "release_workspaces",
     "set_backend",
     "stop_gradient",
     "to_numpy",
+    "trace",
     "value_and_grad",
     "vjp",
 ]

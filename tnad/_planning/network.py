@@ -26,6 +26,8 @@ class Network:
     conj: tuple[bool, ...]
     # The order that the user fixed, if any.
     tree: Tree | None = None
+    # If any, the distinct tensors whose environments are wanted in place of the value.
+    environments: tuple[int, ...] = ()
     # What the user called each label: for display only.
     names: tuple[Hashable, ...] = field(default=(), compare=False)
 

@@ -9,6 +9,7 @@ from autograd.builtins import SequenceBox
 from autograd.tracer import Box, getval
 
 from tnad._backends.host import NUMBERS, holds, host_array
+from tnad._backends.numpy.primitives import cast
 from tnad._backends.protocol import Array
 from tnad._config import settings
 
@@ -21,13 +22,15 @@ def asarray(x: Any, dtype: Any = None, like: Array = None) -> Array:
             f"the numpy backend has no device {settings.device!r}; choose torch or jax for that"
         )
     if isinstance(x, SequenceBox) or holds(x, Box):
-        x = anp.stack([asarray(item) for item in x])
+        items = [asarray(item) for item in x]
+        # Left to stack, a real item beside a complex one would get a complex cotangent.
+        x = anp.stack([asarray(item, result_dtype(items)) for item in items])
     if not isinstance(x, Box):
         x = host_array(x)
         return x if dtype is None else x.astype(dtype, copy=False)
     if type(getval(x)) in NUMBERS:
         x = anp.reshape(x, ())
-    return x if dtype is None or x.dtype == dtype else x.astype(dtype)
+    return x if dtype is None or x.dtype == dtype else cast(x, dtype)
 
 
 def to_numpy(x: Array) -> np.ndarray:

@@ -1,0 +1,155 @@
+"""Contraction on numpy.
+
+Under one level of autograd's reverse mode, a whole contraction is one primitive with a planned
+backward program. Under anything else, autograd traces the program's own operations.
+"""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+from autograd.core import VJPNode
+from autograd.extend import defvjp_argnums, primitive
+from autograd.tracer import Box, getval
+from autoray import get_lib_fn
+
+from tnad._backends.numpy import primitives
+from tnad._backends.protocol import Array
+from tnad._backends.workspace import compile_in_workspace
+from tnad._planning.machine import NUMPY
+from tnad._planning.program import Program
+from tnad._planning.routine import Routine
+from tnad._planning.source import compile_program
+
+machine = NUMPY
+copy, cast = primitives.copy, primitives.cast
+broadcast, diagonal = primitives.broadcast, primitives.diagonal
+transpose = get_lib_fn("autograd", "transpose")
+
+
+# The casts also turn numpy's scalars back into arrays, which programs expect.
+def conj(x: Array) -> Array:
+    return cast(_TRACED["conj"](x), x.dtype)
+
+
+def sum(x: Array, axes: tuple[int, ...]) -> Array:
+    return cast(_TRACED["sum"](x, axes), x.dtype)
+
+
+def embed(x: Array, offset: int) -> Array:
+    side = x.shape[-1] + abs(offset)
+    return primitives.fill_diagonal(x, (*x.shape[:-1], side, side), offset, -2, -1)
+
+
+def staged(function: Callable) -> Callable:
+    return function
+
+
+def memory_order(x: Array) -> tuple[int, ...] | None:
+    x = getval(x)
+    if x.flags.c_contiguous:
+        return None
+    axes = tuple(sorted(range(x.ndim), key=lambda axis: -x.strides[axis]))
+    return axes if x.transpose(axes).flags.c_contiguous else None
+
+
+def _multiply_mixed(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """A real matrix times a complex one, whose rows it can treat as real ones twice as long."""
+    if a.dtype.kind != "c" and b.strides[-1] == out.strides[-1] == out.itemsize:
+        b, out = b.view(a.dtype), out.view(a.dtype)
+    np.matmul(a, b, out=out)
+
+
+_SHARED = {name: get_lib_fn("numpy", name) for name in ("matmul", "multiply", "conj")}
+# Methods skip the dispatch that numpy's functions go through.
+_PLAIN = _SHARED | {
+    "reshape": np.ndarray.reshape,
+    "transpose": np.ndarray.transpose,
+    "dot": np.ndarray.dot,
+    "copy": np.ndarray.copy,
+    "sum": np.add.reduce,
+    "scalar": lambda x: x[()],
+}
+_IN_PLACE = _PLAIN | {
+    "dot": _SHARED["matmul"],
+    "mixed": _multiply_mixed,
+    "copy": lambda x, out: np.copyto(out, x),
+}
+_TRACED = {
+    name: get_lib_fn("autograd", name)
+    for name in ("reshape", "transpose", "matmul", "multiply", "conj", "sum")
+} | {"dot": get_lib_fn("autograd", "matmul"), "copy": copy, "scalar": copy}
+
+
+def bind(routine: Routine, traced: bool = False) -> Callable:
+    large = routine.is_large()
+    target = machine if large else machine._replace(strided_results=False)
+
+    def compiled(program: Program) -> Callable:
+        if large:
+            return compile_in_workspace(program, _IN_PLACE, routine.dtype)
+        return compile_program(program, _PLAIN)
+
+    if not traced:
+        return compiled(routine.program(target))
+
+    @cache
+    def traceable() -> Callable:
+        return compile_program(routine.traceable_program(machine), _TRACED)
+
+    @lru_cache(maxsize=16)
+    def planned(wrt: tuple[int, ...]) -> tuple[Callable, Callable]:
+        forward, backward = routine.gradient_programs(target, wrt)
+        backward_compiled = compiled(backward)
+        backward_traceable = cache(lambda: compile_program(backward, _TRACED))
+        real = [i for i, tensor in enumerate(wrt) if not routine.is_complex[tensor]]
+        to_real = real if any(routine.is_complex) else []
+
+        def pull_back(cotangent: Array, saved: list[np.ndarray]) -> list[Array]:
+            if type(cotangent) is not np.ndarray or cotangent.dtype != dtype:
+                cotangent = cast(cotangent, dtype)
+            run = backward_traceable() if isinstance(cotangent, Box) else backward_compiled
+            found = run(cotangent, *saved)
+            gradients = list(found) if len(wrt) > 1 else [found]
+            for i in to_real:
+                gradients[i] = cast(gradients[i], np.finfo(dtype).dtype)
+            return gradients
+
+        return compiled(forward), pull_back
+
+    dtype = np.dtype(routine.dtype)
+
+    def run(*arrays: Array) -> Array:
+        wrt = () if routine.core.environments else _first_order(arrays)
+        if not wrt:
+            return traceable()(*arrays)
+        return _contract(*arrays, programs=planned(wrt), saved=[])
+
+    return run
+
+
+def _first_order(arrays: tuple[Array, ...]) -> tuple[int, ...]:
+    """Which arrays are traced, if all by one reverse pass and by nothing else."""
+    wrt, trace = [], None
+    for position, x in enumerate(arrays):
+        if isinstance(x, Box):
+            if type(x._node) is not VJPNode or isinstance(x._value, Box):
+                return ()
+            if trace is not None and x._trace != trace:
+                return ()
+            trace = x._trace
+            wrt.append(position)
+    return tuple(wrt)
+
+
+@primitive
+def _contract(*arrays: Array, programs: tuple[Callable, Callable], saved: list[Any]) -> Array:
+    result, *saved[:] = programs[0](*map(np.asarray, arrays))
+    return result
+
+
+defvjp_argnums(
+    _contract,
+    lambda _argnums, _result, _arrays, how: lambda g: how["programs"][1](g, how["saved"]),
+)

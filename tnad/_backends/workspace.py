@@ -1,0 +1,136 @@
+"""Reuses memory for large intermediates, as fresh pages cost more than filling them does.
+
+Each thread has its own blocks. A block is lent as an array, and is free again once that array and
+all its views are gone, so nothing can be overwritten while it is still in use.
+"""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tnad._planning.memory import place
+from tnad._planning.program import Program
+from tnad._planning.source import Kernels, compile_program
+
+_MOST_BLOCKS = 16  # for each thread and purpose
+_CACHE_LINE = 64
+
+
+def _most_bytes() -> int:
+    try:
+        return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 6, 4 << 30)
+    except (AttributeError, ValueError, OSError):
+        return 1 << 30
+
+
+MOST_BYTES = _most_bytes()  # kept by all threads together
+
+
+class _Block:
+    def __init__(self, nbytes: int) -> None:
+        memory = np.empty(nbytes + _CACHE_LINE, np.uint8)
+        start = -memory.ctypes.data % _CACHE_LINE
+        self.memory = memory.data[start : start + nbytes]
+        self.borrower: Callable[[], Any] = lambda: None
+
+    def lend(self) -> np.ndarray:
+        # Its base is not an array, so views of it keep this very object alive.
+        array = np.frombuffer(self.memory, np.uint8)
+        self.borrower = weakref.ref(array)
+        return array
+
+
+class _Pool:
+    def __init__(self, slack: float) -> None:
+        self.slack = slack  # how many times larger than a request its block may be
+        self.blocks: list[_Block] = []
+        with _lock:
+            _pools.add(self)
+
+    def borrow(self, nbytes: int) -> np.ndarray:
+        for block in self.blocks:
+            if nbytes <= len(block.memory) <= self.slack * nbytes and block.borrower() is None:
+                return block.lend()
+        block = None  # type: ignore[assignment]
+        self.make_room(nbytes)
+        block = _Block(nbytes)
+        if len(self.blocks) < _MOST_BLOCKS and kept_bytes() + nbytes <= MOST_BYTES:
+            self.blocks = [*self.blocks, block]
+        return block.lend()
+
+    def make_room(self, nbytes: int) -> None:
+        """Drops the free blocks that a new one will stand in for, or all of them if need be."""
+        full = len(self.blocks) >= _MOST_BLOCKS or kept_bytes() + nbytes > MOST_BYTES
+        self.blocks = [
+            block
+            for block in self.blocks
+            if block.borrower() is not None
+            or not (full or len(block.memory) <= nbytes <= self.slack * len(block.memory))
+        ]
+
+
+_lock = threading.RLock()
+_pools: weakref.WeakSet[_Pool] = weakref.WeakSet()
+
+
+class _ThreadPools(threading.local):
+    def __init__(self) -> None:
+        self.scratch = _Pool(slack=float("inf"))
+        # Held until the backward pass, so a small request must not tie up a large block.
+        self.kept = _Pool(slack=1.25)
+
+
+_mine = _ThreadPools()
+
+
+def kept_bytes() -> int:
+    with _lock:
+        return sum(len(block.memory) for pool in _pools for block in pool.blocks)
+
+
+def release_workspaces() -> None:
+    """Free the memory that tnad keeps, in any thread, for the intermediates of later calls."""
+    with _lock:
+        for pool in _pools:
+            pool.blocks = []
+
+
+def compile_in_workspace(
+    program: Program, kernels: Kernels, dtype: str, wrap: Callable | None = None
+) -> Callable:
+    """The program as a function whose temporaries lie in a workspace. Results never do.
+
+    `wrap` turns a numpy array into the backend's array, sharing its memory.
+    """
+    run = compile_program(program, kernels, in_place=True)
+    placement, real = place(program), np.empty(0, dtype).real.dtype
+    scratch_bytes = placement.scratch_words * real.itemsize
+    kept_bytes = placement.kept_words * real.itemsize
+    slots = {}
+    for operation in program.operations:
+        number = operation.target.register
+        register = program.registers[number]
+        block = 1 if number in placement.scratch else 2 if number in placement.kept else 0
+        offset = placement.scratch.get(number) or placement.kept.get(number, 0)
+        kind = np.dtype(dtype) if register.is_complex else real
+        slots[number] = register.shape, kind, block, offset * real.itemsize
+
+    def run_in_workspace(*arrays: Any) -> Any:
+        blocks = (
+            None,
+            _mine.scratch.borrow(scratch_bytes) if scratch_bytes else None,
+            _mine.kept.borrow(kept_bytes) if kept_bytes else None,
+        )
+
+        def new(number: int) -> Any:
+            shape, kind, block, offset = slots[number]
+            array = np.ndarray(shape, kind, blocks[block], offset)
+            return wrap(array) if wrap else array
+
+        return run(new, *arrays)
+
+    return run_in_workspace

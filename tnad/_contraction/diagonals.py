@@ -1,0 +1,50 @@
+"""`trace`, `diagonal` and `diag`, differentiable over any axes on every backend."""
+
+from operator import index
+from typing import Any
+
+from tnad._backends.protocol import Array, Contractor
+from tnad._backends.selection import backend_for, contractor_named
+from tnad._contraction.dispatch import is_compiling
+
+
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """The sum along a diagonal, as `numpy.trace` gives it."""
+    ops, a = _operand(a)
+    return _diagonal(ops, a, offset, axis1, axis2).sum(-1)
+
+
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """A diagonal, which becomes the last axis, as `numpy.diagonal` gives it but in new memory."""
+    ops, a = _operand(a)
+    return ops.copy(_diagonal(ops, a, offset, axis1, axis2))
+
+
+def diag(a: Any, k: int = 0) -> Array:
+    """The `k`-th diagonal of a matrix, or the matrix with a vector on that diagonal."""
+    ops, a = _operand(a)
+    if a.ndim == 1:
+        return ops.embed(a, index(k))
+    if a.ndim == 2:
+        return ops.copy(_diagonal(ops, a, k, 0, 1))
+    raise ValueError(f"diag takes a vector or a matrix, not an array of shape {tuple(a.shape)}")
+
+
+def _operand(a: Any) -> tuple[Contractor, Array]:
+    if is_compiling():
+        from tnad._backends.torch import contraction
+        from tnad._contraction.torch_compile import as_tensors
+
+        return contraction, as_tensors([a])[0]  # type: ignore[return-value]
+    backend = backend_for([a])
+    return contractor_named(backend.name), backend.asarray(a)
+
+
+def _diagonal(ops: Contractor, a: Array, offset: int, axis1: int, axis2: int) -> Array:
+    axis1, axis2, ndim = index(axis1), index(axis2), a.ndim
+    if not (-ndim <= axis1 < ndim and -ndim <= axis2 < ndim) or axis1 % ndim == axis2 % ndim:
+        raise ValueError(
+            f"a diagonal needs two different axes, but got axes {axis1} and {axis2} of an array "
+            f"of shape {tuple(a.shape)}"
+        )
+    return ops.diagonal(a, index(offset), axis1 % ndim, axis2 % ndim)

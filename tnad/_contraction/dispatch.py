@@ -1,0 +1,160 @@
+"""The one way from any notation to a result: look the call up, or plan it and remember it."""
+
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tnad._backends.host import NUMBERS
+from tnad._backends.protocol import Array, Backend
+from tnad._backends.selection import backend_for, owner_of
+from tnad._config import process, settings
+from tnad._contraction.cache import BoundedCache
+from tnad._execution.runner import make_runner
+from tnad._execution.signature import Signature
+from tnad._planning.blueprint import Blueprint, draw_up
+from tnad._planning.network import Network, Shapes
+from tnad._planning.options import Options, read_options
+
+# Parses and checks a notation against the shapes. A plan gives its finished blueprint instead.
+Reader = Callable[[Any, Shapes], Network | Blueprint]
+
+# An entry weighs its number of tensors and a little more: some 3,000 everyday networks fit.
+_CAPACITY, _ENTRY_WEIGHT = 50_000, 10
+_runners = BoundedCache(_CAPACITY)
+_blueprints = BoundedCache(_CAPACITY)
+_NUMBER_TYPES = frozenset(NUMBERS)
+_modules = sys.modules
+
+
+def contract(
+    read: Reader, notation: Hashable, tensors: Sequence[Any], given: Mapping[str, Any] | None = None
+) -> Any:
+    """Contracts the tensors as `read(notation, shapes)` says, with the `given` keyword options."""
+    if "torch" in _modules and is_compiling():
+        from tnad._contraction.torch_compile import contract_while_compiling
+
+        return contract_while_compiling(read, notation, tensors, given)
+    options = current_options(given) if given or settings.options else None
+    key = [read, notation, options, settings.transforming, settings.backend or process.backend]
+    try:
+        for x in tensors:
+            kind = type(x)
+            key += (kind,) if kind in _NUMBER_TYPES else (kind, x.shape, x.dtype)
+    except AttributeError:  # nested lists, or no array at all
+        return contract(read, notation, on_one_backend(tensors, given), given)
+    try:
+        run = _runners.get(tuple(key))
+    except TypeError:  # something cannot be hashed: the reader will say what, if it is wrong
+        return _prepare(read, notation, tensors, options or Options())[0](*tensors)
+    if run is None:
+        run, reusable = _prepare(read, notation, tensors, options or Options())
+        if reusable:
+            _runners.put(tuple(key), run, len(tensors) + _ENTRY_WEIGHT)
+    return run(*tensors)
+
+
+def is_compiling() -> bool:
+    """Whether torch.compile is reading this code, in which case caches and locks are out."""
+    try:
+        return _modules["torch"].compiler.is_dynamo_compiling()
+    except (KeyError, AttributeError):  # not imported, or not yet wholly
+        return False
+
+
+def current_options(given: Mapping[str, Any] | None) -> Options:
+    return read_options({**settings.options, **(given or {})})
+
+
+def on_one_backend(operands: Sequence[Any], given: Mapping[str, Any] | None = None) -> list[Any]:
+    """The operands as arrays of their common backend. Python numbers stay as they are."""
+    if is_compiling():
+        from tnad._contraction.torch_compile import as_tensors
+
+        return as_tensors(operands)
+    return _convert(backend_for(operands, (given or {}).get("backend")), operands)
+
+
+def _convert(backend: Backend, operands: Sequence[Any]) -> list[Any]:
+    like = next((x for x in operands if owner_of(type(x))), None)  # type: ignore[arg-type]
+    converted = list(operands)
+    for position, x in enumerate(operands):
+        if type(x) not in _NUMBER_TYPES:
+            try:
+                converted[position] = backend.asarray(x, like=like)
+            except (TypeError, ValueError) as error:
+                error.args = (f"tensor {position}: {error}",)
+                raise
+    return converted
+
+
+def blueprint_for(
+    read: Reader, notation: Hashable, shapes: Shapes, dtype: str, options: Options
+) -> Blueprint:
+    """Shared between backends and between traced and plain calls, so each search is run once."""
+    key = read, notation, shapes, dtype, options._replace(backend=None, executor=None)
+    try:
+        blueprint, hashable = _blueprints.get(key), True
+    except TypeError:
+        blueprint, hashable = None, False
+    if blueprint is None:
+        found = read(notation, shapes)
+        blueprint = found if isinstance(found, Blueprint) else draw_up(found, dtype, options)
+        if hashable:
+            _blueprints.put(key, blueprint, len(shapes) + _ENTRY_WEIGHT)
+    return blueprint
+
+
+def _prepare(
+    read: Reader, notation: Hashable, tensors: Sequence[Any], options: Options
+) -> tuple[Callable, bool]:
+    """A runner for these operands, and whether it serves all others of their types and shapes."""
+    backend = backend_for(tensors, options.backend)
+    arrays = _convert(backend, tensors)
+    shapes = tuple([() if type(x) in _NUMBER_TYPES else tuple(x.shape) for x in arrays])
+    if not arrays:
+        read(notation, shapes)  # raises
+    dtype = backend.result_dtype(arrays)
+    numbers = {i: number_dtype(x, dtype) for i, x in enumerate(arrays) if type(x) in NUMBERS}
+    dtypes = tuple([numbers.get(i) or backend.dtype_name(x) for i, x in enumerate(arrays)])
+    traced = backend.name == "numpy" and any(owner_of(type(x)) for x in arrays)  # type: ignore[arg-type]
+    signature = Signature(backend.name, dtypes, dtype, traced)
+    blueprint = blueprint_for(read, notation, shapes, dtype, options)
+
+    # How jax promotes depends on weak types and on its 64-bit mode, which the key leaves out.
+    native = not numbers and all(x is y for x, y in zip(arrays, tensors, strict=True))
+    reusable = backend.name != "jax" or (native and len(set(dtypes)) == 1)
+    key = None if reusable else (blueprint, signature, options)
+    run = _runners.get(key) if key and _is_hashable(key) else None
+    if run is None:
+        run = make_runner(blueprint, signature, options)
+        if key and _is_hashable(key):
+            _runners.put(key, run, len(tensors) + _ENTRY_WEIGHT)
+    return run if native else _converting(run, backend, numbers), reusable
+
+
+def _is_hashable(key: Any) -> bool:
+    try:
+        hash(key)
+    except TypeError:
+        return False
+    return True
+
+
+def number_dtype(number: complex, dtype: str) -> str:
+    kind = "complex128" if isinstance(number, complex) else "float64"
+    return Signature("", (kind,), dtype).working_dtypes[0]
+
+
+def _converting(run: Callable, backend: Backend, numbers: dict[int, str]) -> Callable:
+    def convert_and_run(*tensors: Any) -> Array:
+        arrays = _convert(backend, tensors)
+        like = next((x for x in arrays if type(x) not in _NUMBER_TYPES), None)
+        for i, dtype in numbers.items():
+            # numpy's constructor, unlike a cast, refuses an integer that does not fit.
+            number = np.array(arrays[i], "float32" if dtype == "bfloat16" else dtype)
+            arrays[i] = backend.asarray(number, dtype, like)
+        return run(*arrays)
+
+    return convert_and_run

@@ -1,0 +1,122 @@
+"""`plan` and `Plan`: a contraction worked out from shapes alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from operator import index
+from typing import Any
+
+import numpy as np
+
+from tnad._backends.protocol import Array
+from tnad._contraction.dispatch import blueprint_for, contract, current_options
+from tnad._errors import NetworkError
+from tnad._planning.blueprint import Blueprint
+from tnad._planning.network import Network, Shape, Shapes
+from tnad._planning.notation.ncon import conjugated, label_lists, read_labels
+from tnad._planning.notation.subscripts import read_subscripts
+from tnad._planning.tree import Path, path_from_tree, tree_cost
+
+
+class Plan:
+    """A contraction whose order is settled. It holds no arrays, and runs on any backend.
+
+    Make one with `tnad.plan`, and call it as `plan(*tensors)`.
+    """
+
+    __module__ = "tnad"
+
+    def __init__(self, blueprint: Blueprint, dtype: str, options: dict[str, Any]) -> None:
+        self._blueprint, self._dtype, self._options = blueprint, dtype, options
+
+    def __call__(self, *tensors: Any, **options: Any) -> Array:
+        """Contract tensors of the planned shapes. Options override those of the plan."""
+        given = {**self._options, **options} if options else self._options
+        return contract(_read_plan, self, tensors, given)
+
+    @property
+    def path(self) -> Path:
+        """The pairwise order, in opt_einsum's format."""
+        return path_from_tree(self._blueprint.network.tree or ())
+
+    @property
+    def cost(self) -> int:
+        """Scalar multiplications: over all steps, the product of the sizes of the step's labels."""
+        network = self._blueprint.network
+        return tree_cost(network, network.tree or ())
+
+
+def _read_plan(plan: Plan, shapes: Shapes) -> Blueprint:
+    expected = plan._blueprint.network.shapes
+    if len(shapes) != len(expected):
+        raise NetworkError(f"the plan is for {len(expected)} tensors, but got {len(shapes)}")
+    for tensor, (shape, planned) in enumerate(zip(shapes, expected, strict=True)):
+        if shape != planned:
+            raise NetworkError(f"tensor {tensor} has shape {shape}, but the plan is for {planned}")
+    return plan._blueprint
+
+
+def plan(
+    network: Any,
+    shapes: Sequence[Any],
+    *,
+    dtype: Any = "float64",
+    order: Any = None,
+    forder: Any = None,
+    conj: Sequence[bool] | None = None,
+    hyper: bool = False,
+    **options: Any,
+) -> Plan:
+    """Work out a contraction from the shapes of its tensors.
+
+    Args:
+        network: Lists of labels as for `ncon`, or subscripts as for `einsum`.
+        shapes: The shape of each tensor. An array stands for its own shape.
+        dtype: The type of the result, for counting bytes.
+        order: As for `ncon`.
+        forder: As for `ncon`.
+        conj: As for `ncon`.
+        hyper: As for `ncon`.
+        **options: As for `ncon`.
+    """
+    checked = tuple(_shape(shape, tensor) for tensor, shape in enumerate(shapes))
+    name = _dtype_name(dtype)
+    read: Any
+    if isinstance(network, str):
+        if order is not None or forder is not None:
+            raise NetworkError(
+                "order and forder go with lists of labels; with subscripts, write the output "
+                "after '->' and pass a path as optimize"
+            )
+        read, notation = _read_conjugated, (network, None if conj is None else tuple(conj))
+    else:
+        read, notation = read_labels, label_lists(network, len(checked), order, forder, conj, hyper)
+    blueprint = blueprint_for(read, notation, checked, name, current_options(options))
+    options.pop("optimize", None)
+    return Plan(blueprint, name, options)
+
+
+def _read_conjugated(notation: tuple[str, Any], shapes: Shapes) -> Network:
+    subscripts, conj = notation
+    return replace(read_subscripts(subscripts, shapes), conj=conjugated(conj, len(shapes)))
+
+
+def _shape(shape: Any, tensor: int) -> Shape:
+    try:
+        sizes = tuple(map(index, getattr(shape, "shape", shape)))
+    except TypeError:
+        sizes = (-1,)
+    if any(size < 0 for size in sizes):
+        raise NetworkError(
+            f"tensor {tensor} has the shape {shape!r}; a shape is a list of integers from 0 up"
+        )
+    return sizes
+
+
+def _dtype_name(dtype: Any) -> str:
+    name = str(dtype).removeprefix("torch.")
+    if name == "bfloat16":
+        return name
+    kind = np.dtype(name if str(dtype).startswith("torch.") else dtype)
+    if kind.kind not in "biufc":
+        raise TypeError(f"dtype must be a type of numbers, not {kind}")
+    return kind.name

@@ -1,0 +1,22 @@
+"""What a runner knows of its operands beyond their shapes."""
+
+from typing import NamedTuple
+
+_REAL_COUNTERPARTS = {"complex64": "float32", "complex128": "float64", "complex256": "float128"}
+
+
+class Signature(NamedTuple):
+    backend: str
+    dtypes: tuple[str, ...]
+    dtype: str  # of the result
+    traced: bool = False  # some operands are autograd's boxes, or torch.compile's stand-ins
+
+    @property
+    def is_complex(self) -> tuple[bool, ...]:
+        return tuple([dtype in _REAL_COUNTERPARTS for dtype in self.dtypes])
+
+    @property
+    def working_dtypes(self) -> tuple[str, ...]:
+        """What each operand is cast to. A real one stays real, as that is less work."""
+        real = _REAL_COUNTERPARTS.get(self.dtype, self.dtype)
+        return tuple([self.dtype if kind else real for kind in self.is_complex])

@@ -1,0 +1,1 @@
+"""Each notation's parser, from what the user wrote to a checked `Network`."""

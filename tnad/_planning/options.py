@@ -1,0 +1,46 @@
+"""The keyword options of a contraction, checked."""
+
+from collections.abc import Mapping
+from math import isfinite
+from numbers import Real
+from typing import Any, NamedTuple
+
+from tnad._errors import NetworkError
+
+
+class Options(NamedTuple):
+    """Hashable, so that it can be part of a cache's key."""
+
+    optimize: Any = "auto"
+    memory_limit: Any = None
+    strip_exponent: bool = False
+    executor: Any = None
+    progress: bool = False
+    backend: str | None = None
+
+
+def read_options(given: Mapping[str, Any]) -> Options:
+    for name in given:
+        if name not in Options._fields:
+            raise TypeError(
+                f"unknown option {name!r}; the options are {', '.join(Options._fields)}"
+            )
+    return Options(**{**given, "optimize": _optimize(given.get("optimize"))})
+
+
+def _optimize(optimize: Any) -> Any:
+    """A name, a number of seconds, a path as tuples, or an optimiser."""
+    if optimize is None or isinstance(optimize, bool):  # as scripts written for numpy pass
+        return "auto"
+    if isinstance(optimize, Real):
+        if not isfinite(optimize) or optimize <= 0:
+            raise NetworkError(f"optimize={optimize} must be a positive number of seconds")
+        return float(optimize)
+    if isinstance(optimize, list | tuple):
+        steps = [step for step in optimize if not isinstance(step, str) or step != "einsum_path"]
+        return tuple([tuple(step) if isinstance(step, list) else step for step in steps])
+    if isinstance(optimize, str) or callable(optimize):
+        return optimize
+    raise NetworkError(
+        f"optimize={optimize!r} is not a name, a number of seconds, a path or an optimiser"
+    )

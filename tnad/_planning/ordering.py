@@ -1,0 +1,162 @@
+"""Chooses the tree: by dynamic programming where that is affordable, and by search otherwise."""
+
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+from tnad._errors import NetworkError
+from tnad._planning.layout import lay_out
+from tnad._planning.machine import NUMPY
+from tnad._planning.network import Network, Tree
+from tnad._planning.reduction import reduce_network
+from tnad._planning.tree import tree_cost, tree_from_order, tree_from_path
+
+# Writing an entry and reading it back takes about as long as this many multiplications.
+TRAFFIC = 48
+_DP_TENSORS = 24
+_DP_PAIRS = 40_000  # pairs of subtrees that one run may look at
+_WORTH_COMPARING = 3_000_000  # the cost from which more than one order is laid out and timed
+
+
+def choose_tree(network: Network, optimize: Any = "auto", progress: bool = False) -> Tree:
+    """The order that the user fixed, or the one that `optimize` gives."""
+    if network.tree is not None:
+        return network.tree
+    count = len(network.inputs)
+    if isinstance(optimize, tuple):
+        return tree_from_path(optimize, count)
+    if isinstance(optimize, int | float):
+        return _searched(network, optimize, progress)
+    if optimize != "auto":
+        return _from_opt_einsum(network, optimize)
+    return _automatic(network, progress)
+
+
+def own_tree(network: Network) -> Tree:
+    """The order that the labels themselves spell."""
+    is_open = set(network.output)
+    return tree_from_order(network, [x for x in range(len(network.sizes)) if x not in is_open])
+
+
+def predicted_time(network: Network, tree: Tree) -> float:
+    core = replace(reduce_network(network).core, tree=tree)
+    return lay_out(core, NUMPY, (False,) * len(core.inputs)).time
+
+
+def _automatic(network: Network, progress: bool) -> Tree:
+    if len(network.inputs) <= 2:
+        return ((0, 1),)[: len(network.inputs) - 1]
+    core = reduce_network(network).core
+    core = replace(core, sizes=tuple(max(size, 1) for size in core.sizes))
+    own = own_tree(core)
+    cheapest = _dynamic_programming(core, 0, tree_cost(core, own))
+    if cheapest is None:
+        return _searched(network, None, progress)
+    candidates = [own, cheapest]
+    cost = tree_cost(core, cheapest)
+    if cost < _WORTH_COMPARING:
+        return min(candidates, key=lambda tree: tree_cost(core, tree, TRAFFIC))
+    with_traffic = tree_cost(core, cheapest, TRAFFIC)
+    if lighter := _dynamic_programming(core, TRAFFIC, with_traffic, tight=True):
+        candidates.append(lighter)
+    rivals = {
+        _shape(tree): tree
+        for tree in candidates
+        if tree_cost(core, tree, TRAFFIC) <= 1.2 * with_traffic
+    }
+    if len(rivals) == 1:
+        return next(iter(rivals.values()))
+    return min(rivals.values(), key=lambda tree: predicted_time(core, tree))
+
+
+def _shape(tree: Tree) -> frozenset[int]:
+    """Equal for trees that differ only in the sequence of their steps."""
+    members = [1 << tensor for tensor in range(len(tree) + 1)]
+    for left, right in tree:
+        members.append(members[left] | members[right])
+    return frozenset(members)
+
+
+def _searched(network: Network, seconds: float | None, progress: bool) -> Tree:
+    from tnad._planning.search import search_tree
+
+    candidates = [search_tree(network, seconds, progress), own_tree(network)]
+    costs = [tree_cost(network, tree) for tree in candidates]
+    if costs[1] > TRAFFIC * costs[0]:
+        return candidates[0]
+    return min(candidates, key=lambda tree: tree_cost(network, tree, TRAFFIC))
+
+
+class _OverBudget(Exception):
+    pass
+
+
+def _dynamic_programming(
+    core: Network, per_entry: int, bound: int, tight: bool = False
+) -> Tree | None:
+    """opt_einsum's `dp` under a budget, or None. Some tree is known to cost `bound`."""
+    from opt_einsum import DynamicProgramming
+
+    count, pairs = len(core.inputs), 0
+    if count > _DP_TENSORS:
+        return None
+
+    # opt_einsum's hook for a custom cost: it decides whether two subtrees are worth joining.
+    def consider(
+        cost1: int, cost2: int, labels: frozenset[int], sizes: list[int], cap: int,
+        members1: int, members2: int, best: dict[int, Any], _part: int, _all: int,
+        inputs: list[frozenset[int]], meeting: frozenset[int], _limit: None, tree1: Any, tree2: Any,
+    ) -> None:  # fmt: skip
+        nonlocal pairs
+        if (pairs := pairs + 1) > _DP_PAIRS:
+            raise _OverBudget
+        if not holders:
+            for tensor, row in enumerate(inputs):
+                for label in row:
+                    holders[label] = holders.get(label, 0) | 1 << tensor
+        cost = cost1 + cost2 + prod([sizes[label] for label in labels])
+        members = members1 | members2
+        known = best.get(members)
+        if cost > cap or (known and cost >= known[1]):
+            return
+        kept = known[0] if known else labels - {x for x in meeting if not holders[x] & ~members}
+        if per_entry:
+            cost += per_entry * prod([sizes[label] for label in kept])
+        if cost <= cap and not (known and cost >= known[1]):
+            best[members] = (kept, cost, (tree1, tree2))
+
+    holders: dict[int, int] = {}
+    # Under a loose cap too many subtrees survive. dp raises a cap that proves too low.
+    cap = bound if tight or count <= 7 else True
+    optimizer: Any = DynamicProgramming(consider, cap, search_outer=count <= 4)  # type: ignore[arg-type]
+    try:
+        path = optimizer(list(map(set, core.inputs)), set(core.output), dict(enumerate(core.sizes)))
+    except _OverBudget:
+        return None
+    return tree_from_path(path, count)
+
+
+def _from_opt_einsum(network: Network, optimize: Any) -> Tree:
+    import random
+
+    from opt_einsum import get_symbol, paths
+
+    if isinstance(optimize, str):
+        try:
+            optimize = paths.get_path_fn(optimize)
+        except KeyError:
+            raise NetworkError(
+                f"unknown optimize={optimize!r}; give 'auto', a number of seconds, a path, or an "
+                "optimiser or name that opt_einsum knows, such as 'dp' or 'greedy'"
+            ) from None
+    if len(network.inputs) <= 2:
+        return own_tree(network)
+    core = reduce_network(network).core
+    inputs = [frozenset(map(get_symbol, labels)) for labels in core.inputs]
+    sizes = {get_symbol(x): max(core.sizes[x], 1) for labels in core.inputs for x in labels}
+    state = random.getstate()  # opt_einsum's random optimisers reseed the global generator
+    try:
+        path = optimize(inputs, frozenset(map(get_symbol, core.output)), sizes, None)
+    finally:
+        random.setstate(state)
+    return tree_from_path(path, len(inputs))

@@ -1,0 +1,46 @@
+"""A core network with its types: everything that a backend needs to make its programs."""
+
+from typing import NamedTuple
+
+from tnad._planning.layout import Layout, lay_out
+from tnad._planning.machine import Machine
+from tnad._planning.network import Network
+from tnad._planning.program import (
+    Program,
+    environments_program,
+    gradient_programs,
+    value_program,
+)
+from tnad._planning.tree import node_labels
+
+_LARGE_ENTRIES = 1 << 14  # from here on, fresh memory costs more than managing a workspace
+
+
+class Routine(NamedTuple):
+    core: Network  # reduced and ordered, with at least two tensors
+    is_complex: tuple[bool, ...]
+    dtype: str  # of the result; the real tensors have its real counterpart
+
+    def is_large(self) -> bool:
+        assert self.core.tree is not None
+        return max(map(self.core.size, node_labels(self.core, self.core.tree))) >= _LARGE_ENTRIES
+
+    def program(self, machine: Machine) -> Program:
+        """For a call that is not differentiated."""
+        return self._lower(self._lay_out(machine, ()))
+
+    def traceable_program(self, machine: Machine) -> Program:
+        """For a framework that will differentiate the program's own operations."""
+        everything = tuple(range(len(self.core.inputs)))
+        return self._lower(self._lay_out(machine._replace(strided_results=False), everything))
+
+    def gradient_programs(self, machine: Machine, wrt: tuple[int, ...]) -> tuple[Program, Program]:
+        return gradient_programs(self.core, self._lay_out(machine, wrt), self.is_complex, wrt)
+
+    def _lay_out(self, machine: Machine, wrt: tuple[int, ...]) -> Layout:
+        return lay_out(self.core, machine, self.is_complex, wrt or self.core.environments)
+
+    def _lower(self, layout: Layout) -> Program:
+        if self.core.environments:
+            return environments_program(self.core, layout, self.is_complex, self.core.environments)
+        return value_program(self.core, layout, self.is_complex)

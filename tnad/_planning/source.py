@@ -1,0 +1,122 @@
+"""Turns a program into a Python function with no loops, branches or look-ups.
+
+The source holds only register numbers and the names of kernels. Shapes are bound as constants, so
+programs that differ only in their sizes share one code object.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+from tnad._planning.memory import last_reads
+from tnad._planning.network import Shape
+from tnad._planning.program import Operation, Program, View
+
+# Every backend gives reshape, transpose, dot (of two matrices), matmul, multiply, conj, copy and
+# sum. It may also give:
+#   expand(x, shape)   if matmul cannot broadcast
+#   promote(x)         if a real operand must become complex to meet a complex one
+#   mixed              a matmul for that case
+#   lazy_conj(x)       a conjugate that matmul reads without its being written
+#   scalar(x)          to convert a result that has no axes
+Kernels = Mapping[str, Callable[..., Any]]
+
+_CACHED_SOURCE_LENGTH = 20_000
+
+
+def compile_program(program: Program, kernels: Kernels, in_place: bool = False) -> Callable:
+    """A function from the program's arguments to its result, or to a tuple if it has several.
+
+    With `in_place`, it first takes `new(register)`, and its kernels write into what that returns.
+    """
+    writer = _Writer(program, kernels, in_place)
+    source = writer.source()
+    code = (_compile if len(source) < _CACHED_SOURCE_LENGTH else _compile.__wrapped__)(source)
+    namespace = {"__name__": __name__, **kernels, **writer.constants}
+    exec(code, namespace)
+    return namespace.pop("run")
+
+
+@lru_cache(maxsize=1024)
+def _compile(source: str) -> CodeType:
+    return compile(source, "<tnad program>", "exec")
+
+
+class _Writer:
+    def __init__(self, program: Program, kernels: Kernels, in_place: bool) -> None:
+        self.program, self.kernels, self.in_place = program, kernels, in_place
+        self.constants: dict[str, tuple[int, ...]] = {}
+        self.arguments = set(program.arguments)
+        self.returned = {view.register for view in program.results}
+
+    def source(self) -> str:
+        program, dies = self.program, last_reads(self.program)
+        arguments = ["new"] * self.in_place + [f"r{register}" for register in program.arguments]
+        lines = [f"def run({', '.join(arguments)}):"]
+        for position, operation in enumerate(program.operations):
+            lines.append(self.statement(operation))
+            read = dict.fromkeys(view.register for view in operation.operands)
+            lines += [f"del r{register}" for register in read if dies.get(register) == position]
+        results = [self.result(view) for view in program.results]
+        lines.append("return " + ", ".join(results + [f"r{r}" for r in program.saved]))
+        return "\n ".join(lines)
+
+    def statement(self, operation: Operation) -> str:
+        kind: str = operation.kind
+        target, name = operation.target, f"r{operation.target.register}"
+        operands = [self.read(view) for view in operation.operands]
+        if kind == "matmul":
+            kind = self.prepare_matmul(operation, operands)
+        elif kind == "sum":
+            operands.append(self.constant(operation.axes))
+        elif kind == "conj" and self.can_defer_conj(operation):
+            return f"{name} = lazy_conj({operands[0]})"
+        if self.in_place:
+            out = self.read(target)
+            return f"{name} = new({target.register}); {kind}({', '.join(operands)}, out={out})"
+        inverse = tuple(sorted(range(len(target.axes)), key=target.axes.__getitem__))
+        return f"{name} = " + self.transposed(f"{kind}({', '.join(operands)})", inverse)
+
+    def prepare_matmul(self, operation: Operation, operands: list[str]) -> str:
+        """Adapts the operands to the backend, and names the kernel."""
+        batch = operation.target.seen[:-2]
+        kinds = [self.program.registers[view.register].is_complex for view in operation.operands]
+        for i, view in enumerate(operation.operands):
+            if "promote" in self.kernels and any(kinds) and not kinds[i]:
+                operands[i] = f"promote({operands[i]})"
+            if "expand" in self.kernels and view.seen[:-2] != batch:
+                operands[i] = f"expand({operands[i]}, {self.constant(batch + view.seen[-2:])})"
+        if "mixed" in self.kernels and kinds[0] != kinds[1]:
+            return "mixed"
+        return "matmul" if batch else "dot"
+
+    def can_defer_conj(self, operation: Operation) -> bool:
+        # Only an argument is sure to stay as it is for as long as its alias lives.
+        (view,) = operation.operands
+        return (
+            "lazy_conj" in self.kernels
+            and len(view.shape) == 1
+            and view.register in self.arguments
+            and operation.target.register not in self.returned
+        )
+
+    def result(self, view: View) -> str:
+        text = self.read(view)
+        return f"scalar({text})" if not view.shape and "scalar" in self.kernels else text
+
+    def read(self, view: View) -> str:
+        text = f"r{view.register}"
+        if view.shape != self.program.registers[view.register].shape:
+            text = f"reshape({text}, {self.constant(view.shape)})"
+        return self.transposed(text, view.axes)
+
+    def transposed(self, text: str, axes: tuple[int, ...]) -> str:
+        if axes == tuple(range(len(axes))):
+            return text
+        return f"transpose({text}, {self.constant(axes)})"
+
+    def constant(self, value: Shape) -> str:
+        name = f"c{len(self.constants)}"
+        self.constants[name] = value
+        return name
