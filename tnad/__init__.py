@@ -1,12 +1,14 @@
 """Contract tensor networks and differentiate them, on numpy, torch or jax."""
 
-from tnad import numpy
+from tnad import linalg, numpy
 from tnad._backends.workspace import release_workspaces
 from tnad._config import config, get_backend, set_backend
 from tnad._contraction.diagonals import diag, diagonal, trace
+from tnad._contraction.einsum import einsum
 from tnad._contraction.environments import environments
 from tnad._contraction.ncon import ncon
 from tnad._contraction.plan import Plan, plan
+from tnad._contraction.tensor import tensor
 from tnad._conversion import asarray, to_numpy
 from tnad._errors import NetworkError
 from tnad._planning.search.optimizer import OrderSearch
@@ -24,16 +26,19 @@ __all__ = [
     "config",
     "diag",
     "diagonal",
+    "einsum",
     "environments",
     "get_backend",
     "grad",
     "jvp",
     "ncon",
+    "linalg",
     "numpy",
     "plan",
     "release_workspaces",
     "set_backend",
     "stop_gradient",
+    "tensor",
     "to_numpy",
     "trace",
     "value_and_grad",

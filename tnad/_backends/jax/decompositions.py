@@ -1,0 +1,121 @@
+"""The ground that `tnad.linalg` stands on, for jax.
+
+What `jit` traces may be differentiated later, so all that only a derivative needs is put in
+`custom_jvp` rules, which jax runs when it takes one.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import cache, partial, wraps
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from tnad._backends.decompositions import HIGHEST_ORDER, change_of
+from tnad._backends.jax.transforms import known_value
+from tnad._backends.protocol import Array
+
+eigh = partial(jnp.linalg.eigh, symmetrize_input=False)
+qr = jnp.linalg.qr
+inv = jnp.linalg.inv
+
+
+@jax.jit
+def svd(a: Array) -> tuple[Array, Array, Array]:
+    def by(algorithm: lax.linalg.SvdAlgorithm | None) -> Any:
+        return tuple(lax.linalg.svd(a, full_matrices=False, algorithm=algorithm))
+
+    # jax reports a failure as NaN. This loop runs once at most: `cond` would run both under vmap.
+    factors = by(None)
+    return lax.while_loop(
+        lambda state: state[0],
+        lambda _: (False, by(lax.linalg.SvdAlgorithm.QR)),
+        (jnp.isnan(factors[1]).any() & jnp.isfinite(a).all(), factors),
+    )[1]
+
+
+def svdvals(a: Array) -> Array:
+    values = jnp.linalg.svdvals(a)
+    known = known_value(values)
+    return values if known is not None and np.isfinite(known).all() else svd(a)[1]
+
+
+def constant(x: np.ndarray, like: Array) -> Array:
+    return jnp.asarray(x)
+
+
+@cache
+def compiled(f: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(f)
+    def in_full_precision(*args: Any, **static: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return f(*args, **static)
+
+    parameters = inspect.signature(f).parameters.values()
+    static = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    return jax.jit(in_full_precision, static_argnames=static)
+
+
+def repeat(step: Callable[[Any], Any], state: Any, count: int) -> Any:
+    return lax.fori_loop(0, count, lambda _, state: step(state), state)
+
+
+def repeat_counted(step: Callable[[Array], Array], x: Array, count: Array, limit: int) -> Array:
+    # Reverse mode needs a loop of fixed length.
+    return lax.fori_loop(0, limit, lambda done, x: lax.cond(done < count, step, lambda x: x, x), x)
+
+
+def orders(a: Array) -> int:
+    return HIGHEST_ORDER if isinstance(a, jax.core.Tracer) else 0
+
+
+def on_derivative(x: Array, order: int, action: Callable[[], None], condition: Any = True) -> Array:
+    if not isinstance(x, jax.core.Tracer):
+        return x
+    if (known := known_value(condition)) is None:
+        return x + _tripwire(order, partial(_when_it_runs, action), x, condition)
+    return x + _tripwire(order, lambda _: action(), x, None) if known else x
+
+
+def _when_it_runs(action: Callable[[], None], condition: Array) -> None:
+    jax.debug.callback(lambda holds: action() if holds else None, condition)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _tripwire(order: int, action: Callable[[Any], None], x: Array, condition: Any) -> Array:
+    """Zero, with zero derivatives. Taking `order` of them calls `action(condition)`."""
+    return jnp.zeros((), x.dtype)
+
+
+@_tripwire.defjvp
+def _trip(order: int, action: Callable[[Any], None], primals: Any, tangents: Any) -> Any:
+    x, condition = primals
+    if order == 1:
+        action(condition)
+        return jnp.zeros((), x.dtype), jnp.zeros((), x.dtype)
+    slope = _tripwire(order - 1, action, x, condition)
+    return _tripwire(order, action, x, condition), slope * tangents[0].ravel()[:1].sum()
+
+
+def expand(series: Callable[..., Any], a: Array, *constants: Any, **static: Any) -> Any:
+    return compiled(_expand)(a, constants, series=series, static=tuple(static.items()))
+
+
+def _expand(a: Array, constants: Any, *, series: Callable[..., Any], static: Any) -> Any:
+    @jax.custom_jvp
+    def evaluate(a: Array, constants: Any) -> Any:
+        return series(None, 0, *constants, **dict(static))
+
+    @evaluate.defjvp
+    def differentiate(primals: Any, tangents: Any) -> Any:
+        # This rule may be differentiated in turn, so it holds every order.
+        def in_full(a: Array) -> Any:
+            with jax.default_matmul_precision("highest"):
+                return series(change_of(a), HIGHEST_ORDER, *primals[1], **dict(static))
+
+        return jax.jvp(in_full, primals[:1], tangents[:1])
+
+    return evaluate(a, constants)

@@ -1,0 +1,61 @@
+"""The ground that `tnad.linalg` stands on, for numpy. Each derivative is one `Box` around a value."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from autograd.tracer import isbox
+
+from tnad._backends.decompositions import (
+    HIGHEST_ORDER,
+    expand_eagerly,
+    repeat_in_python,
+    svd_by_gesvd,
+)
+from tnad._backends.protocol import Array
+
+eigh = np.linalg.eigh
+qr = np.linalg.qr
+inv = np.linalg.inv
+repeat = repeat_in_python
+expand = expand_eagerly
+
+
+def svd(a: Array) -> tuple[Array, Array, Array]:
+    try:
+        return np.linalg.svd(a, full_matrices=False)
+    except np.linalg.LinAlgError:
+        return svd_by_gesvd(a)
+
+
+def svdvals(a: Array) -> Array:
+    try:
+        return np.linalg.svd(a, compute_uv=False)
+    except np.linalg.LinAlgError:
+        return svd_by_gesvd(a)[1]
+
+
+def constant(x: np.ndarray, like: Array) -> Array:
+    return x
+
+
+def compiled(f: Callable[..., Any]) -> Callable[..., Any]:
+    return f
+
+
+def repeat_counted(step: Callable[[Array], Array], x: Array, count: Array, limit: int) -> Array:
+    return repeat(step, x, int(count))
+
+
+def orders(a: Array) -> int:
+    return min(_depth(a), HIGHEST_ORDER)
+
+
+def on_derivative(x: Array, order: int, action: Callable[[], None], condition: Any = True) -> Array:
+    if condition and _depth(x) >= order:
+        action()
+    return x
+
+
+def _depth(x: Array) -> int:
+    return 1 + _depth(x._value) if isbox(x) else 0

@@ -1,0 +1,27 @@
+"""Decompositions and matrix functions whose derivatives are right at tied and zero values."""
+
+from tnad.linalg._eigh import eigh, truncated_eigh
+from tnad.linalg._expm import expm
+from tnad.linalg._functions import funm, matrix_power
+from tnad.linalg._gauge import fix_gauge
+from tnad.linalg._polar import polar
+from tnad.linalg._qr import qr
+from tnad.linalg._split import split
+from tnad.linalg._svd import svd, svdvals, truncated_svd
+from tnad.linalg._truncation import TruncationInfo
+
+__all__ = [
+    "TruncationInfo",
+    "eigh",
+    "expm",
+    "fix_gauge",
+    "funm",
+    "matrix_power",
+    "polar",
+    "qr",
+    "split",
+    "svd",
+    "svdvals",
+    "truncated_eigh",
+    "truncated_svd",
+]

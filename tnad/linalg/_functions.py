@@ -1,0 +1,162 @@
+"""Functions of a Hermitian matrix, differentiated by divided differences."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+from tnad._backends.decompositions import change_of, library_of
+from tnad._backends.protocol import Array
+from tnad._config import transforming
+from tnad._transforms.derivatives import jvp
+from tnad.linalg._input import checked_hermitian
+from tnad.linalg._matrices import adjoint, is_complex, precision, reciprocal
+from tnad.linalg._ties import noise_floor
+from tnad.linalg._truncation import Truncation
+from tnad.numpy import asarray, isfinite, ones_like, where
+
+
+def funm(a: Any, f: Callable[[Array], Array]) -> Array:
+    """A function of a Hermitian matrix, with first and second derivatives that are exact at ties.
+
+    Args:
+        a: A Hermitian matrix, real or complex.
+        f: An elementwise function of the real eigenvalues, written with `tnad.numpy`. It may be
+            complex, and may close over other values that are differentiated. Where its slope is
+            infinite, as a root's is at 0, the slope is taken as 0.
+    """
+    a = checked_hermitian(a, "funm")
+    xp = library_of(a)
+    values, basis = xp.eigh(xp.stop_gradient(a))
+
+    def slope(x: Array) -> Array:
+        return jvp(f, (x,), (ones_like(x),))[1]
+
+    with transforming(xp.name):
+        derivatives = [asarray(f(values))]
+        if derivatives[0].shape != values.shape:
+            raise ValueError(
+                f"f must act on each eigenvalue, but for {len(values)} of them it returned "
+                f"shape {tuple(derivatives[0].shape)}"
+            )
+        if xp.orders(a):
+            higher = jvp(slope, (values,), (ones_like(values),))
+            derivatives += [where(isfinite(each), each, 0) for each in higher]
+    return _apply(a, values, basis, derivatives)
+
+
+def matrix_power(a: Any, p: Any, cutoff: float | None = None) -> Array:
+    """A real power of a Hermitian matrix, with first and second derivatives that are exact at ties.
+
+    Args:
+        a: A Hermitian matrix. Unless `p` is an integer, it must be positive semidefinite.
+        p: The exponent. It may be a scalar array, and be differentiated.
+        cutoff: Eigenvalues whose magnitude is below this share of the largest are dropped: they
+            give 0 whatever `p` is, as in a pseudo-inverse. By default those at the level of
+            rounding noise are dropped, unless `p` is 0, 1, 2, ...
+    """
+    cutoff = Truncation(cutoff=cutoff).cutoff
+    a = checked_hermitian(a, "matrix_power")
+    xp = library_of(a)
+    values, basis = xp.eigh(xp.stop_gradient(a))
+    p, known = _checked_exponent(p, values)
+    # In units of the largest value, so that no derivative overflows on the way.
+    unit = abs(values).max()
+    unit = unit + (unit == 0)
+    x = values / unit
+    floor = noise_floor(x, len(a))
+
+    if known is not None and known >= 0 and known.is_integer() and cutoff is None:
+        kept = abs(x) >= 0
+    else:
+        kept = abs(x) > floor if cutoff is None else (abs(x) >= cutoff) & (x != 0)
+    if known is not None and not known.is_integer():
+        kept = kept & ((x > 0) | (x < -32 * floor))  # rounding can make a zero negative
+        if (lowest := xp.known_value(values[0] * kept[0])) is not None and lowest < 0:
+            raise ValueError(
+                f"matrix_power with p = {known:g} needs a positive semidefinite matrix, but an "
+                f"eigenvalue is {float(lowest):.3g}; drop it with cutoff, or use funm"
+            )
+
+    base = xp.where(kept, x, 1)
+    derivatives = [base**p * kept]
+    for factor, lowered in [(p, p - 1), (p * (p - 1), p - 2)] if xp.orders(a) else []:
+        # A polynomial's derivatives end in zeros, even at x = 0.
+        vanishes = isinstance(factor, float) and factor == 0
+        derivatives.append(base * 0 if vanishes else factor * base**lowered * kept)
+    return _apply(a / unit, x, basis, derivatives) * unit**p
+
+
+def _checked_exponent(p: Any, values: Array) -> tuple[Any, float | None]:
+    """The exponent as a float or a scalar like `values`, and its value if that is known."""
+    xp = library_of(values)
+    if isinstance(p, numbers.Real):
+        p = known = float(p)
+    else:
+        with transforming(xp.name):
+            p = asarray(p)
+        if p.ndim or is_complex(p):
+            raise TypeError("p must be one real number; for a complex power, use funm")
+        p, known = xp.astype(p, values.dtype), xp.known_value(p)
+    if known is not None and not abs(known) < float("inf"):
+        raise ValueError(f"p must be finite, not {known}")
+    return p, None if known is None else float(known)
+
+
+def _apply(a: Array, values: Array, basis: Array, derivatives: list[Array]) -> Array:
+    xp = library_of(a)
+    order = xp.orders(a)
+    change = change_of(a) if order else None
+    return xp.compiled(_series)(change, values, basis, derivatives, order=order)
+
+
+def _series(
+    change: Array, values: Array, basis: Array, derivatives: list[Array], *, order: int
+) -> Array:
+    """f(a + change) to this order, from f and its first two derivatives at a's eigenvalues."""
+    xp = library_of(basis)
+    scaled = basis * derivatives[0]
+    basis = xp.astype(basis, scaled.dtype)
+    if not order:
+        return scaled @ adjoint(basis)
+
+    f, slope, curvature = derivatives
+    gaps = values[:, None] - values
+    close = _too_close_to_divide(values, *map(xp.stop_gradient, derivatives))
+    inverse_gaps = reciprocal(gaps, ~close)
+    near = gaps * close
+    coupling = adjoint(basis) @ xp.astype(change, basis.dtype) @ basis
+
+    # The divided differences f[i, j], and then f[i, i, j].
+    first = inverse_gaps * (f[:, None] - f) + close * (slope[:, None] + slope) / 2
+    first = first - near * (curvature[:, None] - curvature) / 12
+    shift = first * coupling
+    if order > 1:
+        second = inverse_gaps * (slope[:, None] - first)
+        second = second + close * (2 * curvature[:, None] + curvature) / 6
+        within = (second * coupling) @ coupling + coupling @ (second.T * coupling)
+        # Between values that stand apart, it is enough that f(a) commutes with a.
+        shift = shift + close * within / 2 + inverse_gaps * (shift @ coupling - coupling @ shift)
+    return (scaled + basis @ shift) @ adjoint(basis)
+
+
+def _too_close_to_divide(values: Array, f: Array, slope: Array, curvature: Array) -> Array:
+    """The pairs of values between which f's Taylor series is better than a difference quotient.
+
+    That depends on f: 1e-10 and 2e-10 are close for the exponential, but not for the logarithm.
+    """
+    eps = float(precision(values).eps)
+    gaps = values[:, None] - values
+    largest = abs(values).max()
+
+    def trapezoid_error(g: Array, derivative: Array) -> Array:
+        return abs(g[:, None] - g - gaps * (derivative[:, None] + derivative) / 2)
+
+    sizes = abs(f) + abs(values * slope)
+    rounding = eps * (
+        sizes[:, None] + sizes + abs(f).max() * (abs(gaps) / (largest + (largest == 0)))
+    )
+    error = trapezoid_error(f, slope) + abs(gaps) * trapezoid_error(slope, curvature)
+    # f may round worse than its size suggests, as exp(x) − 1 does near 0.
+    straight = abs(gaps * curvature) + abs(slope[:, None] - slope) < eps**0.4 * abs(slope)
+    nearby = abs(gaps) <= 8 * eps**0.25 * library_of(values).where(largest > 1, largest, 1)
+    return nearby & ((error <= 256 * rounding) | (straight & straight.T))

@@ -1,0 +1,114 @@
+"""Aligning the new bond of an iteration with its old one."""
+
+from typing import Any
+
+import numpy as np
+
+from tnad._backends.decompositions import library_of
+from tnad._backends.protocol import Array
+from tnad.linalg._input import checked_matrix
+from tnad.linalg._matrices import adjoint, conj, identity, is_complex, positions, precision
+from tnad.linalg._polar import polar_of_one
+from tnad.linalg._ties import are_tied, multiplet_width, noise_floor
+from tnad.numpy._dispatch import promoted
+
+# Each sweep carries the alignment across one more nonzero entry of the tensor.
+_SWEEPS = 8
+
+
+def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
+    """Choose the basis of a freshly truncated bond so that a tensor matches its last iterate.
+
+    A decomposition leaves its columns' signs or phases free, and whole rotations inside
+    multiplets. An iteration such as CTMRG then converges only up to such a change of basis, while
+    `fixed_point` needs it to converge element by element.
+
+    Args:
+        values: The square matrix `w` or `s` of the truncation that made the bond.
+        tensor: A tensor whose first and last axes are that bond, such as CTMRG's edge.
+        old: The same tensor from the step before. It gets no gradient.
+
+    Returns:
+        `(qᴴ values q, qᴴ tensor q)`, for the unitary q that mixes only values of equal magnitude
+        and takes `tensor` to `old`, if one does. While the shapes of the two still differ, the
+        arguments are returned as they are.
+    """
+    values, tensor, old = promoted([values, tensor, old], inexact=True)[1]
+    values = checked_matrix(values, "fix_gauge", square=True)
+    size = len(values)
+    if tensor.ndim < 2 or (tensor.shape[0], tensor.shape[-1]) != (size, size):
+        raise ValueError(
+            f"the first and last axes of the tensor must be the bond, of size {size}, but its "
+            f"shape is {tuple(tensor.shape)}"
+        )
+    if old.shape != tensor.shape:
+        return values, tensor
+    xp = library_of(tensor)
+    multiplets = xp.compiled(_multiplets)(xp.stop_gradient(values))
+    known = xp.known_value(multiplets)
+    only_signs = known is not None and known.sum() == size and not is_complex(tensor)
+    align = xp.compiled(_by_signs if only_signs else _by_rotation)
+    return align(values, tensor, xp.stop_gradient(old), multiplets)
+
+
+def _multiplets(values: Array) -> Array:
+    """Which pairs of columns may mix. Padding mixes with nothing."""
+    sizes = abs(library_of(values).diag(values))
+    floor = noise_floor(sizes, len(sizes))
+    tied = are_tied(sizes[:, None], sizes, multiplet_width(sizes), floor)
+    place = positions(len(sizes), sizes)
+    return (tied & (sizes > 0) & (sizes[:, None] > 0)) | (place[:, None] == place)
+
+
+def _by_signs(values: Array, tensor: Array, old: Array, _: Array) -> tuple[Array, Array]:
+    """The common case, where q is a constant diagonal of signs."""
+    xp, size = library_of(tensor), len(values)
+    new, old = (_unit_sized(x.reshape(size, -1, size)) for x in (xp.stop_gradient(tensor), old))
+    agreement = (new * old).sum(1)
+    agreement = agreement + agreement.T
+    start = identity(size, tensor)[0]
+    votes = xp.repeat(lambda votes: votes + agreement @ votes, start, _SWEEPS)
+    signs = xp.sign(xp.where(votes == 0, 1, votes))
+    flips = signs[:, None] * signs
+    return values * flips, tensor * flips.reshape(size, *[1] * (tensor.ndim - 2), size)
+
+
+def _by_rotation(
+    values: Array, tensor: Array, old: Array, multiplets: Array
+) -> tuple[Array, Array]:
+    """If new = q old qᴴ, then x → Σ new x oldᴴ takes q times a positive matrix to another such.
+
+    So from a seed of that form, q is the isometric factor of what the sweeps make.
+    """
+    xp, size = library_of(tensor), len(values)
+    new, old = (_unit_sized(x.reshape(size, -1, size)) for x in (tensor, old))
+    seed = _seed(new, old, multiplets[0])
+    # The mirror images let the alignment spread both ways along an entry.
+    new, old = (xp.concatenate([x, conj(xp.transpose(x, (2, 1, 0)))], 1) for x in (new, old))
+    new, old = new.reshape(-1, size), adjoint(old.reshape(size, -1))
+    x = xp.repeat(lambda x: x + multiplets * ((new @ x).reshape(size, -1) @ old), seed, _SWEEPS)
+
+    weights = xp.max(multiplets * abs(xp.stop_gradient(x)).sum(1), axis=(1,), keepdims=True)
+    reached = weights > float(precision(x).tiny) ** 0.5
+    x = x / xp.where(reached, weights, 1) + identity(size, x) * ~reached
+    q = multiplets * polar_of_one(x)[0]
+    turned = (adjoint(q) @ tensor.reshape(size, -1)).reshape(-1, size) @ q
+    return adjoint(q) @ values @ q, turned.reshape(tensor.shape)
+
+
+def _seed(new: Array, old: Array, first: Array) -> Array:
+    """The outer product of one vector of the first multiplet, as each tensor sees it."""
+    xp = library_of(new)
+    mixture = xp.astype(xp.constant(np.cos(np.arange(new.shape[1]))[:, None], new), new.dtype)
+
+    def singled_out(tensor: Array) -> Array:
+        rows = (xp.stop_gradient(tensor) * mixture).sum(1) * first[:, None]
+        gram = rows @ adjoint(rows) + identity(len(rows), rows) * first * 1e-3
+        return xp.eigh(gram)[1][:, -1] * first
+
+    return singled_out(new)[:, None] * conj(singled_out(old))
+
+
+def _unit_sized(x: Array) -> Array:
+    largest = abs(library_of(x).stop_gradient(x)).max()
+    return x / (largest + (largest == 0))

@@ -1,0 +1,89 @@
+"""Converting and checking the matrices that users pass."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tnad._backends.decompositions import library_of
+from tnad._backends.protocol import Array
+from tnad.linalg._matrices import adjoint
+from tnad.numpy._dispatch import promoted
+
+# How far a − aᴴ may be from zero, as a share of the largest entry. Finite differences along an
+# arbitrary direction stay within it.
+_ASYMMETRY_ALLOWED = 1e-2
+
+
+def inexact_array(a: Any) -> Array:
+    """`a` on its backend, in a type that LAPACK has."""
+    backend, (a,) = promoted([a], inexact=True)
+    if backend.dtype_name(a) in ("float16", "bfloat16"):
+        return library_of(a).astype(a, "float32")
+    return a
+
+
+def checked_matrix(a: Any, caller: str, *, square: bool = False, stack: bool = False) -> Array:
+    """`a` as a matrix, or with `stack` also a stack of them, that is finite if its values are known."""
+    a = inexact_array(a)
+    shape = tuple(a.shape)
+    if len(shape) < 2 or (len(shape) > 2 and not stack):
+        hint = "; reshape it, or use split" if len(shape) > 2 else ""
+        raise ValueError(f"{caller} needs a matrix, but the array has shape {shape}{hint}")
+    if square and shape[-1] != shape[-2]:
+        raise ValueError(f"{caller} needs a square matrix, but the array has shape {shape}")
+    if 0 in shape:
+        raise ValueError(f"{caller} cannot take an empty matrix, of shape {shape}")
+    xp = library_of(a)
+    largest = xp.known_value(xp.compiled(_largest)(xp.stop_gradient(a)))
+    if largest is not None and not math.isfinite(largest):
+        values = xp.known_value(a)
+        place = np.unravel_index(np.argmin(np.isfinite(values)), shape)
+        raise ValueError(
+            f"{caller} needs finite entries, but there is NaN or inf in the matrix: "
+            f"entry {tuple(map(int, place))} is {values[place]}"
+        )
+    return a
+
+
+def checked_hermitian(a: Any, caller: str, *, stack: bool = False) -> Array:
+    """Like `checked_matrix`, and the Hermitian part of it. The rest must be small."""
+    a = checked_matrix(a, caller, square=True, stack=stack)
+    xp = library_of(a)
+    hermitian, asymmetry = xp.compiled(_hermitian_part)(a)
+    if (known := xp.known_value(asymmetry)) is not None and known > _ASYMMETRY_ALLOWED:
+        raise ValueError(
+            f"{caller} needs a Hermitian matrix, but a differs from its conjugate transpose by "
+            f"{float(known):.2g} of its largest entry; if that is meant, pass (a + conj(a).T) / 2"
+        )
+    return hermitian
+
+
+def for_each_matrix(f: Callable[[Array], Any], a: Array) -> Any:
+    """`f` of a matrix, or of each in a stack."""
+    if a.ndim == 2:
+        return f(a)
+    results = [for_each_matrix(f, part) for part in a]
+    stack = library_of(a).stack
+    return (
+        tuple(map(stack, zip(*results, strict=True)))
+        if isinstance(results[0], tuple)
+        else stack(results)
+    )
+
+
+def _largest(a: Array) -> Array:
+    return abs(a).max()
+
+
+def _hermitian_part(a: Array) -> tuple[Array, Array]:
+    xp = library_of(a)
+    half = a * 0.5
+    hermitian = half + adjoint(half)
+    plain = xp.stop_gradient(a)
+    largest, skew = (
+        xp.max(abs(x), axis=(-2, -1), keepdims=False)
+        for x in (plain, plain - xp.stop_gradient(hermitian))
+    )
+    return hermitian, 2 * (skew / (largest + (largest == 0))).max()

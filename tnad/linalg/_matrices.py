@@ -1,0 +1,53 @@
+"""Small matrix operations that keep their operand's backend, device and type."""
+
+import numpy as np
+
+from tnad._backends.decompositions import library_of
+from tnad._backends.protocol import Array
+
+
+def is_complex(x: Array) -> bool:
+    return "complex" in str(x.dtype)
+
+
+def precision(x: Array) -> np.finfo:
+    return _SINGLE if str(x.dtype).endswith(("float32", "complex64")) else _DOUBLE
+
+
+_SINGLE, _DOUBLE = np.finfo(np.float32), np.finfo(np.float64)
+
+
+def conj(x: Array) -> Array:
+    return library_of(x).conj(x) if is_complex(x) else x
+
+
+def adjoint(x: Array) -> Array:
+    return conj(x.T if x.ndim == 2 else library_of(x).swapaxes(x, -1, -2))
+
+
+def positions(count: int, like: Array) -> Array:
+    return library_of(like).constant(np.arange(count), like)
+
+
+def identity(size: int, like: Array) -> Array:
+    xp = library_of(like)
+    return xp.astype(xp.constant(np.eye(size), like), like.dtype)
+
+
+def diagonal_matrix(values: Array, like: Array) -> Array:
+    xp = library_of(like)
+    return xp.astype(xp.diag(values), like.dtype)
+
+
+def reciprocal(x: Array, wanted: Array) -> Array:
+    """1 / x where it is wanted, and else 0."""
+    return wanted / library_of(x).where(wanted, x, 1)
+
+
+def padded(x: Array, axis: int, size: int) -> Array:
+    """The matrix `x`, with zeros added to bring an axis to this size."""
+    if x.shape[axis] == size:
+        return x
+    xp = library_of(x)
+    shape = [size - n if i == axis else n for i, n in enumerate(x.shape)]
+    return xp.concatenate([x, xp.astype(xp.constant(np.zeros(shape), x), x.dtype)], axis)

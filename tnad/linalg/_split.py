@@ -1,0 +1,76 @@
+"""Splitting a tensor in two across a truncated bond."""
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from tnad._backends.decompositions import library_of
+from tnad.linalg._input import checked_matrix, inexact_array
+from tnad.linalg._svd import truncate
+from tnad.linalg._truncation import Truncation
+
+
+def split(
+    tensor: Any,
+    left_axes: int | Iterable[int],
+    max_rank: int | None = None,
+    cutoff: float | None = None,
+    absorb: str | None = "both",
+    **how: Any,
+) -> tuple[Any, ...]:
+    """Split a tensor in two by a truncated SVD.
+
+    Args:
+        tensor: An array with any number of axes.
+        left_axes: The axes of the left part, in the order it is to have them. The right part
+            gets the others, in their own order.
+        max_rank: The largest size of the new bond.
+        cutoff: Drop singular values below this share of the largest.
+        absorb: Where the singular values go: their square root into "both" parts, or all into
+            the "left" or the "right". With None they are returned as a matrix.
+        **how: `max_discarded`, `keep_multiplets`, `pad`, `return_info` and `method`, as in
+            `truncated_svd`.
+
+    Returns:
+        `(left, right)`, or `(left, s, right)` if nothing absorbs `s`, and then a `TruncationInfo`
+        if it was asked for. The new bond is the last axis of `left` and the first of `right`.
+    """
+    truncation = Truncation.of(max_rank, cutoff, how)
+    if absorb not in ("both", "left", "right", None):
+        raise ValueError(f"absorb must be 'both', 'left', 'right' or None, not {absorb!r}")
+    tensor = inexact_array(tensor)
+    on_left, on_right = sides(left_axes, tensor.ndim)
+    rows, columns = ([tensor.shape[axis] for axis in side] for side in (on_left, on_right))
+    matrix = library_of(tensor).transpose(tensor, on_left + on_right)
+    matrix = checked_matrix(matrix.reshape(math.prod(rows), math.prod(columns)), "split")
+
+    left, s, right, info = truncate(matrix, truncation, root=absorb == "both")
+    if absorb in ("both", "left"):
+        left = left @ s
+    if absorb in ("both", "right"):
+        right = s @ right
+    left, right = left.reshape(*rows, len(s)), right.reshape(len(s), *columns)
+    parts = (left, s, right) if absorb is None else (left, right)
+    return (*parts, info) if truncation.return_info else parts
+
+
+def sides(left_axes: Any, ndim: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The axes of the two parts, checked and non-negative."""
+    try:
+        given = list(left_axes) if isinstance(left_axes, Iterable) else [left_axes]
+        given = [operator.index(axis) for axis in given]
+    except TypeError:
+        raise TypeError(f"left_axes must be a list of integers, not {left_axes!r}") from None
+    for axis in given:
+        if not -ndim <= axis < ndim:
+            raise ValueError(f"left_axes names axis {axis}, but the tensor has {ndim} axes")
+    on_left = tuple(axis % ndim for axis in given)
+    if len(set(on_left)) < len(on_left):
+        raise ValueError(f"left_axes {given} names an axis twice")
+    if not 0 < len(on_left) < ndim:
+        raise ValueError(
+            f"left_axes must name some of the tensor's {ndim} axes and leave some for the right "
+            f"part, but it is {given}"
+        )
+    return on_left, tuple(axis for axis in range(ndim) if axis not in on_left)

@@ -1,0 +1,141 @@
+"""Choosing how many values to keep."""
+
+import math
+import numbers
+import operator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tnad._backends.decompositions import library_of
+from tnad._backends.protocol import Array
+from tnad.linalg._matrices import positions
+from tnad.linalg._ties import are_tied, multiplet_width, noise_floor
+
+
+class TruncationInfo(NamedTuple):
+    """What a truncation kept and dropped.
+
+    Attributes:
+        values: All the values as a vector, the most wanted first, the dropped ones too. The
+            iterative method finds only the first `max_rank`.
+        rank: How many were kept, not counting padding. It is an array if it is being traced.
+        discarded_weight: Σ dropped s² / Σ s².
+    """
+
+    values: Array
+    rank: Any
+    discarded_weight: Array
+
+
+class Cut(NamedTuple):
+    """Where a list of values is cut."""
+
+    rank: Any  # an int, or an array if the values are being traced
+    columns: int  # that the result has, with its padding
+    splits_multiplet: Any
+
+
+@dataclass(frozen=True)
+class Truncation:
+    """The options of the truncated decompositions, checked."""
+
+    max_rank: int | None = None
+    cutoff: float | None = None
+    max_discarded: float | None = None
+    keep_multiplets: bool = False
+    pad: bool = False
+    return_info: bool = False
+    method: str = "dense"
+
+    @classmethod
+    def of(cls, max_rank: Any, cutoff: Any, how: dict[str, Any]) -> "Truncation":
+        if unknown := sorted(how.keys() - cls.__dataclass_fields__.keys()):
+            options = ", ".join(cls.__dataclass_fields__)
+            raise TypeError(f"unknown option {unknown[0]!r}; the options are {options}")
+        return cls(max_rank, cutoff, **how)
+
+    def __post_init__(self) -> None:
+        if self.max_rank is not None:
+            if isinstance(self.max_rank, bool) or not hasattr(self.max_rank, "__index__"):
+                raise TypeError(f"max_rank must be an integer or None, not {self.max_rank!r}")
+            object.__setattr__(self, "max_rank", operator.index(self.max_rank))
+            if self.max_rank < 1:
+                raise ValueError(f"max_rank must be at least 1, not {self.max_rank}")
+        for name in ("cutoff", "max_discarded"):
+            if (share := getattr(self, name)) is None:
+                continue
+            if not isinstance(share, numbers.Real):
+                raise TypeError(f"{name} must be a number or None, not {share!r}")
+            if not 0 <= float(share) <= 1:
+                raise ValueError(f"{name} is a share, so it must be from 0 to 1, not {share}")
+            object.__setattr__(self, name, float(share))
+        if self.method not in ("dense", "iterative"):
+            raise ValueError(f"method must be 'dense' or 'iterative', not {self.method!r}")
+        if self.method == "iterative" and self.max_rank is None:
+            raise ValueError("method='iterative' needs max_rank, the number of values to find")
+
+    @property
+    def depends_on_values(self) -> bool:
+        return self.cutoff is not None or self.max_discarded is not None or self.keep_multiplets
+
+    def cut(self, values: Array, size: int, unlisted_norm: float = 0.0) -> Cut:
+        """Where to cut a list of values.
+
+        Args:
+            values: Constants, the most wanted first; any that `cutoff` drops must come last.
+                They are magnitudes if that is what they are ranked by.
+            size: The longer side of their matrix, which sets the level of its rounding noise.
+            unlisted_norm: The 2-norm of any further values, which are all dropped.
+        """
+        known = library_of(values).known_value(values)
+        if known is None and self.depends_on_values and not self.pad:
+            raise ValueError(
+                "under jit or vmap the values are not known, so neither is the rank that cutoff, "
+                "max_discarded or keep_multiplets gives; pass pad=True to fix the shapes"
+            )
+        values = values if known is None else known
+        count = len(values)
+        tied = are_tied(values[:-1], values[1:], multiplet_width(values), noise_floor(values, size))
+        ranks = positions(count, values) + 1
+        # A cut among zeros loses nothing, if only zeros follow.
+        nonzero = abs(values) > 32 * noise_floor(values, size)
+        harmful = tied & (ranks[:-1] < (nonzero * ranks).max())
+
+        rank = self._rank_allowed(values, unlisted_norm)
+        if self.keep_multiplets and count > 1:
+            lower = ((ranks[:-1] <= rank) * ~tied * ranks[:-1]).max()
+            if known is not None and lower == 0 and rank < count and harmful[rank - 1]:
+                raise ValueError(
+                    f"keep_multiplets would keep nothing, as the first {rank + 1} values are tied "
+                    "and fewer are allowed; raise max_rank or lower max_discarded"
+                )
+            rank = rank + (lower - rank) * ((lower > 0) & (rank < count))
+        rank = rank if known is None else int(rank)
+        columns = (self.max_rank or count) if self.pad else rank
+        return Cut(rank, columns, (harmful & (ranks[:-1] == rank)).any())
+
+    def _rank_allowed(self, values: Array, unlisted_norm: float) -> Any:
+        """The rank that the limits give. It is at least 1."""
+        most = min(self.max_rank or math.inf, len(values))
+        if self.cutoff is None and self.max_discarded is None:
+            return most
+        xp = library_of(values)
+        largest = abs(values).max()
+        keep = positions(len(values), values) < most
+        if self.cutoff is not None:
+            keep = keep & (abs(values) >= self.cutoff * largest)
+        if self.max_discarded is not None:
+            unit = largest + (largest == 0)
+            tails = xp.flip(xp.flip((values / unit) ** 2, (0,)).cumsum(0), (0,))
+            tails = tails + (unlisted_norm / unit) ** 2
+            keep = keep & (tails > self.max_discarded * tails[0])
+        return keep.sum() + ~keep.any()
+
+
+def discarded_weight(a: Array, approximation: Array) -> Array:
+    """‖a − approximation‖² / ‖a‖², with its derivatives."""
+    xp = library_of(a)
+    largest = abs(xp.stop_gradient(a)).max()
+    unit = largest + (largest == 0)
+    lost, total = (xp.real(x * xp.conj(x)).sum() for x in ((a - approximation) / unit, a / unit))
+    return lost / (total + (largest == 0))
