@@ -14,6 +14,9 @@ from tnad._contraction.dispatch import Reader, blueprint_for, current_options, n
 from tnad._execution.runner import make_runner
 from tnad._execution.signature import Signature
 
+# Compiled graphs name their runners by number, so these must outlive any cache's entries.
+_runners: dict[int, Callable] = {}
+
 
 def as_tensors(operands: Sequence[Any]) -> list[Any]:
     devices = [x.device for x in operands if isinstance(x, torch.Tensor)] + [None]
@@ -42,9 +45,10 @@ def contract_while_compiling(
             for x in operands
         ]
     )
-    run, dtypes = _runner(read, notation, kinds, tuple((given or {}).items()))
+    number, dtypes = _planned(read, notation, kinds, tuple((given or {}).items()))
     devices = [x.device for x in operands if isinstance(x, torch.Tensor)] + [None]
-    return run(
+    return _run(
+        number,
         *[
             x if isinstance(x, torch.Tensor) else torch.ones((), dtype=dtype, device=devices[0]) * x
             for x, dtype in zip(operands, dtypes, strict=True)
@@ -52,10 +56,15 @@ def contract_while_compiling(
     )
 
 
+@torch.compiler.allow_in_graph
+def _run(number: int, *tensors: Array) -> Any:
+    return _runners[number](*tensors)
+
+
 @torch.compiler.assume_constant_result
-def _runner(
+def _planned(
     read: Reader, notation: Hashable, kinds: tuple[Any, ...], given: tuple[tuple[str, Any], ...]
-) -> tuple[Callable, tuple[torch.dtype, ...]]:
+) -> tuple[int, tuple[torch.dtype, ...]]:
     options = current_options(dict(given))
     stand_ins = [
         torch.ones((1,) * len(shape), dtype=kind) if isinstance(kind, torch.dtype) else kind
@@ -68,4 +77,5 @@ def _runner(
     )
     blueprint = blueprint_for(read, notation, tuple(shape for shape, _ in kinds), dtype, options)
     run = make_runner(blueprint, Signature("torch", dtypes, dtype, traced=True), options)
-    return run, tuple(map(arrays.native_dtype, dtypes))
+    _runners[id(run)] = run
+    return id(run), tuple(map(arrays.native_dtype, dtypes))

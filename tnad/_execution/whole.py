@@ -104,5 +104,5 @@ def _spread(ops: Contractor, x: Array, have: Labels, want: Labels, sizes: tuple[
             labels = [labels[i] for i in others] + [label, label]
     axes: list[int] = []
     for label in want:
-        axes.append([i for i in range(len(labels)) if labels[i] == label and i not in axes][0])
+        axes.append(next(i for i, other in enumerate(labels) if other == label and i not in axes))
     return ops.transpose(x, tuple(axes))

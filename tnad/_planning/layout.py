@@ -34,7 +34,7 @@ class Operand(NamedTuple):
 
 
 class Step(NamedTuple):
-    """result[batch, left.side, right.side] = left[batch, side, summed] right[batch, summed, side]"""
+    """A batched matmul, with the left operand's side as rows and the right one's as columns."""
 
     left: Operand
     right: Operand

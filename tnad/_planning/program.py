@@ -4,6 +4,7 @@ A register holds a contiguous array. Operations read and write registers through
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from math import prod
 from typing import Literal, NamedTuple
 
@@ -226,7 +227,7 @@ def _present(batch: Sequence[Labels], value: Value) -> list[Labels]:
 
 def _common_runs(source: Labels, order: Labels) -> list[Labels]:
     """`order`, cut wherever two neighbours are not neighbours in `source` too."""
-    follower = dict(zip(source, source[1:], strict=False))
+    follower = dict(pairwise(source))
     runs: list[Labels] = []
     for label in order:
         if runs and follower.get(runs[-1][-1]) == label:
