@@ -13,7 +13,13 @@ from tnad._conversion import asarray, to_numpy
 from tnad._errors import NetworkError
 from tnad._planning.search.optimizer import OrderSearch
 from tnad._transforms.checking import check_grads
+from tnad._transforms.custom import custom_op
 from tnad._transforms.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp
+from tnad._transforms.fixed_point import fixed_point
+from tnad._transforms.hessian import hessian
+from tnad._transforms.minimize import minimize
+from tnad._transforms.programs import checkpoint, jit, vmap
+from tnad.numpy._indexing import gather, scatter
 
 __version__ = "0.1.0"
 
@@ -23,19 +29,27 @@ __all__ = [
     "Plan",
     "asarray",
     "check_grads",
+    "checkpoint",
     "config",
+    "custom_op",
     "diag",
     "diagonal",
     "einsum",
     "environments",
+    "fixed_point",
+    "gather",
     "get_backend",
     "grad",
+    "hessian",
+    "jit",
     "jvp",
-    "ncon",
     "linalg",
+    "minimize",
+    "ncon",
     "numpy",
     "plan",
     "release_workspaces",
+    "scatter",
     "set_backend",
     "stop_gradient",
     "tensor",
@@ -43,4 +57,5 @@ __all__ = [
     "trace",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]

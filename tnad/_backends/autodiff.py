@@ -13,6 +13,29 @@ Arrays = list[Array]
 Function = Callable[[Arrays], Arrays]
 FunctionWithAux = Callable[[Arrays], tuple[Arrays, Arrays]]
 
+ArrayType = tuple[tuple[int, ...], str]  # a shape, and numpy's name for a type
+LinearSolver = Callable[[Callable[[Array], Array], Array], Array]  # (A as a function, b) -> x
+
+
+class Operation(Protocol):
+    """A function that is differentiated by its own rules, in tnad's complex convention.
+
+    Absent tangents and cotangents are None. jax reaches `vjp` only through the linear operations
+    that `jvp` applies, and gives it None for their outputs and for the wanted inputs.
+    """
+
+    def evaluate(self, xs: Arrays) -> Arrays:
+        """The outputs, for inputs that are neither differentiated nor batched."""
+
+    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
+        """What `evaluate` would return, for a backend that is tracing."""
+
+    def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
+        """A tangent for each output."""
+
+    def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
+        """A cotangent for each input."""
+
 
 class Autodiff(Protocol):
     """Derivatives and batching. Each backend's `transforms` module is one of these."""
@@ -31,11 +54,53 @@ class Autodiff(Protocol):
     def stop_gradient(self, x: Array) -> Array:
         """`x` as a constant of every running transform."""
 
-    def known_value(self, x: Array) -> np.ndarray | None:
-        """The values of `x`, or None where they are being traced or batched."""
+    def known_value(self, x: Array, whole_batch: bool = False) -> np.ndarray | None:
+        """The values of `x`, or None if they are traced, or batched and not wanted as a batch."""
 
     def is_differentiated(self, x: Array) -> bool:
         """False only if no derivative of `x` can be asked for."""
+
+    def derivative_order(self, xs: Arrays) -> int:
+        """How many derivatives of these arrays to prepare for, when their values are known."""
+
+    def in_last_pass(self) -> bool:
+        """True only if the running backward pass will not be differentiated."""
+
+    def linearized(self, f: Callable[[Array], Array], x: Array) -> Callable[[Array], Array]:
+        """Jᴴ at a known `x`, as a map that outlives the running transforms."""
+
+    def apply(self, operation: Operation, xs: Arrays) -> Arrays:
+        """The outputs of an operation, under any transform."""
+
+    def vmap(self, f: Function, xs: Arrays) -> Arrays:
+        """`f` mapped over the first axis of every array."""
+
+    def map_pullback(self, pull_back: Function, cotangents: Arrays) -> Arrays:
+        """`vmap` of a function that `vjp` returned."""
+
+    def checkpoint(self, f: Function, xs: Arrays) -> Arrays:
+        """`f(xs)`, recomputed in the backward pass rather than stored."""
+
+    def compiler(self) -> Callable[[Callable[..., Any]], Callable[..., Any]] | None:
+        """The backend's `jit`, if it has one, for functions whose first argument is static."""
+
+    def with_control_flow(self, f: Callable[..., Any], name: str) -> Callable[..., Any]:
+        """`f`, made able to branch on values: they are known, or the backend is a `Tracing`."""
+
+
+class Tracing(Autodiff, Protocol):
+    """What is also asked of a backend while values are not known."""
+
+    def while_loop(
+        self, proceed: Callable[[Any], Array], body: Callable[..., Any], state: Any
+    ) -> Any:
+        """Apply `body` to a tuple of arrays for as long as `proceed` holds."""
+
+    def call_on_host(self, f: Function, xs: Arrays, outputs: list[ArrayType]) -> Arrays:
+        """`f` of numpy arrays, called when the values are known."""
+
+    def root(self, residual: Callable[[Array], Array], x: Array, solve: LinearSolver) -> Array:
+        """`x`, a zero of `residual`, with its implicit derivative by all that is closed over."""
 
 
 @cache
@@ -45,6 +110,10 @@ def _module(backend_name: str, part: str) -> Any:
 
 def autodiff_for(backend: Backend) -> Autodiff:
     return cast(Autodiff, _module(backend.name, "transforms"))
+
+
+def tracing_for(backend: Backend) -> Tracing:
+    return cast(Tracing, autodiff_for(backend))
 
 
 @cache
@@ -58,5 +127,8 @@ def function_named(backend_name: str, name: str) -> Callable[..., Any]:
 
 def loop_over_batch(f: Function, xs: Sequence[Array], stack: Callable[..., Array]) -> Arrays:
     """`vmap` over the first axis, by one call for each entry."""
+    if xs[0].shape[0] == 0:
+        # An entry of zeros stands in, to learn the results' shapes.
+        return [y[None][:0] for y in f([x.sum(0) for x in xs])]
     results = [f([x[i] for x in xs]) for i in range(xs[0].shape[0])]
     return [stack(list(column)) for column in zip(*results, strict=True)]

@@ -13,7 +13,9 @@ from tnad._transforms.containers import Tree, leaves, leaves_like, rebuild
 
 
 def is_array(x: Any) -> bool:
-    return isinstance(x, np.ndarray | np.generic) or owner_of(type(x)) is not None  # type: ignore[arg-type]
+    if isinstance(x, np.ndarray | np.generic):
+        return x.dtype.kind in "biufc"
+    return owner_of(type(x)) is not None and hasattr(x, "shape")  # type: ignore[arg-type]
 
 
 def is_complex(backend: Backend, x: Array) -> bool:
@@ -37,15 +39,15 @@ def arrays_of(backend: Backend, tree: Tree, what: str) -> Arrays:
     """The leaves of `tree`, which must be arrays or numbers, as arrays of the backend."""
     found = leaves(tree)
     for leaf in found:
-        if not (is_array(leaf) or isinstance(leaf, NUMBERS)):
-            raise TypeError(
-                f"{what} must be arrays or numbers, in lists, tuples or dicts, "
-                f"but one is of type {type(leaf).__name__}"
-            )
         if isinstance(leaf, np.ndarray) and leaf.dtype == object:
             raise TypeError(
                 f"{what} hold an array of objects. Plain numpy functions make these of "
                 "differentiated values, and lose the gradient: use tnad.numpy instead"
+            )
+        if not (is_array(leaf) or isinstance(leaf, NUMBERS)):
+            raise TypeError(
+                f"{what} must be arrays or numbers, in lists, tuples or dicts, "
+                f"but one is of type {type(leaf).__name__}"
             )
     backend_for(found)  # refuses the arrays of another framework
     return [backend.asarray(leaf) for leaf in found]
@@ -85,17 +87,25 @@ def converted(backend: Backend, tree: Tree) -> Tree:
     )
 
 
-def split_arrays(tree: Tree) -> tuple[Arrays, Callable[[Sequence[Array]], Tree]]:
+class Template:
+    """A tree with its arrays taken out."""
+
+    def __init__(self, tree: Tree, is_variable: Callable[[Any], bool]) -> None:
+        found = leaves(tree)
+        self.places = [i for i, leaf in enumerate(found) if is_variable(leaf)]
+        self.tree = rebuild(tree, [_HOLE if is_variable(leaf) else leaf for leaf in found])
+
+    def __call__(self, arrays: Sequence[Array]) -> Tree:
+        """The tree, with these arrays in the places of its own."""
+        given = dict(zip(self.places, arrays, strict=True))
+        return rebuild(self.tree, [given.get(i, leaf) for i, leaf in enumerate(leaves(self.tree))])
+
+
+_HOLE = Ellipsis
+
+
+def split_arrays(
+    tree: Tree, is_variable: Callable[[Any], bool] = is_array
+) -> tuple[Arrays, Template]:
     """The arrays in `tree`, and a function that puts others in their places."""
-    found = leaves(tree)
-    places = [i for i, leaf in enumerate(found) if is_array(leaf) and _is_numeric(leaf)]
-
-    def merge(arrays: Sequence[Array]) -> Tree:
-        replaced = dict(zip(places, arrays, strict=True))
-        return rebuild(tree, [replaced.get(i, leaf) for i, leaf in enumerate(found)])
-
-    return [found[i] for i in places], merge
-
-
-def _is_numeric(x: Array) -> bool:
-    return not isinstance(x, np.ndarray | np.generic) or x.dtype.kind in "biufc"
+    return [leaf for leaf in leaves(tree) if is_variable(leaf)], Template(tree, is_variable)

@@ -1,6 +1,7 @@
 """Nested lists, tuples and dicts, and objects with `get_params`, as flat lists of leaves."""
 
-from collections.abc import Callable, Iterable, Iterator
+import pickle
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 Tree = Any
@@ -51,6 +52,15 @@ def _rebuild(node: Tree, supply: Iterator[Any]) -> Tree:
 
 def map_leaves(f: Callable[[Any], Any], tree: Tree) -> Tree:
     return rebuild(tree, [f(leaf) for leaf in leaves(tree)])
+
+
+def structure_key(tree: Tree) -> Hashable:
+    """Equal for trees of one structure whose leaves are equal and of one type."""
+    if isinstance(tree, list | tuple):
+        return type(tree), *map(structure_key, tree)
+    if isinstance(tree, dict):
+        return type(tree), *map(structure_key, tree.items())
+    return type(tree), pickle.dumps(tree) if _has_params(tree) else tree
 
 
 def leaves_like(template: Tree, tree: Tree, what: str) -> list[Any]:

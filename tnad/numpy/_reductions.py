@@ -8,10 +8,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tnad._backends.protocol import Array
 from tnad._backends.selection import backend_for
-from tnad._transforms.indexing import checked_indices
 from tnad.numpy._creation import asarray
 from tnad.numpy._dispatch import Axes, axes_of, call, operand, promoted
 from tnad.numpy._elementwise import imag, iscomplexobj, real, sqrt
+from tnad.numpy._indexing import checked_indices
 from tnad.numpy._shapes import expand_dims, moveaxis, ndim, ravel, reshape, shape
 
 

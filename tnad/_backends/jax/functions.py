@@ -21,5 +21,13 @@ def matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def add_at(a: Array, index: tuple[Array, ...], values: Array) -> Array:
+def add_at(a: Array, index: Array, values: Array) -> Array:
     return a.at[index].add(values)
+
+
+def last_occurrences(indices: Array, size: int) -> Array:
+    return jnp.full(size, -1).at[indices].max(jnp.arange(len(indices)))
+
+
+def overwrite(buffer: Array, index: Any, value: Array) -> Array:
+    return buffer.at[index].set(value)

@@ -1,15 +1,23 @@
 """Transforms on jax. Its cotangents are the conjugates of tnad's."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import jax
 import numpy as np
 
-from tnad._backends.autodiff import Arrays, Function, FunctionWithAux
+from tnad._backends.autodiff import Arrays, ArrayType, Function, FunctionWithAux, LinearSolver
+from tnad._backends.jax.operations import apply as apply
+from tnad._backends.jax.operations import conjugated, unwrapped
 from tnad._backends.protocol import Array
+
+while_loop = jax.lax.while_loop
 
 
 def vjp(f: FunctionWithAux, xs: Arrays, once: bool = False) -> tuple[Arrays, Arrays, Function]:
     outputs, transposed, aux = jax.vjp(f, xs, has_aux=True)
-    return outputs, aux, lambda cotangents: _conj(transposed(_conj(cotangents))[0])
+    return outputs, aux, lambda cotangents: conjugated(transposed(conjugated(cotangents))[0])
 
 
 def jvp(f: Function, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
@@ -17,12 +25,13 @@ def jvp(f: Function, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
 
 
 def stop_gradient(x: Array) -> Array:
-    return jax.lax.stop_gradient(x)
+    known = x.to_concrete_value() if isinstance(x, jax.core.Tracer) else x
+    return jax.lax.stop_gradient(x) if known is None else known
 
 
-def known_value(x: Array) -> np.ndarray | None:
-    if isinstance(x, jax.core.Tracer):
-        x = x.to_concrete_value()
+def known_value(x: Array, whole_batch: bool = False) -> np.ndarray | None:
+    x = unwrapped(x) if whole_batch else x
+    x = x.to_concrete_value() if isinstance(x, jax.core.Tracer) else x
     return None if x is None else np.asarray(x)
 
 
@@ -31,5 +40,52 @@ def is_differentiated(x: Array) -> bool:
     return isinstance(x, jax.core.Tracer)
 
 
-def _conj(xs: Arrays) -> Arrays:
-    return [x.conj() if x.dtype.kind == "c" else x for x in xs]
+def derivative_order(xs: Arrays) -> int:
+    traces = set()
+    for x in xs:
+        while isinstance(x, jax.core.Tracer):
+            traces.add(id(x._trace))
+            x = getattr(x, "primal", None)
+    return len(traces)
+
+
+def in_last_pass() -> bool:
+    return False
+
+
+def linearized(f: Callable[[Array], Array], x: Array) -> Callable[[Array], Array]:
+    transposed = jax.tree.map(stop_gradient, jax.vjp(f, x)[1])
+    return lambda cotangent: conjugated(transposed(*conjugated([cotangent])))[0]
+
+
+def vmap(f: Function, xs: Arrays) -> Arrays:
+    return jax.vmap(f)(xs)
+
+
+map_pullback = vmap
+
+
+def checkpoint(f: Function, xs: Arrays) -> Arrays:
+    return jax.checkpoint(f)(xs)
+
+
+def compiler() -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return partial(jax.jit, static_argnums=0)
+
+
+def with_control_flow(f: Callable[..., Any], name: str) -> Callable[..., Any]:
+    return f
+
+
+def call_on_host(f: Function, xs: Arrays, outputs: list[ArrayType]) -> Arrays:
+    types = [jax.ShapeDtypeStruct(s, jax.dtypes.canonicalize_dtype(t)) for s, t in outputs]
+    return jax.pure_callback(
+        lambda *arrays: f([np.array(x) for x in arrays]), types, *xs, vmap_method="sequential"
+    )
+
+
+def root(residual: Callable[[Array], Array], x: Array, solve: LinearSolver) -> Array:
+    def solve_tangent(jacobian: Callable[[Array], Array], b: Array) -> Array:
+        return jax.lax.custom_linear_solve(jacobian, b, solve, transpose_solve=solve)
+
+    return jax.lax.custom_root(residual, x, lambda _, solution: solution, solve_tangent)

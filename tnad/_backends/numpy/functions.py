@@ -88,6 +88,11 @@ def flip(x: Array, axes: tuple[int, ...]) -> Array:
     return x[tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(x.ndim))]
 
 
+def stack(xs: list[Array]) -> Array:
+    dtype = np.result_type(*{x.dtype for x in xs})
+    return anp.stack([astype(x, dtype) for x in xs])
+
+
 def argsort(x: Array, axis: int) -> Array:
     return np.argsort(getval(x), axis, stable=True)
 
@@ -97,7 +102,7 @@ def copy(x: Array) -> Array:
 
 
 @primitive
-def add_at(a: Array, index: tuple[Array, ...], values: Array) -> Array:
+def add_at(a: Array, index: Array, values: Array) -> Array:
     result = np.array(a)
     np.add.at(result, index, values)
     return result
@@ -110,3 +115,16 @@ defjvp(
     lambda t, out, a, index, v: add_at(np.zeros(out.shape, out.dtype), index, t),
     argnums=(0, 2),
 )
+
+
+def last_occurrences(indices: Array, size: int) -> Array:
+    """For each number below `size`, its last position in `indices`, or -1."""
+    found = np.full(size, -1)
+    np.maximum.at(found, indices, np.arange(len(indices)))
+    return found
+
+
+def overwrite(buffer: Array, index: Any, value: Array) -> Array:
+    """`buffer` with an entry set, in place if the library allows it. It has no derivative."""
+    buffer[index] = value
+    return buffer

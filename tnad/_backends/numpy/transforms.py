@@ -1,7 +1,7 @@
 """Transforms on numpy, by autograd's tracer. Its cotangents are the conjugates of tnad's."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,10 +10,18 @@ import numpy as np
 from autograd import tracer
 from autograd.builtins import make_sequence
 from autograd.core import JVPNode, VJPNode, backward_pass
+from autograd.extend import defjvp_argnums, defvjp_argnums, primitive
 from autograd.tracer import getval, isbox, new_box
 
-from tnad._backends.autodiff import Arrays, Function, FunctionWithAux
-from tnad._backends.numpy.functions import astype, broadcast_to, copy
+from tnad._backends.autodiff import (
+    Arrays,
+    ArrayType,
+    Function,
+    FunctionWithAux,
+    Operation,
+    loop_over_batch,
+)
+from tnad._backends.numpy.functions import astype, broadcast_to, copy, stack
 from tnad._backends.protocol import Array
 
 
@@ -62,12 +70,113 @@ def stop_gradient(x: Array) -> Array:
     return getval(x)
 
 
-def known_value(x: Array) -> np.ndarray | None:
+def known_value(x: Array, whole_batch: bool = False) -> np.ndarray | None:
     return np.asarray(getval(x))
 
 
 def is_differentiated(x: Array) -> bool:
     return isbox(x)
+
+
+def derivative_order(xs: Arrays) -> int:
+    traces = set()
+    for x in xs:
+        while isbox(x):
+            traces.add(x._trace)
+            x = x._value
+    return len(traces)
+
+
+def in_last_pass() -> bool:
+    return False
+
+
+def linearized(f: Callable[[Array], Array], x: Array) -> Callable[[Array], Array]:
+    pull_back = vjp(lambda xs: ([f(xs[0])], []), [x])[2]
+    return lambda cotangent: pull_back([cotangent])[0]
+
+
+def apply(operation: Operation, xs: Arrays) -> Arrays:
+    return list(_apply(*xs, operation=operation))
+
+
+@primitive
+def _apply(*xs: Array, operation: Operation) -> tuple[Array, ...]:
+    return tuple(operation.evaluate(list(xs)))
+
+
+def _pull_through(argnums: tuple[int, ...], outputs: Any, xs: Any, kwargs: Any) -> Any:
+    def pull_back(cotangents: Any) -> Arrays:
+        wanted = [i in argnums for i in range(len(xs))]
+        seeds = [_conj(g) for g in cotangents]
+        found = kwargs["operation"].vjp(seeds, list(outputs), list(xs), wanted)
+        return [_shaped_like(xs[i], _conj(found[i])) for i in argnums]
+
+    return pull_back
+
+
+def _push_through(argnums: tuple[int, ...], given: Any, outputs: Any, xs: Any, kwargs: Any) -> Any:
+    tangents = dict(zip(argnums, given, strict=True))
+    found = kwargs["operation"].jvp([*map(tangents.get, range(len(xs)))], list(outputs), list(xs))
+    return make_sequence(tuple, *map(_shaped_like, outputs, found))
+
+
+defvjp_argnums(_apply, _pull_through)
+defjvp_argnums(_apply, _push_through)
+
+
+def vmap(f: Function, xs: Arrays) -> Arrays:
+    return loop_over_batch(f, xs, stack)
+
+
+map_pullback = vmap
+
+
+def checkpoint(f: Function, xs: Arrays) -> Arrays:
+    outputs = f([getval(x) for x in xs])
+    if not any(map(isbox, xs)):
+        return outputs
+    if any(map(isbox, outputs)):
+        # `f` closes over a differentiated value, which an operation would not see.
+        return f(xs)
+    traced = apply(_Recomputed(f, outputs), xs)
+    return [y if y.dtype.kind in "fc" else getval(y) for y in traced]
+
+
+class _Recomputed:
+    def __init__(self, f: Function, outputs: Arrays) -> None:
+        self.f, self.outputs = f, outputs
+
+    def evaluate(self, xs: Arrays) -> Arrays:
+        return self.outputs
+
+    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
+        return [(y.shape, y.dtype.name) for y in self.outputs]
+
+    def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
+        moving = [i for i, t in enumerate(tangents) if t is not None]
+        return jvp(self._of(moving, xs), [xs[i] for i in moving], [tangents[i] for i in moving])[1]
+
+    def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
+        moving = [i for i, is_wanted in enumerate(wanted) if is_wanted]
+        f = self._of(moving, xs)
+        found = iter(vjp(lambda ys: (f(ys), []), [xs[i] for i in moving])[2](cotangents))
+        return [next(found) if is_wanted else None for is_wanted in wanted]
+
+    def _of(self, moving: list[int], xs: Arrays) -> Function:
+        def partial(arrays: Arrays) -> Arrays:
+            given = dict(zip(moving, arrays, strict=True))
+            return self.f([given.get(i, x) for i, x in enumerate(xs)])
+
+        return partial
+
+
+def compiler() -> None:
+    return None
+
+
+def with_control_flow(f: Callable[..., Any], name: str) -> Callable[..., Any]:
+    return f
 
 
 def _in_trace(x: Array, trace: int) -> bool:

@@ -41,8 +41,18 @@ def argsort(x: Array, axis: int) -> Array:
     return torch.argsort(x, dim=axis, stable=True)
 
 
-def add_at(a: Array, index: tuple[Array, ...], values: Array) -> Array:
-    return a.index_put(index, values, accumulate=True)
+def add_at(a: Array, index: Array, values: Array) -> Array:
+    return a.index_put((index,), values, accumulate=True)
+
+
+def last_occurrences(indices: Array, size: int) -> Array:
+    positions = torch.arange(indices.shape[0], device=indices.device)
+    return positions.new_full((size,), -1).scatter_reduce(0, indices, positions, "amax")
+
+
+def overwrite(buffer: Array, index: Any, value: Array) -> Array:
+    buffer[index] = value
+    return buffer
 
 
 def _reduction(reduce: Any) -> Any:

@@ -18,17 +18,23 @@ class _Thread(threading.local):
 running = _Thread()
 
 
+@contextmanager
+def at_depth(depth: int) -> Iterator[None]:
+    before, running.depth = running.depth, depth
+    try:
+        yield
+    finally:
+        running.depth = before
+
+
 def vjp(f: FunctionWithAux, xs: Arrays, once: bool) -> tuple[Arrays, Arrays, Function]:
     recording = torch.is_grad_enabled()
     nested = recording and any(x.requires_grad for x in xs)
     with _recording():
         # A view is a node of its own, so `f` may also close over the tensor that it is given.
         inputs = [x.view_as(x) if recording and x.requires_grad else _new_leaf(x) for x in xs]
-        running.depth += 1
-        try:
+        with at_depth(running.depth + 1):
             outputs, aux = f(inputs)
-        finally:
-            running.depth -= 1
     for x in inputs:
         x.tnad_leaf = "spent"
     nested = nested or (recording and any(kind != "spent" for kind in leaf_kinds(outputs + aux)))

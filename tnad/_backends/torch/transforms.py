@@ -1,13 +1,21 @@
 """Transforms on torch: by its plain autograd where that is sound, and else by `torch.func`."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import torch
 from torch._C import _functorch
 from torch.autograd import forward_ad
 
-from tnad._backends.autodiff import Arrays, Function, FunctionWithAux
+from tnad._backends.autodiff import Arrays, Function, FunctionWithAux, loop_over_batch
 from tnad._backends.protocol import Array
 from tnad._backends.torch import graph
+from tnad._backends.torch.operations import apply as apply
+
+
+class NeedsPlainTensors(NotImplementedError):
+    """A loop that branches on values is inside `torch.func`. `jvp` and `vmap` then do without."""
 
 
 def inside_torch_func() -> bool:
@@ -22,20 +30,43 @@ def vjp(f: FunctionWithAux, xs: Arrays, once: bool = False) -> tuple[Arrays, Arr
 
 
 def jvp(f: Function, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-    # A dual tensor cannot be made of one whose entries share memory.
-    outputs, pushed, *_ = torch.func.jvp(f, ([x.contiguous() for x in xs],), (tangents,))
-    return outputs, pushed
+    try:
+        # A dual tensor cannot be made of one whose entries share memory.
+        outputs, pushed, *_ = torch.func.jvp(f, ([x.contiguous() for x in xs],), (tangents,))
+        return outputs, pushed
+    except NeedsPlainTensors:
+        if inside_torch_func():
+            raise
+    # Jᴴ is linear, so its own pullback is J.
+    outputs, _, pull_back = graph.vjp(lambda xs: (f(xs), []), xs, once=False)
+    zeros = [torch.zeros_like(y) for y in outputs]
+    return outputs, graph.vjp(lambda gs: (pull_back(gs), []), zeros, once=False)[2](tangents)
+
+
+def vmap(f: Function, xs: Arrays) -> Arrays:
+    try:
+        if xs[0].shape[0]:
+            return torch.func.vmap(f)(xs)
+    except NeedsPlainTensors:
+        if inside_torch_func():
+            raise
+    return loop_over_batch(f, xs, torch.stack)
+
+
+def map_pullback(pull_back: Function, cotangents: Arrays) -> Arrays:
+    # A graph that was recorded on plain tensors expects plain cotangents.
+    return loop_over_batch(pull_back, cotangents, torch.stack)
 
 
 def stop_gradient(x: Array) -> Array:
     return x.detach()
 
 
-def known_value(x: Array) -> np.ndarray | None:
+def known_value(x: Array, whole_batch: bool = False) -> np.ndarray | None:
     if torch.compiler.is_compiling() or x.is_meta:
         return None
     while _functorch.is_functorch_wrapped_tensor(x):
-        if _functorch.is_batchedtensor(x):
+        if _functorch.is_batchedtensor(x) and not whole_batch:
             return None
         x = _functorch.get_unwrapped(x)
     with torch._C._DisableFuncTorch():
@@ -44,3 +75,53 @@ def known_value(x: Array) -> np.ndarray | None:
 
 def is_differentiated(x: Array) -> bool:
     return (x.requires_grad and torch.is_grad_enabled()) or inside_torch_func()
+
+
+def derivative_order(xs: Arrays) -> int:
+    kinds = set(graph.leaf_kinds(xs)) if torch.is_grad_enabled() else set()
+    if "user" in kinds:
+        # Nothing says how often the user will call `backward`.
+        return max(graph.running.depth + 1, 2)
+    return graph.running.depth if kinds else 0
+
+
+def in_last_pass() -> bool:
+    return not torch.is_grad_enabled()
+
+
+def linearized(f: Callable[[Array], Array], x: Array) -> Callable[[Array], Array]:
+    # Without recording, the graph is not counted as part of an outer one. Its own hooks keep an
+    # enclosing `checkpoint` from recomputing it on each use.
+    keeping = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved)
+    with torch.no_grad(), keeping, graph.at_depth(0):
+        pull_back = graph.vjp(lambda xs: ([f(xs[0])], []), [x], once=False)[2]
+    return lambda cotangent: pull_back([cotangent])[0]
+
+
+def checkpoint(f: Function, xs: Arrays) -> Arrays:
+    if inside_torch_func() or not torch.is_grad_enabled():
+        return f(xs)
+    from torch.utils.checkpoint import checkpoint as recomputed
+
+    depth = graph.running.depth
+
+    def as_first_called(*arrays: Array) -> Arrays:
+        with graph.at_depth(depth):
+            return f(list(arrays))
+
+    return recomputed(as_first_called, *xs, use_reentrant=False)
+
+
+def compiler() -> None:
+    return None
+
+
+def with_control_flow(f: Callable[..., Any], name: str) -> Callable[..., Any]:
+    if torch.compiler.is_compiling():
+        return torch.compiler.disable(f)
+    if inside_torch_func():
+        raise NeedsPlainTensors(
+            f"{name} cannot run inside torch.func or torch's forward mode; use tnad.grad, "
+            "tnad.jvp, tnad.vmap and tnad.hessian, or backward()"
+        )
+    return f

@@ -1,0 +1,84 @@
+"""Operations with their own rules, as a primitive: `custom_vjp` would block forward mode."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from tnad._backends.autodiff import Arrays, Operation, loop_over_batch
+from tnad._backends.protocol import Array
+
+_primitive = Primitive("tnad_operation")
+_primitive.multiple_results = True
+
+
+def apply(operation: Operation, xs: Arrays) -> Arrays:
+    return list(_primitive.bind(*xs, operation=operation))
+
+
+def conjugated(xs: Arrays) -> Arrays:
+    return [x.conj() if x is not None and x.dtype.kind == "c" else x for x in xs]
+
+
+def unwrapped(x: Array) -> Array:
+    """`x` without its derivatives, and with its batch axes. Still a tracer only inside `jit`."""
+    while isinstance(x, jax.core.Tracer):
+        inner = x.val if hasattr(x, "batch_dim") else getattr(x, "primal", None)
+        if inner is None:
+            break
+        x = inner
+    return x
+
+
+def _evaluate(*xs: Array, operation: Operation) -> Arrays:
+    return operation.evaluate([jnp.asarray(x) for x in xs])
+
+
+def _output_types(*inputs: Any, operation: Operation) -> list[Any]:
+    types = operation.output_types([(x.shape, x.dtype.name) for x in inputs])
+    return [jax.core.ShapedArray(s, jax.dtypes.canonicalize_dtype(t)) for s, t in types]
+
+
+def _push_through(xs: Arrays, tangents: Arrays, *, operation: Operation) -> tuple[Arrays, Arrays]:
+    outputs = apply(operation, xs)
+    pushed = operation.jvp(_without_zeros(tangents), outputs, list(xs))
+    pairs = zip(outputs, pushed, strict=True)
+    return outputs, [ad.Zero(jax.typeof(y).to_tangent_aval()) if t is None else t for y, t in pairs]
+
+
+def _transpose(cotangents: Arrays, *xs: Array, operation: Operation) -> Arrays:
+    seeds = conjugated(_without_zeros(cotangents))
+    if all(seed is None for seed in seeds):
+        return [None] * len(xs)
+    wanted = [ad.is_undefined_primal(x) for x in xs]
+    known = [None if is_wanted else x for x, is_wanted in zip(xs, wanted, strict=True)]
+    found = conjugated(operation.vjp(seeds, [None] * len(seeds), known, wanted))
+    return [g if is_wanted else None for g, is_wanted in zip(found, wanted, strict=True)]
+
+
+def _batch(xs: Arrays, axes: list[int | None], *, operation: Operation) -> tuple[Arrays, list[int]]:
+    mapped = {i: jnp.moveaxis(xs[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+
+    def one(entries: Arrays) -> Arrays:
+        given = dict(zip(mapped, entries, strict=True))
+        return apply(operation, [given.get(i, x) for i, x in enumerate(xs)])
+
+    if any(isinstance(unwrapped(x), jax.core.Tracer) for x in xs):
+        outputs = jax.lax.map(one, list(mapped.values()))
+    else:
+        outputs = loop_over_batch(one, list(mapped.values()), jnp.stack)
+    return outputs, [0] * len(outputs)
+
+
+def _without_zeros(derivatives: Arrays) -> Arrays:
+    return [None if type(d) is ad.Zero else d for d in derivatives]
+
+
+_primitive.def_impl(_evaluate)
+_primitive.def_abstract_eval(_output_types)
+mlir.register_lowering(_primitive, mlir.lower_fun(_evaluate, multiple_results=True))
+ad.primitive_jvps[_primitive] = _push_through
+ad.primitive_transposes[_primitive] = _transpose
+batching.primitive_batchers[_primitive] = _batch

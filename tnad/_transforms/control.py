@@ -1,0 +1,74 @@
+"""Loops and checks that work both on known values and inside `jit`."""
+
+import warnings
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tnad._backends.autodiff import Arrays, autodiff_for, tracing_for
+from tnad._backends.protocol import Array, Backend
+from tnad._config import transforming
+
+State = TypeVar("State")
+
+
+def while_loop(
+    backend: Backend,
+    proceed: Callable[[State], Array],
+    body: Callable[[State], State],
+    state: State,
+) -> State:
+    """Apply `body` while `proceed` holds: in Python for as long as that is known."""
+    while (known := known_value(backend, proceed(state))) is not None:
+        if not known:
+            return state
+        state = body(state)
+    return tracing_for(backend).while_loop(proceed, body, state)
+
+
+def known_value(backend: Backend, x: Any) -> Any:
+    return x if isinstance(x, int | float) else autodiff_for(backend).known_value(x)
+
+
+def checked(backend: Backend, result: Array, check: Callable[..., None], *scalars: Any) -> Array:
+    """`result`, once `check(*scalars)` has had its chance to raise: now, or when `jit` runs."""
+    known = [known_value(backend, x) for x in scalars]
+    if all(x is not None for x in known):
+        check(*(np.asarray(x).item() for x in known))
+        return result
+    dtype = backend.dtype_name(result)
+
+    def on_host(values: Arrays) -> Arrays:
+        check(*(x.item() for x in values))
+        return [np.zeros((), dtype)]
+
+    # The sum keeps the compiler from dropping the call.
+    return result + tracing_for(backend).call_on_host(on_host, list(scalars), [((), dtype)])[0]
+
+
+def report(message: str, on_fail: str) -> None:
+    """Raise or warn that an iteration did not converge."""
+    if on_fail == "raise":
+        raise RuntimeError(message)
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def kernel(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `f(backend, *arrays)` where the backend can, as its small steps cost much there."""
+
+    def on_backend(backend: Backend, *arrays: Any) -> Any:
+        with transforming(backend.name):
+            return f(backend, *arrays)
+
+    @cache
+    def version_for(backend: Backend) -> Callable[..., Any]:
+        compile_it = autodiff_for(backend).compiler()
+        return f if compile_it is None else compile_it(on_backend)
+
+    @wraps(f)
+    def run(backend: Backend, *arrays: Any) -> Any:
+        return version_for(backend)(backend, *arrays)
+
+    return run

@@ -1,0 +1,197 @@
+"""Fixed points of an iteration, differentiated implicitly."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
+
+import tnad.numpy as tnp
+from tnad._backends.autodiff import Arrays, autodiff_for, tracing_for
+from tnad._backends.protocol import Array, Backend
+from tnad._config import transforming
+from tnad._transforms.arguments import backend_of, converted, inexact_arrays_of, split_arrays
+from tnad._transforms.containers import Tree, leaves_like, rebuild
+from tnad._transforms.control import checked, kernel, known_value, report
+from tnad._transforms.derivatives import stop_gradient
+from tnad._transforms.implicit import AdjointSolver, with_implicit_derivative
+from tnad._transforms.krylov import epsilon
+from tnad._transforms.packing import Packing
+from tnad.numpy._dispatch import promoted
+
+
+class FixedPointInfo(NamedTuple):
+    """How an iteration ended. Inside `jit` the fields are arrays."""
+
+    steps: int
+    residual: float
+    converged: bool
+
+
+def fixed_point(
+    step: Callable[..., Tree],
+    x0: Tree,
+    *params: Tree,
+    tol: float = 1e-10,
+    max_steps: int = 1000,
+    on_fail: str = "raise",
+    return_info: bool = False,
+    adjoint_tol: float | None = None,
+) -> Tree:
+    """Iterate `x = step(x, *params)` until no element changes by more than `tol`.
+
+    The derivative is implicit: it comes from one recorded step at the fixed point, so its memory
+    does not grow with the number of steps. `params`, and values that `step` closes over, get
+    gradients; `x0` gets none.
+
+    Args:
+        step: Takes and returns an array, or nested lists, tuples and dicts of arrays. Their
+            shapes may grow on the way. It must converge element by element, so fix its gauge.
+        x0: Where to start.
+        *params: Further arguments of `step`, of any kind.
+        tol: The largest change of any element that counts as converged.
+        max_steps: The most calls of `step` to make.
+        on_fail: "raise", or "warn" to go on with the last x.
+        return_info: Also return a record with `steps`, `residual` and `converged`.
+        adjoint_tol: The relative residual to which the derivative's linear system is solved.
+            By default it is `tol`, kept above rounding and at most 1e-4.
+
+    Returns:
+        The fixed point, or with `return_info`, `(x, info)`.
+
+    Raises:
+        RuntimeError: If the iteration, or later the linear solve, does not converge.
+    """
+    if on_fail not in ("raise", "warn"):
+        raise ValueError(f"on_fail must be 'raise' or 'warn', not {on_fail!r}")
+    if not 0 <= tol < math.inf:
+        raise ValueError(f"tol must be a finite number, zero or more, not {tol}")
+    if adjoint_tol is not None and not 0 < adjoint_tol < 1:
+        raise ValueError(f"adjoint_tol must lie between 0 and 1, not {adjoint_tol}")
+    if operator.index(max_steps) < 1:
+        raise ValueError(f"max_steps must be at least 1, not {max_steps}")
+    backend = backend_of(x0, params)
+    iteration = _Iteration(backend, step, tol, max_steps, on_fail, adjoint_tol)
+    solve = autodiff_for(backend).with_control_flow(iteration.solve, "fixed_point")
+    x, info = solve(x0, params)
+    return (x, info) if return_info else x
+
+
+class _Iteration:
+    def __init__(
+        self,
+        backend: Backend,
+        step: Callable[..., Tree],
+        tol: float,
+        max_steps: int,
+        on_fail: str,
+        adjoint_tol: float | None,
+    ) -> None:
+        self.backend, self.step = backend, step
+        self.tol, self.max_steps = tol, max_steps
+        self.on_fail, self.adjoint_tol = on_fail, adjoint_tol
+
+    def solve(self, x0: Tree, params: Tree) -> tuple[Tree, FixedPointInfo]:
+        with transforming(self.backend.name):
+            params = converted(self.backend, params)
+            arrays = inexact_arrays_of(self.backend, x0, "the entries of x0")
+            if not any(math.prod(x.shape) for x in arrays):
+                raise ValueError("x0 holds no numbers")
+            x = stop_gradient(rebuild(x0, arrays))
+            x, last_result, steps, change = self._iterate(x, stop_gradient(params))
+            arrays, template = split_arrays(x)
+            packing = Packing(arrays)
+            vector = checked(self.backend, packing.pack(arrays), self._check, change, steps)
+
+            def residual(vector: Array, params: Tree) -> Array:
+                arrays = packing.unpack(vector)
+                return packing.pack(self._same_shapes(template, arrays, params)) - vector
+
+            # The last result is differentiated if `step` closes over anything that is.
+            sources = [*split_arrays(params)[0], *last_result]
+            vector = with_implicit_derivative(
+                residual, vector, params, sources, self._solver(vector)
+            )
+            info = FixedPointInfo(steps, change, change <= self.tol)
+            return template(packing.unpack(vector)), info
+
+    def _iterate(self, x: Tree, params: Tree) -> tuple[Tree, Arrays, Any, Any]:
+        """The last x, the result of the last step, the number of steps and the last change."""
+        for steps in range(1, self.max_steps + 1):
+            result = self.step(x, *params)
+            arrays, template = split_arrays(x)
+            new = self._arrays_like(x, result)
+            constants = stop_gradient(new)
+            change = math.inf
+            if all(a.shape == b.shape for a, b in zip(arrays, constants, strict=True)):
+                known = known_value(self.backend, _largest_change(self.backend, arrays, constants))
+                # A real start may have a complex step, and a single-precision one a double.
+                arrays = [promoted([a, b])[1][0] for a, b in zip(arrays, constants, strict=True)]
+                if known is None:
+                    arrays, steps, change = self._iterate_traced(
+                        template, arrays, params, steps - 1
+                    )
+                    return template(arrays), new, steps, change
+                change = float(known)
+                if not change > self.tol:
+                    return template(arrays), new, steps, change
+            x = template(constants)
+        return x, new, self.max_steps, change
+
+    def _iterate_traced(
+        self, template: Callable[[Arrays], Tree], arrays: Arrays, params: Tree, steps: int
+    ) -> tuple[Arrays, Array, Array]:
+        def unfinished(state: Any) -> Array:
+            _, steps, change = state
+            return (change > self.tol) & (steps < self.max_steps)
+
+        def advance(state: Any) -> Any:
+            old, steps, _ = state
+            new = stop_gradient(self._same_shapes(template, old, params))
+            change = _largest_change(self.backend, old, new)
+            kept = [tnp.where(change <= self.tol, a, b) for a, b in zip(old, new, strict=True)]
+            return kept, steps + 1, change
+
+        infinite = tnp.full_like(_largest_change(self.backend, arrays, arrays), math.inf)
+        return tracing_for(self.backend).while_loop(unfinished, advance, (arrays, steps, infinite))
+
+    def _arrays_like(self, x: Tree, result: Tree) -> Arrays:
+        parts = leaves_like(x, result, "the result of step")
+        return inexact_arrays_of(self.backend, [self.backend.asarray(p) for p in parts], "results")
+
+    def _same_shapes(self, template: Callable[[Arrays], Tree], old: Arrays, params: Tree) -> Arrays:
+        x = template(old)
+        new = self._arrays_like(x, self.step(x, *params))
+        for a, b in zip(old, new, strict=True):
+            if a.shape != b.shape or (tnp.iscomplexobj(b) and not tnp.iscomplexobj(a)):
+                raise ValueError(
+                    f"step turned an array of shape {tuple(a.shape)} and type {a.dtype} into one "
+                    f"of shape {tuple(b.shape)} and type {b.dtype}, after the iteration had ended "
+                    "or been compiled"
+                )
+        return [tnp.astype(b, a.dtype) for a, b in zip(old, new, strict=True)]
+
+    def _check(self, change: float, steps: int) -> None:
+        if change <= self.tol:
+            return
+        if math.isnan(change):
+            cause = f"step {steps} gave values that are not finite, so the residual is nan"
+        else:
+            cause = (
+                f"after {steps} steps the residual (the largest change of an element) is "
+                f"{change:.3g}, above tol={self.tol:g}. Raise max_steps or tol, or fix the gauge "
+                "if signs or phases keep changing"
+            )
+        report(f"fixed_point did not converge: {cause}", self.on_fail)
+
+    def _solver(self, vector: Array) -> AdjointSolver:
+        rtol = self.adjoint_tol or max(min(self.tol, 1e-4), 1e3 * epsilon(self.backend, vector))
+        advice = "The fixed point may not be isolated; if it is, raise adjoint_tol."
+        steps = max(self.max_steps, 1000)
+        return AdjointSolver(self.backend, "fixed_point", rtol, steps, self.on_fail, advice)
+
+
+@kernel
+def _largest_change(backend: Backend, old: Arrays, new: Arrays) -> Array:
+    changes = [abs(b - a).max() for a, b in zip(old, new, strict=True) if math.prod(a.shape)]
+    return reduce(tnp.maximum, changes)

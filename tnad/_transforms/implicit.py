@@ -1,0 +1,122 @@
+"""Implicit derivatives of the solution of an equation, whatever found that solution."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import tnad.numpy as tnp
+from tnad._backends.autodiff import Arrays, ArrayType, autodiff_for, tracing_for
+from tnad._backends.protocol import Array, Backend
+from tnad._config import transforming
+from tnad._transforms.containers import Tree
+from tnad._transforms.control import checked, report
+from tnad._transforms.derivatives import stop_gradient
+from tnad._transforms.krylov import LinearMap, gmres
+from tnad._transforms.order_limit import limit_order
+
+Residual = Callable[[Array, Tree], Array]
+
+
+@dataclass(frozen=True)
+class AdjointSolver:
+    """How to solve the linear systems of an implicit derivative, and what to say on failure."""
+
+    backend: Backend
+    name: str
+    rtol: float
+    max_steps: int
+    on_fail: str
+    advice: str
+
+    def __call__(self, matvec: LinearMap, b: Array) -> Array:
+        with transforming(self.backend.name):
+            x, error, steps = gmres(self.backend, matvec, b, self.rtol, self.max_steps)
+            return checked(self.backend, x, self._check, error, steps)
+
+    def _check(self, error: float, steps: int) -> None:
+        if not error <= self.rtol:
+            report(
+                f"the linear solve for the derivative of {self.name} did not converge: after "
+                f"{steps} steps its relative residual is {error:.3g}, above {self.rtol:.3g}. "
+                f"{self.advice}",
+                self.on_fail,
+            )
+
+
+def with_implicit_derivative(
+    residual: Residual, x: Array, params: Tree, sources: Arrays, solver: AdjointSolver
+) -> Array:
+    """The real vector `x`, a constant zero of `residual(x, params)`, as a function of `params`.
+
+    `sources` are arrays that depend on everything differentiated that `residual` uses.
+    """
+    backend = solver.backend
+    autodiff = autodiff_for(backend)
+    if any(autodiff.known_value(y) is None for y in [x[:1], *(y.reshape(-1)[:1] for y in sources)]):
+        return tracing_for(backend).root(_on(backend, residual, params), x, solver)
+    order = autodiff.derivative_order(sources)
+    if order == 0:
+        return x
+    # Newton steps with a frozen Jacobian. Each is zero in value, and makes one more order of
+    # derivative exact. `residual` runs in the open, so what it closes over gets its gradient.
+    jacobian = _Jacobian(backend, _on(backend, residual, stop_gradient(params)), x)
+    for done in range(order):
+        error = residual(x, params)
+        newton = _Inverse(jacobian, solver, adjoint=False, higher_order=done > 0)
+        x = x - autodiff.apply(newton, [error - autodiff.stop_gradient(error)])[0]
+    return limit_order(
+        backend,
+        x,
+        order,
+        f"{solver.name} prepared {order} orders of derivative; for more, nest tnad.grad",
+    )
+
+
+def _on(backend: Backend, residual: Residual, params: Tree) -> LinearMap:
+    def of_x(x: Array) -> Array:
+        with transforming(backend.name):
+            return residual(x, params)
+
+    return of_x
+
+
+class _Jacobian:
+    """Recorded at once: by the backward pass, the variables that `f` closes over may be rebound."""
+
+    def __init__(self, backend: Backend, f: LinearMap, x: Array) -> None:
+        self.autodiff, self.x = autodiff_for(backend), x
+        self.adjoint = self.autodiff.linearized(f, x)
+
+    @cached_property
+    def forward(self) -> LinearMap:
+        return self.autodiff.linearized(self.adjoint, tnp.zeros_like(self.x))
+
+
+@dataclass(frozen=True, eq=False)
+class _Inverse:
+    """The linear operation that solves with a constant Jacobian, or with its adjoint."""
+
+    jacobian: _Jacobian
+    solver: AdjointSolver
+    adjoint: bool
+    higher_order: bool = False  # the result's first derivative is known to be zero
+
+    def evaluate(self, xs: Arrays) -> Arrays:
+        def matvec(v: Array) -> Array:
+            image = self.jacobian.adjoint(v) if self.adjoint else self.jacobian.forward(v)
+            return self.jacobian.autodiff.stop_gradient(image)
+
+        return [self.solver(matvec, xs[0])]
+
+    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
+        return inputs
+
+    def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
+        same = _Inverse(self.jacobian, self.solver, self.adjoint)
+        return self.jacobian.autodiff.apply(same, tangents)
+
+    def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
+        if self.higher_order and self.jacobian.autodiff.in_last_pass():
+            return [None]
+        transposed = _Inverse(self.jacobian, self.solver, not self.adjoint)
+        return self.jacobian.autodiff.apply(transposed, cotangents)

@@ -1,0 +1,164 @@
+"""scipy's minimisers, on real or complex arrays of any backend."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tnad._backends.protocol import Backend
+from tnad._config import config, transforming
+from tnad._transforms.arguments import backend_of, converted, inexact_arrays_of
+from tnad._transforms.containers import Tree, leaves, rebuild
+from tnad._transforms.derivatives import grad, stop_gradient, value_and_grad, vjp
+from tnad._transforms.packing import Packing
+
+_WITHOUT_GRADIENT = {"nelder-mead", "powell", "cobyla", "cobyqa"}
+_WITH_HESSIAN_PRODUCTS = {"newton-cg", "trust-ncg", "trust-krylov"}
+_WITH_HESSIAN = {"dogleg", "trust-exact"}
+
+
+def minimize(
+    f: Callable[..., Any],
+    x0: Tree,
+    *,
+    args: tuple[Any, ...] = (),
+    state: Tree = None,
+    callback: Callable[..., Any] | None = None,
+    method: str = "L-BFGS-B",
+    **options: Any,
+) -> Any:
+    """Minimise a real loss with `scipy.optimize.minimize`, on exact derivatives.
+
+    Args:
+        f: `f(x, *args)` returns the loss. With `state`, `f(x, state, *args)` returns
+            `(loss, state)`, and each evaluation is given the state of the one before.
+        x0: A real or complex array, or nested lists, tuples and dicts of them.
+        args: Further arguments of `f`.
+        state: The first state, such as a converged environment. It gets no gradient.
+        callback: Called after each iteration with x; or, if its parameter is named
+            `intermediate_result`, with a record of `x`, `fun` and `state`. It may raise
+            `StopIteration` to end the search.
+        method: Any of scipy's methods.
+        **options: The method's options, such as `maxiter` and `gtol`; or scipy's `tol`, `bounds`
+            and `constraints`, which see x as one real vector.
+
+    Returns:
+        scipy's `OptimizeResult`. Its `x` and `jac` have the structure of `x0`, and its `state` is
+        that of the lowest loss.
+    """
+    import scipy.optimize
+
+    args = args if isinstance(args, tuple) else (args,)
+    problem = _Problem(f, x0, args, state, backend_of(x0, args, state))
+    given = {
+        name: options.pop(name) for name in ("tol", "bounds", "constraints") if name in options
+    }
+    given["options"] = (options.pop("options", None) or {}) | options
+    kind = method.lower()
+    if kind in _WITH_HESSIAN_PRODUCTS:
+        given["hessp"] = lambda vector, direction: problem.curvature(vector)(direction)
+    elif kind in _WITH_HESSIAN:
+        given["hess"] = lambda v: np.array([*map(problem.curvature(v), np.eye(len(v)))])
+    if callback is not None:
+        given["callback"] = problem.reporting_to(callback)
+    needs_gradient = kind not in _WITHOUT_GRADIENT
+    objective = problem.value_and_gradient if needs_gradient else problem.value
+    result = scipy.optimize.minimize(
+        objective, problem.vector_of(problem.x0), jac=needs_gradient or None, method=method, **given
+    )
+    result.x = problem.tree_of(result.x)
+    if isinstance(result.get("jac"), np.ndarray):
+        result.jac = problem.tree_of(result.jac)
+    if state is not None:
+        result.state = problem.best_state
+    return result
+
+
+class _Problem:
+    """The loss as scipy sees it: a function of one float64 vector."""
+
+    def __init__(
+        self, f: Callable[..., Any], x0: Tree, args: tuple[Any, ...], state: Tree, backend: Backend
+    ) -> None:
+        arrays = inexact_arrays_of(backend, x0, "the entries of x0")
+        if not arrays:
+            raise ValueError("x0 holds no arrays")
+        self.f, self.backend, self.has_state = f, backend, state is not None
+        self.x0, self.args = rebuild(x0, arrays), converted(backend, args)
+        self.state = self.best_state = stop_gradient(state)
+        self.best_loss = np.inf
+        with config(backend="numpy", device=None):
+            self.packing = Packing([backend.to_numpy(x) for x in arrays])
+
+    def vector_of(self, tree: Tree) -> np.ndarray:
+        arrays = [self.backend.to_numpy(x) for x in leaves(tree)]
+        with config(backend="numpy", device=None):
+            return self.packing.pack(arrays).astype(np.float64)
+
+    def tree_of(self, vector: np.ndarray) -> Tree:
+        with config(backend="numpy", device=None):
+            arrays = self.packing.unpack(np.array(vector))  # scipy reuses its buffer
+        pairs = zip(arrays, leaves(self.x0), strict=True)
+        return rebuild(self.x0, [self.backend.asarray(x, like=like) for x, like in pairs])
+
+    def loss(self, x: Tree) -> tuple[Any, Tree]:
+        if not self.has_state:
+            return self.f(x, *self.args), None
+        result = self.f(x, self.state, *self.args)
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise TypeError("with a state, f must return a pair (loss, state)")
+        return result[0], result[1]
+
+    def value(self, vector: np.ndarray) -> float:
+        with transforming(self.backend.name):
+            return self._recorded(*self.loss(self.tree_of(vector)))
+
+    def value_and_gradient(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
+        with transforming(self.backend.name):
+            (loss, state), gradient = value_and_grad(self.loss, has_aux=True)(self.tree_of(vector))
+            value, slope = self._recorded(loss, state), self.vector_of(gradient)
+        if np.isfinite(value) and not np.isfinite(slope).all():
+            raise FloatingPointError(f"the gradient is not finite, where the loss is {value:g}")
+        return value, slope
+
+    def curvature(self, vector: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        with transforming(self.backend.name):
+            pullback = vjp(grad(lambda x: self.loss(x)[0]), self.tree_of(vector))[1]
+        return lambda direction: self.vector_of(pullback(self.tree_of(direction)))
+
+    def reporting_to(self, callback: Callable[..., Any]) -> Callable[..., Any]:
+        try:
+            wants_record = list(inspect.signature(callback).parameters) == ["intermediate_result"]
+        except ValueError:  # a built-in, such as print
+            wants_record = False
+
+        def report(intermediate_result: Any) -> None:
+            from scipy.optimize import OptimizeResult
+
+            # TNC passes a bare vector.
+            is_bare = isinstance(intermediate_result, np.ndarray)
+            record = (
+                {"x": intermediate_result, "fun": self.best_loss}
+                if is_bare
+                else intermediate_result
+            )
+            x = self.tree_of(record["x"])
+            if wants_record:
+                callback(OptimizeResult(x=x, fun=record["fun"], state=self.best_state))
+            else:
+                callback(x)
+
+        return report
+
+    def _recorded(self, loss: Any, state: Tree) -> float:
+        value = float(self.backend.to_numpy(loss))
+        if not np.isfinite(value):
+            if self.best_loss == np.inf:
+                raise FloatingPointError(f"the loss at x0 is {value}")
+            # The search can back away from this point, whose state would spoil the next.
+            return np.inf
+        self.state = stop_gradient(state)
+        if value <= self.best_loss:
+            self.best_loss, self.best_state = value, self.state
+        return value

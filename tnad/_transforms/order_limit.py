@@ -1,0 +1,41 @@
+"""Making a derivative raise, where it would otherwise be silently wrong."""
+
+from dataclasses import dataclass
+
+import tnad.numpy as tnp
+from tnad._backends.autodiff import Arrays, ArrayType, autodiff_for
+from tnad._backends.protocol import Array, Backend
+
+
+def limit_order(backend: Backend, x: Array, order: int, message: str) -> Array:
+    """`x`, with derivatives up to this order. A higher one raises `NotImplementedError`."""
+    return x * _Ones(backend, order, message).of(x)
+
+
+@dataclass(frozen=True)
+class _Ones:
+    """A constant whose derivative, zero, still depends on x: by a constant of one order less."""
+
+    backend: Backend
+    order: int
+    message: str
+
+    def of(self, x: Array) -> Array:
+        return autodiff_for(self.backend).apply(self, [x])[0]
+
+    def evaluate(self, xs: Arrays) -> Arrays:
+        return [tnp.ones_like(xs[0])]
+
+    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
+        return inputs
+
+    def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
+        return [tangents[0] * self._slope(xs[0])]
+
+    def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
+        return [cotangents[0] * self._slope(xs[0])]
+
+    def _slope(self, x: Array) -> Array:
+        if self.order == 0:
+            raise NotImplementedError(self.message)
+        return _Ones(self.backend, self.order - 1, self.message).of(x) - 1

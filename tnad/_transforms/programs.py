@@ -1,0 +1,173 @@
+"""Transforms that change how a function runs, and not what it computes."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import tnad.numpy as tnp
+from tnad._backends.autodiff import Arrays, autodiff_for
+from tnad._backends.protocol import Backend
+from tnad._config import config, settings, transforming
+from tnad._transforms.arguments import (
+    Template,
+    arrays_of,
+    backend_of,
+    converted,
+    is_array,
+    split_arrays,
+)
+from tnad._transforms.containers import Tree, is_leaf, leaves, leaves_like, rebuild, structure_key
+
+
+def vmap(f: Callable[..., Tree], in_axes: Any = 0, out_axes: int = 0) -> Callable[..., Tree]:
+    """Make a function that applies `f` to each entry of a batch. On numpy it loops.
+
+    Args:
+        f: A function of arrays or containers of them, which returns the like.
+        in_axes: The batch axis of every argument, or a tuple with one entry for each. An entry
+            is an axis, None for an argument that is not mapped, or a container of those.
+            Keyword arguments are mapped over their first axis.
+        out_axes: Where the batch axis goes in every result.
+    """
+
+    @functools.wraps(f, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Tree:
+        backend = backend_of(args, kwargs)
+        tree = converted(backend, (args, kwargs))
+        found = leaves(tree)
+        axes = _axis_of_each_leaf(in_axes, args) + _axis_of_each_leaf(0, kwargs)
+        places = [i for i, axis in enumerate(axes) if axis is not None]
+        batches = [_batch_first(backend, found[i], axes[i]) for i in places]
+        sizes = [x.shape[0] for x in batches]
+        if len(set(sizes)) != 1:
+            raise ValueError(
+                f"the mapped axes must have one size, but they have sizes {sizes}"
+                if sizes
+                else "vmap needs at least one array to map over"
+            )
+        result: Tree = None
+
+        def one(entries: Arrays) -> Arrays:
+            nonlocal result
+            given = dict(zip(places, entries, strict=True))
+            args, kwargs = rebuild(tree, [given.get(i, x) for i, x in enumerate(found)])
+            with transforming(backend.name):
+                result = f(*args, **kwargs)
+                return arrays_of(backend, result, "the function's results")
+
+        outputs = autodiff_for(backend).vmap(one, batches)
+        return rebuild(result, [tnp.moveaxis(y, 0, out_axes) if out_axes else y for y in outputs])
+
+    return mapped
+
+
+def _axis_of_each_leaf(axes: Any, tree: Tree) -> list[Any]:
+    if axes is None or is_leaf(axes):
+        return [axes if axes is None else operator.index(axes)] * len(leaves(tree))
+    children = leaves_like(_one_level(tree), axes, "in_axes")
+    parts = tree.values() if isinstance(tree, dict) else tree
+    return [a for pair in zip(children, parts, strict=True) for a in _axis_of_each_leaf(*pair)]
+
+
+def _one_level(tree: Tree) -> Tree:
+    if isinstance(tree, dict):
+        return dict.fromkeys(tree, 0)
+    if isinstance(tree, list | tuple):
+        return (0,) * len(tree)
+    raise ValueError("in_axes has a container where the argument is a single array")
+
+
+def _batch_first(backend: Backend, x: Any, axis: int) -> Any:
+    if not is_array(x) or not -x.ndim <= axis < x.ndim:
+        what = f"an array of shape {tuple(x.shape)}" if is_array(x) else f"the value {x!r}"
+        raise ValueError(
+            f"vmap cannot map over axis {axis} of {what}. Lists are containers here, so pass "
+            "an array; or give None in in_axes for an argument that is not mapped"
+        )
+    return tnp.moveaxis(backend.asarray(x), axis, 0)
+
+
+def jit(f: Callable[..., Tree]) -> Callable[..., Tree]:
+    """Make a function that runs `f` compiled on jax, and just calls it on numpy and torch.
+
+    Arrays and Python floats are traced. Integers, strings and other arguments are constants,
+    so they may set shapes, and each new value of them compiles anew.
+    """
+    compiled: dict[Backend, Callable[..., Any]] = {}
+
+    def flat(call: _Call, arrays: Arrays) -> dict[Template, Arrays]:
+        args, kwargs = call.template(arrays)
+        with transforming(call.backend.name):
+            outputs, template = split_arrays(f(*args, **kwargs))
+        # A key is part of the result's structure, which the compiler keeps for later calls.
+        return {template: outputs}
+
+    @functools.wraps(f, updated=())
+    def run(*args: Any, **kwargs: Any) -> Tree:
+        backend = backend_of(args, kwargs)
+        compile_it = autodiff_for(backend).compiler()
+        if compile_it is None:
+            args, kwargs = converted(backend, (args, kwargs))
+            return f(*args, **kwargs)
+        if backend not in compiled:
+            compiled[backend] = compile_it(flat)
+        arrays, template = split_arrays((args, kwargs), _is_traced)
+        arrays = [backend.asarray(x) if isinstance(x, np.ndarray) else x for x in arrays]
+        ((result, outputs),) = compiled[backend](_Call(backend, template), arrays).items()
+        return result(outputs)
+
+    return run
+
+
+def _is_traced(x: Any) -> bool:
+    return isinstance(x, float | complex) or is_array(x)
+
+
+class _Call:
+    """All that compiled code depends on, besides the shapes and types of its arrays."""
+
+    def __init__(self, backend: Backend, template: Template) -> None:
+        self.backend, self.template = backend, template
+        self.key = structure_key(template.tree), tuple(template.places), repr(settings.options)
+        try:
+            hash(self.key)
+        except TypeError as error:
+            raise TypeError(
+                f"the arguments of a jit function must be arrays, containers or hashable: {error}"
+            ) from None
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Call) and self.key == other.key
+
+
+def checkpoint(f: Callable[..., Tree]) -> Callable[..., Tree]:
+    """Make a function that recomputes `f` in the backward pass, rather than store its steps.
+
+    `f` must give the same result when it is called again. On jax it is traced, as by `jit`.
+    """
+
+    @functools.wraps(f, updated=())
+    def run(*args: Any, **kwargs: Any) -> Tree:
+        backend = backend_of(args, kwargs)
+        arrays, template = split_arrays((args, kwargs))
+        # The backward pass may come after the caller's `config` block has ended.
+        options = {"device": settings.device, **settings.options}
+        result: Any = None
+
+        def flat(arrays: Arrays) -> Arrays:
+            nonlocal result
+            args, kwargs = template(arrays)
+            with config(**options), transforming(backend.name):
+                outputs, result = split_arrays(f(*args, **kwargs))
+            return [backend.asarray(y) for y in outputs]
+
+        outputs = autodiff_for(backend).checkpoint(flat, [backend.asarray(x) for x in arrays])
+        return result(outputs)
+
+    return run
