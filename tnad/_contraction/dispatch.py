@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from tnad._backends.generic import library_for
 from tnad._backends.host import NUMBERS
 from tnad._backends.protocol import Array, Backend
 from tnad._backends.selection import backend_for, owner_of
 from tnad._config import process, settings
 from tnad._contraction.cache import BoundedCache
+from tnad._contraction.generic import contract_in_library
 from tnad._execution.runner import make_runner
 from tnad._execution.signature import Signature
 from tnad._planning.blueprint import Blueprint, draw_up
@@ -110,6 +112,8 @@ def _prepare(
     read: Reader, notation: Hashable, tensors: Sequence[Any], options: Options
 ) -> tuple[Callable, bool]:
     """A runner for these operands, and whether it serves all others of their types and shapes."""
+    if library := library_for(tensors):
+        return lambda *arrays: contract_in_library(library, read, notation, arrays, options), False
     backend = backend_for(tensors, options.backend)
     arrays = _convert(backend, tensors)
     shapes = tuple([() if type(x) in _NUMBER_TYPES else tuple(x.shape) for x in arrays])

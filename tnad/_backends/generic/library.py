@@ -5,6 +5,8 @@ from itertools import chain
 from string import ascii_letters
 from typing import Any
 
+import numpy as np
+
 from tnad._backends.host import NUMBERS, host_array
 from tnad._backends.protocol import Array
 from tnad._backends.selection import foreign_library, owner_of
@@ -44,7 +46,7 @@ class Library:
 
     def shape(self, x: Array) -> Shape:
         """The shape against which labels are checked."""
-        shape = getattr(x, "shape", ())
+        shape = np.shape(x)
         if any(size is None or size != size for size in shape):
             raise NetworkError(f"a {self.name} array has shape {shape}; every size must be known")
         return tuple(map(int, shape))
@@ -52,7 +54,9 @@ class Library:
     def checked(self, network: Network, operands: Sequence[Array]) -> Network:
         """The network with the sizes to order it by, if this library can contract it."""
         if len(set(network.output)) < len(network.output):
-            raise NetworkError(f"{self.name} arrays cannot fill a diagonal: an output label repeats")
+            raise NetworkError(
+                f"{self.name} arrays cannot fill a diagonal: an output label repeats"
+            )
         return network
 
     def check_sum(self, x: Array, y: Array) -> None:

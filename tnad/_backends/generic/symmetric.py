@@ -64,7 +64,7 @@ class Symmray(Library):
         return x.to_dense() if x.num_blocks else np.zeros(x.shape)
 
     def shape(self, x: Array) -> Shape:
-        return (2,) * getattr(x, "ndim", 0)
+        return (2,) * np.ndim(x)
 
     def checked(self, network: Network, operands: Sequence[Array]) -> Network:
         ends = defaultdict(list)

@@ -1,0 +1,50 @@
+"""`einsum`: numpy's notation, on any backend."""
+
+from collections.abc import Sequence
+from operator import index
+from typing import Any
+
+from tnad._backends.protocol import Array
+from tnad._contraction.dispatch import contract
+from tnad._errors import NetworkError
+from tnad._planning.notation.subscripts import ELLIPSIS, Sublist, read_sublists, read_subscripts
+
+
+def einsum(subscripts: Any, *operands: Any, **options: Any) -> Array:
+    """Contract tensors by subscripts, with the meaning that they have in `numpy.einsum`.
+
+    That includes an implicit output, `...` and the broadcasting of axes of size 1. Beyond it, a
+    label may be any Unicode letter, and a label repeated in the output fills a diagonal.
+
+    Args:
+        subscripts: Text such as `"ij,jk->ik"`. In the interleaved form,
+            `einsum(a, [0, 1], b, [1, 2], [0, 2])`, the first tensor stands here.
+        *operands: The tensors.
+        **options: As for `ncon`.
+
+    Returns:
+        A new array, never a view of an operand.
+
+    Raises:
+        NetworkError: The subscripts are malformed, or do not fit the tensors.
+    """
+    if isinstance(subscripts, str):
+        return contract(read_subscripts, subscripts, operands, options or None)
+    if not operands:
+        raise NetworkError(
+            "einsum takes subscripts and then tensors, or each tensor followed by its labels"
+        )
+    tensors = (subscripts, *operands[1:-1:2])
+    inputs = tuple([_sublist(labels) for labels in operands[::2]])
+    output = None if len(operands) % 2 else _sublist(operands[-1])
+    return contract(read_sublists, (inputs, output), tensors, options or None)
+
+
+def _sublist(labels: Sequence[Any]) -> Sublist:
+    try:
+        return tuple([ELLIPSIS if label is ... else index(label) for label in labels])
+    except TypeError:
+        raise NetworkError(
+            "the first argument is not text, so each tensor must be followed by a list of "
+            f"integers and at most one Ellipsis, but one is followed by {labels!r:.80}"
+        ) from None

@@ -1,0 +1,70 @@
+"""Contraction of arrays that are not numpy's, torch's or jax's."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tnad._backends.generic import Library
+from tnad._backends.protocol import Array
+from tnad._contraction.cache import BoundedCache
+from tnad._errors import NetworkError
+from tnad._execution.pairwise import run_pairwise
+from tnad._planning.blueprint import Blueprint
+from tnad._planning.network import Network, Shapes
+from tnad._planning.options import Options
+from tnad._planning.ordering import choose_tree
+
+_trees = BoundedCache(20_000)
+
+
+def contract_in_library(
+    library: Library,
+    read: Callable[[Any, Shapes], Network | Blueprint],
+    notation: Hashable,
+    tensors: Sequence[Any],
+    options: Options,
+) -> Array | list[Array]:
+    if options.memory_limit is not None or options.strip_exponent:
+        option = "strip_exponent" if options.strip_exponent else "memory_limit"
+        raise TypeError(f"{option} is not available for {library.name} arrays")
+    # A plan, unlike labels or text, has sizes of its own to compare.
+    shape_of = library.shape if isinstance(notation, str | tuple) else np.shape
+    found = read(notation, tuple([shape_of(x) for x in tensors]))
+    network = found.network if isinstance(found, Blueprint) else found
+    if not network.environments:
+        return _contract(library, network, tensors, options)
+    return [
+        _contract(library, _without(network, k, library), _dropped(tensors, k), options)
+        for k in network.environments
+    ]
+
+
+def _without(network: Network, tensor: int, library: Library) -> Network:
+    inputs, output = _dropped(network.inputs, tensor), network.inputs[tensor]
+    if not set(output) <= set().union(*inputs):
+        raise NetworkError(
+            f"tensor {tensor} has a label that no other tensor has, so its environment would hold "
+            f"an identity, which tnad does not build from {library.name} arrays"
+        )
+    conj = _dropped(network.conj, tensor)
+    return Network(inputs, output, network.sizes, conj, names=network.names)
+
+
+def _dropped(items: Sequence[Any], position: int) -> tuple[Any, ...]:
+    return (*items[:position], *items[position + 1 :])
+
+
+def _contract(
+    library: Library, network: Network, tensors: Sequence[Any], options: Options
+) -> Array:
+    operands = library.converted(tensors, options.backend)
+    network = library.checked(network, operands)
+    key = (network, options.optimize) if isinstance(options.optimize, str | float) else None
+    tree = _trees.get(key)
+    if tree is None:
+        tree = choose_tree(network, options.optimize, options.progress)
+        if key:
+            _trees.put(key, tree, len(operands))
+    return run_pairwise(library, replace(network, tree=tree), operands)
