@@ -1,0 +1,100 @@
+"""Times tnad beside the fastest pre-planned peer on each network. Ratios above 1 favour tnad."""
+
+import argparse
+import itertools
+import json
+from pathlib import Path
+
+import numpy as np
+from contenders import Calls, contenders
+from timing import geometric_mean, interleaved, print_row
+from workloads import SETS, SIZES, Workload, load
+
+import tnad
+
+WIDTHS = (-22, -6, 11, -14, 11, 6, 7)
+
+
+def check_agreement(calls: Calls, dtype: str) -> None:
+    tolerance = 1e4 * np.finfo(dtype).eps
+    ours = [tnad.to_numpy(x) for x in calls["tnad"]()]
+    for name, call in calls.items():
+        for mine, theirs in zip(ours, call(), strict=True):
+            error = np.linalg.norm(mine - tnad.to_numpy(theirs)) / np.linalg.norm(mine)
+            if not error < tolerance:
+                raise SystemExit(f"{name} differs from tnad by {error:.1e}")
+
+
+def matmul_peak(backend: str, dtype: str) -> float:
+    """Multiplications a second in a large square product."""
+    square = Workload("square", "large", [[-1, 1], [1, -2]], [(2000, 2000)] * 2)
+    calls = contenders(square, backend, "value", dtype)
+    calls = {name: calls[name] for name in ("tnad", "opt_einsum")}
+    return 2000**3 / min(interleaved(calls, 3).values())
+
+
+def measure(workload: Workload, backend: str, mode: str, dtype: str, rounds: int) -> dict:
+    calls = contenders(workload, backend, mode, dtype)
+    check_agreement(calls, dtype)
+    first = interleaved(calls, 1 if workload.size == "large" else 2)
+    quickest = min(time for name, time in first.items() if name != "tnad")
+    # Peers that are far behind cannot be the fastest, and would only use up time.
+    close = {name: calls[name] for name in calls if name == "tnad" or first[name] < 1.5 * quickest}
+    times = {name: min(time, first[name]) for name, time in interleaved(close, rounds).items()}
+    ours = times.pop("tnad")
+    peer = min(times, key=times.__getitem__)
+    return {"name": workload.name, "size": workload.size, "tnad": ours, "peer": peer,
+            "peer_time": times[peer], "ratio": times[peer] / ours}  # fmt: skip
+
+
+def run_table(options: argparse.Namespace, backend: str, mode: str, dtype: str) -> list[dict]:
+    print(f"\n{options.set} networks on {backend}, {mode}, {dtype}")
+    print_row(("network", "size", "tnad µs", "best peer", "its µs", "ratio", "of peak"), WIDTHS)
+    peak = matmul_peak(backend, dtype) if "large" in options.size else None
+    rows = []
+    for workload in load(options.set, options.size):
+        if not any(part in workload.name for part in options.only):
+            continue
+        rounds = options.rounds or (3 if workload.size == "large" else 7)
+        row = measure(workload, backend, mode, dtype, rounds)
+        cells = [workload.name, workload.size, f"{row['tnad'] * 1e6:.1f}", row["peer"]]
+        cells += [f"{row['peer_time'] * 1e6:.1f}", f"{row['ratio']:.2f}"]
+        if peak and workload.size == "large":
+            cost = tnad.plan(workload.labels, workload.shapes).cost * (1 if mode == "value" else 3)
+            row["share_of_peak"] = cost / row["tnad"] / peak
+            cells.append(f"{row['share_of_peak']:.0%}")
+        print_row(cells, WIDTHS)
+        rows.append({"set": options.set, "backend": backend, "mode": mode, "dtype": dtype, **row})
+    for size in options.size:
+        if chosen := [row for row in rows if row["size"] == size]:
+            ratios = [row["ratio"] for row in chosen]
+            line = f"{size}: geometric mean {geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}"
+            if (backend, mode, size) == ("jax", "value", "small"):
+                allowed = [(row["peer_time"] + 10e-6) / row["tnad"] for row in chosen]
+                line += f"; allowing 10 µs a call, {geometric_mean(allowed):.2f}"
+            print(line)
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backend", nargs="+", default=["numpy"], choices=["numpy", "torch", "jax"])
+    parser.add_argument("--mode", nargs="+", default=["value"], choices=["value", "gradient"])
+    parser.add_argument(
+        "--dtype", nargs="+", default=["float64"], choices=["float64", "float32", "complex128"]
+    )
+    parser.add_argument("--size", nargs="+", default=SIZES, choices=SIZES)
+    parser.add_argument("--set", default="physics", choices=SETS)
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of networks' names")
+    parser.add_argument("--rounds", type=int)
+    parser.add_argument("--json", type=Path, help="append the rows to this file, one a line")
+    options = parser.parse_args()
+    for backend, mode, dtype in itertools.product(options.backend, options.mode, options.dtype):
+        rows = run_table(options, backend, mode, dtype)
+        if options.json:
+            with options.json.open("a") as file:
+                file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""Side-by-side timing, shared by the benchmarks."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from statistics import geometric_mean
+
+__all__ = ["geometric_mean", "interleaved", "print_row"]
+
+
+def interleaved(
+    calls: Mapping[str, Callable[[], object]], rounds: int = 5, seconds: float = 0.02
+) -> dict[str, float]:
+    """Seconds for each call: its best round, with all the calls taking turns in every round.
+
+    A round repeats a call for about `seconds`. The calls should have been warmed up.
+    """
+    best = dict.fromkeys(calls, float("inf"))
+    for _ in range(rounds):
+        for name, call in calls.items():
+            start = time.perf_counter()
+            call()
+            once = time.perf_counter() - start
+            if repeats := int(seconds / once):
+                start = time.perf_counter()
+                for _ in range(repeats):
+                    call()
+                once = (time.perf_counter() - start) / repeats
+            best[name] = min(best[name], once)
+    return best
+
+
+def print_row(cells: Iterable[object], widths: Iterable[int]) -> None:
+    """Negative widths align to the left."""
+    pairs = zip(cells, widths, strict=False)
+    print("  ".join(f"{c!s:{'<' if w < 0 else '>'}{abs(w)}}" for c, w in pairs), flush=True)
