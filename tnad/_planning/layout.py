@@ -9,17 +9,28 @@ gradients are wanted, that time includes the two products that each step needs o
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain, permutations
-from math import prod
+from itertools import chain, permutations, product
+from math import log2, prod
+from operator import itemgetter
 from typing import NamedTuple
 
-from tnad._planning.machine import Machine
+from tnad._planning.machine import Machine, streaming
 from tnad._planning.network import Labels, Network
-from tnad._planning.tree import node_labels
+from tnad._planning.tree import node_labels, tree_cost
 
 _WIDTH = 8  # orders kept for each node
+_MOST_PRODUCTS = 32  # whose results' orders are looked at, for each node
 _FEW_TENSORS = 40  # beyond this, only large steps get the full width
 _LARGE_STEP = 1 << 16
+_WORTH_OWN_SEARCH = 300_000_000  # multiplications
+
+
+class _Look(NamedTuple):
+    """All that the time of a product depends on, of one operand."""
+
+    side: int
+    summed_innermost: bool
+    loops: int
 
 
 class Operand(NamedTuple):
@@ -30,6 +41,7 @@ class Operand(NamedTuple):
     order: Labels  # the order in which it is used: another one means a copy
     side: Labels  # the run that makes the matrix's free side
     loops: tuple[Labels, ...]  # its other free runs
+    look: _Look
     time: float
 
 
@@ -48,6 +60,9 @@ class Step(NamedTuple):
         return tuple(chain(*self.groups))
 
 
+_Product = tuple[float, Operand, Operand, tuple[Labels, Labels]]  # time, left, right, meeting
+
+
 class Layout(NamedTuple):
     steps: tuple[Step, ...]  # one for each pair of the tree; labels of size 1 are left out
     time: float
@@ -60,12 +75,14 @@ def lay_out(
     if len(core.inputs) > _FEW_TENSORS:
         return _Search(core, machine, is_complex, wrt).run()
     # Similar sizes share a layout, so a sweep whose bonds keep changing rarely needs a search.
-    similar = replace(core, sizes=_rounded(core.sizes), names=())
+    is_cheap = tree_cost(core, core.tree or ()) < _WORTH_OWN_SEARCH
+    similar = replace(core, sizes=_rounded(core.sizes) if is_cheap else core.sizes, names=())
     return _shared_layout(similar, machine, is_complex, wrt)
 
 
 def _rounded(sizes: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(size if size <= 32 else 3 << ((size - 1).bit_length() - 2) for size in sizes)
+    """To two steps an octave."""
+    return tuple([x if x <= 12 else round(2 ** (round(2 * log2(x)) / 2)) for x in sizes])
 
 
 @lru_cache(maxsize=1024)
@@ -163,23 +180,43 @@ class _Search:
         direct_a, direct_b = (self.direct_operands(n, common, kept, thorough) for n in (a, b))
         larger = next(iter(self.times[max(a, b, key=self.entries.__getitem__)]))
         meetings = list(dict.fromkeys([*direct_a, *direct_b])) or [_meeting(larger, common, kept)]
-        best: dict[Labels, Step] = {}
+        products: list[_Product] = []
+        known: dict[tuple[_Look, _Look, int], float] = {}
         for meeting in meetings:
-            summed, shared = meeting
             firsts, seconds = direct_a.get(meeting, []), direct_b.get(meeting, [])
-            if thorough or not firsts:
-                firsts = firsts + self.copied_operands(a, summed, shared, thorough)
-            if thorough or not seconds:
-                seconds = seconds + self.copied_operands(b, summed, shared, thorough)
-            for first in firsts:
-                for second in seconds:
-                    self.offer(best, node, first, second, summed, shared)
-                    self.offer(best, node, second, first, summed, shared)
-        if not best:  # each operand suits the machine, but no two do together
-            summed, shared = meetings[0]
-            first, second = (self.copied_operands(n, summed, shared, False)[0] for n in (a, b))
-            self.offer(best, node, first, second, summed, shared)
+            # A copy is also the way out where a loop does not suit the machine.
+            if thorough or all([operand.loops for operand in firsts]):
+                firsts = firsts + self.copied_operands(a, *meeting, thorough)
+            if thorough or all([operand.loops for operand in seconds]):
+                seconds = seconds + self.copied_operands(b, *meeting, thorough)
+            most_loops = (self.machine.batch_axes - bool(kept)) * self.machine.broadcasts
+            for left, right in chain(product(firsts, seconds), product(seconds, firsts)):
+                if len(left.loops) + len(right.loops) <= most_loops:
+                    key = left.look, right.look, left.node
+                    if key not in known:
+                        known[key] = self.step_time(node, left, right, self.size(meeting[0]))
+                    products.append((left.time + right.time + known[key], left, right, meeting))
+        products.sort(key=itemgetter(0))
+        # Past this, copying the quickest result into any order would do better.
+        too_slow = products[0][0] + 2 * self.machine.copy(self.entries[node], 8, True)
+        best: dict[Labels, Step] = {}
+        for found in products[:_MOST_PRODUCTS]:
+            if found[0] <= too_slow:
+                self.arrange(best, node, found)
         return best
+
+    def operand(
+        self,
+        node: int,
+        source: Labels,
+        order: Labels,
+        summed: Labels,
+        side: Labels,
+        loops: tuple[Labels, ...],
+        time: float,
+    ) -> Operand:
+        look = _Look(self.size(side), bool(summed) and order[-1] == summed[-1], len(loops))
+        return Operand(node, source, order, side, loops, look, time)
 
     def direct_operands(
         self, node: int, common: frozenset[int], kept: frozenset[int], thorough: bool
@@ -190,7 +227,7 @@ class _Search:
             summed, shared = _meeting(order, common, kept)
             if _adjacent(order, summed) and _adjacent(order, shared):
                 for side, loops in self.matrices(order, summed, shared, thorough):
-                    operand = Operand(node, order, order, side, loops, time)
+                    operand = self.operand(node, order, order, summed, side, loops, time)
                     operands.setdefault((summed, shared), []).append(operand)
         return operands
 
@@ -214,10 +251,13 @@ class _Search:
         operands = []
         for before, after in dict.fromkeys(shapes):
             order = shared + before + summed + after
-            if order != source or not thorough:
+            if order != source or not thorough or not (summed or after):
                 extra = 0.0 if order == source else copies * self.copy_time(node, source, order)
                 loops = (before,) if before and after else ()
-                operands.append(Operand(node, source, order, after or before, loops, time + extra))
+                side = after or before
+                operands.append(
+                    self.operand(node, source, order, summed, side, loops, time + extra)
+                )
         return operands
 
     def matrices(
@@ -242,57 +282,47 @@ class _Search:
                 if any_run:
                     yield side[:cut], (*loops, side[cut:])
 
-    def offer(
-        self,
-        best: dict[Labels, Step],
-        node: int,
-        left: Operand,
-        right: Operand,
-        summed: Labels,
-        shared: Labels,
-    ) -> None:
-        """Records this step for each order of the result that it reaches first."""
-        machine = self.machine
-        loops = left.loops + right.loops
-        batch = (shared, *loops) if shared else loops
-        if len(batch) > machine.batch_axes or (loops and not machine.broadcasts):
-            return
-        time = left.time + right.time + self.step_time(node, left, right, summed, shared)
-        outer = (*batch, left.side)
-        if not batch or not machine.strided_results or not left.side or not right.side:
+    def arrange(self, best: dict[Labels, Step], node: int, found: _Product) -> None:
+        """Records the product for each order of its result that it reaches first."""
+        time, left, right, (summed, shared) = found
+        outer = (shared, *left.loops, *right.loops, left.side)[0 if shared else 1 :]
+        if not self.machine.strided_results or not left.side or not right.side:
             arrangements = [outer]
         elif len(outer) <= 3:
             arrangements = list(permutations(outer))
         else:
             by_fate = tuple(sorted(outer, key=lambda run: self.fate[run[0]]))
             arrangements = [outer, by_fate, by_fate[::-1]]
+        scattering = streaming(self.entries[node])  # rows that lie apart are slower to write
         for groups in arrangements:
             order = sum(groups, ()) + right.side
-            # Rows that lie apart are slower to write.
-            total = time if groups[-1] is left.side else time + machine.stream(self.entries[node])
+            total = time if groups[-1] is left.side else time + scattering
             if order not in best or total < best[order].time:
                 best[order] = Step(left, right, summed, shared, (*groups, right.side), total)
 
-    def step_time(
-        self, node: int, left: Operand, right: Operand, summed: Labels, shared: Labels
-    ) -> float:
+    def step_time(self, node: int, left: Operand, right: Operand, k: int) -> float:
         machine, entries = self.machine, self.entries
-        m, k, n = self.size(left.side), self.size(summed), self.size(right.side)
+        (m, left_dots, _), (n, right_dots, _) = left.look, right.look
         batch = entries[node] // (m * n)
-        transposed = bool(summed) and right.order[-1] == summed[-1]
-        traffic = sum(map(machine.stream, (entries[node], entries[left.node], entries[right.node])))
-        time = machine.matmul(batch, m, k, n, transposed) + traffic
+        traffic = streaming(entries[left.node]) + streaming(entries[right.node])
+        traffic += streaming(entries[node]) / 2
+        time = machine.matmul(batch, m, k, n, not left_dots, right_dots) + traffic
         if self.is_complex[left.node] and self.is_complex[right.node]:
             time *= 3
         elif self.is_complex[node]:
             # A real matrix multiplies a complex one's rows as they are, seen as real numbers.
-            time *= 2 if self.is_complex[right.node] and not transposed else 4
-        for operand, other, rows, inner in ((left, right, m, n), (right, left, n, m)):
+            time *= 2 if self.is_complex[right.node] and not right_dots else 4
+        for operand, other in ((left, right), (right, left)):
             if self.wanted[operand.node]:
-                back = machine.matmul(batch, rows, inner, k, operand is left) + traffic
+                side, inner, is_left = operand.look.side, other.look.side, operand is left
+                other_dots = other.look.summed_innermost
+                if operand.look.summed_innermost:
+                    back = machine.matmul(batch, side, inner, k, not is_left, not other_dots)
+                else:
+                    back = machine.matmul(batch, k, inner, side, other_dots, is_left)
                 if other.loops:  # one partial gradient for each turn of the loops, then their sum
-                    back += machine.copy(batch * rows * k, rows * k, False)
-                time += back * (3 if self.is_complex[node] else 1)
+                    back += machine.copy(batch * side * k, side * k, False)
+                time += (back + traffic) * (3 if self.is_complex[node] else 1)
         return time
 
 

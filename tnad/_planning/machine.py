@@ -1,12 +1,26 @@
 """What a backend's matmul can do without a copy, and roughly how long things take.
 
-Times are in nanoseconds for float64 on a CPU. They only rank layouts and orders, so their ratios
-matter and their scale does not.
+Times are in nanoseconds for float64 on a CPU, fitted to products of random shapes by
+benchmarks/calibrate.py. They only rank layouts and orders, so their scale does not matter.
 """
 
 from typing import NamedTuple
 
-CACHED_ENTRIES = 1 << 20  # larger arrays stream from main memory
+SMALL_PRODUCT = 1_000_000  # multiplications; BLAS gives smaller products to one thread
+_CORE_ENTRIES = 1 << 17
+UNCACHED_ENTRIES = 1 << 21  # arrays of this size stream from main memory
+
+
+class Rates(NamedTuple):
+    """The time for one product of a batch: a constant, and a rate for each thing counted."""
+
+    matrix: float
+    multiply: float
+    left: float
+    right: float
+    result: float
+    left_transposed: float  # on top of `left`
+    right_transposed: float
 
 
 class Machine(NamedTuple):
@@ -16,37 +30,35 @@ class Machine(NamedTuple):
     free_transpose: bool  # whether the final result may be a transposed view
     per_call: float
     per_batch_call: float  # on top of per_call
-    per_matrix: float  # for each matrix of a batch
-    per_multiply: float
-    small_matrices: float  # slow-down of products too small to share between threads
-    small_transposed: float  # their further slow-down if the right operand is transposed
-    per_packed: float  # for each entry that a product reads or writes
-    per_streamed: float  # and on top of that, from main memory
+    small: Rates
+    small_dots: Rates  # when both operands have the summed axis innermost
+    large: Rates
     per_copied: float
     per_copied_run: float
 
-    def matmul(self, batch: int, m: int, k: int, n: int, transposed: bool) -> float:
+    def matmul(self, batch: int, m: int, k: int, n: int, left_t: bool, right_t: bool) -> float:
         """A batch of (m × k)(k × n) products, without the traffic to main memory."""
-        multiplies = m * k * n
-        if multiplies < 1_000_000:
-            # Vector registers are filled along the result's rows.
-            each = m * k * (n + 4) * self.per_multiply * self.small_matrices
-            each += (m * k + k * n + m * n) * self.per_packed * 0.5
-            if transposed:
-                each *= self.small_transposed
+        if m * k * n > SMALL_PRODUCT:
+            rates = self.large
         else:
-            each = multiplies * self.per_multiply + (m * k + k * n + m * n) * self.per_packed
-        calls = self.per_call + (self.per_batch_call if batch > 1 else 0)
-        return calls + batch * (self.per_matrix + each)
-
-    def stream(self, entries: int) -> float:
-        """Reading or writing an array once."""
-        return entries * self.per_streamed * min(1.0, entries / CACHED_ENTRIES / 2)
+            rates = self.small_dots if right_t and not left_t else self.small
+        lanes = (n + 7) // 8 * 8 if n > 1 else 2  # vector registers are filled along rows
+        each = rates.matrix + m * (k * (n + lanes) / 2 * rates.multiply + n * rates.result)
+        if batch > 1:  # an operand too large for a core's own cache is fetched for every product
+            each += sum([0.25 * entries for entries in (m * k, k * n) if entries > _CORE_ENTRIES])
+        each += m * k * (rates.left + left_t * rates.left_transposed)
+        each += k * n * (rates.right + right_t * rates.right_transposed)
+        return self.per_call + (batch > 1) * self.per_batch_call + batch * each
 
     def copy(self, entries: int, run: int, gathers: bool) -> float:
         """A permuting copy whose inner loop is `run` long and, if it gathers, strided."""
         each = self.per_copied * (2.5 if gathers else 1) + self.per_copied_run / run
-        return self.per_call + entries * each + self.stream(entries) * (4 if gathers else 2)
+        return self.per_call + entries * each + streaming(entries) * (4 if gathers else 2)
+
+
+def streaming(entries: int) -> float:
+    """The wait for main memory when an array is read once. Writing it takes about half that."""
+    return 0.3 * entries * min(1.0, entries / UNCACHED_ENTRIES)
 
 
 NUMPY = Machine(
@@ -54,27 +66,23 @@ NUMPY = Machine(
     broadcasts=True,
     strided_results=True,
     free_transpose=True,
-    per_call=600,
+    per_call=500,
     per_batch_call=700,
-    per_matrix=30,
-    per_multiply=0.0125,
-    small_matrices=1.7,
-    small_transposed=1.6,
-    per_packed=0.2,
-    per_streamed=0.3,
+    small=Rates(28, 0.019, 0.08, 0.06, 0.05, 0, 0.05),
+    small_dots=Rates(106, 0.028, 0.08, 0.06, 0.12, 0, 0.05),
+    large=Rates(5000, 0.012, 0.22, 0.12, 0.05, 0.11, 0.04),
     per_copied=0.2,
     per_copied_run=3.5,
 )
+_TORCH_SMALL = Rates(48, 0.025, 0.35, 0.1, 0.15, 0.25, 0.03)
 TORCH = NUMPY._replace(
     batch_axes=1,
     strided_results=False,
     per_call=2500,
     per_batch_call=2000,
-    per_matrix=60,
-    per_multiply=0.022,
-    small_matrices=1.3,
-    small_transposed=1.0,
-    per_packed=0.35,
+    small=_TORCH_SMALL,
+    small_dots=_TORCH_SMALL,
+    large=Rates(5000, 0.021, 0.25, 0.13, 0.06, 0.5, 0),
     per_copied=0.12,
     per_copied_run=2.0,
 )

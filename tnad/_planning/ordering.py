@@ -9,10 +9,12 @@ from tnad._planning.layout import lay_out
 from tnad._planning.machine import NUMPY
 from tnad._planning.network import Network, Tree
 from tnad._planning.reduction import reduce_network
+from tnad._planning.search import search_tree
 from tnad._planning.tree import tree_cost, tree_from_order, tree_from_path
 
 # Writing an entry and reading it back takes about as long as this many multiplications.
 TRAFFIC = 48
+_FEW_TENSORS = 7
 _DP_TENSORS = 24
 _DP_PAIRS = 40_000  # pairs of subtrees that one run may look at
 _WORTH_COMPARING = 3_000_000  # the cost from which more than one order is laid out and timed
@@ -49,15 +51,16 @@ def _automatic(network: Network, progress: bool) -> Tree:
     core = reduce_network(network).core
     core = replace(core, sizes=tuple(max(size, 1) for size in core.sizes))
     own = own_tree(core)
-    cheapest = _dynamic_programming(core, 0, tree_cost(core, own))
+    # dp is quick only if it can discard every subtree that costs more than a good tree does.
+    guess = own if len(core.inputs) <= _FEW_TENSORS else _searched(core, None, progress)
+    cheapest = _dynamic_programming(core, 0, tree_cost(core, guess))
     if cheapest is None:
-        return _searched(network, None, progress)
+        return guess
     candidates = [own, cheapest]
-    cost = tree_cost(core, cheapest)
-    if cost < _WORTH_COMPARING:
+    if tree_cost(core, cheapest) < _WORTH_COMPARING:
         return min(candidates, key=lambda tree: tree_cost(core, tree, TRAFFIC))
     with_traffic = tree_cost(core, cheapest, TRAFFIC)
-    if lighter := _dynamic_programming(core, TRAFFIC, with_traffic, tight=True):
+    if lighter := _dynamic_programming(core, TRAFFIC, with_traffic):
         candidates.append(lighter)
     rivals = {
         _shape(tree): tree
@@ -78,9 +81,9 @@ def _shape(tree: Tree) -> frozenset[int]:
 
 
 def _searched(network: Network, seconds: float | None, progress: bool) -> Tree:
-    from tnad._planning.search import search_tree
-
-    candidates = [search_tree(network, seconds, progress), own_tree(network)]
+    # A search for a stated time is after the lowest count of multiplications.
+    traffic = 0 if seconds else TRAFFIC
+    candidates = [search_tree(network, seconds, progress, traffic), own_tree(network)]
     costs = [tree_cost(network, tree) for tree in candidates]
     if costs[1] > TRAFFIC * costs[0]:
         return candidates[0]
@@ -91,9 +94,7 @@ class _OverBudget(Exception):
     pass
 
 
-def _dynamic_programming(
-    core: Network, per_entry: int, bound: int, tight: bool = False
-) -> Tree | None:
+def _dynamic_programming(core: Network, per_entry: int, bound: int) -> Tree | None:
     """opt_einsum's `dp` under a budget, or None. Some tree is known to cost `bound`."""
     from opt_einsum import DynamicProgramming
 
@@ -104,7 +105,7 @@ def _dynamic_programming(
     # opt_einsum's hook for a custom cost: it decides whether two subtrees are worth joining.
     def consider(
         cost1: int, cost2: int, labels: frozenset[int], sizes: list[int], cap: int,
-        members1: int, members2: int, best: dict[int, Any], _part: int, _all: int,
+        members1: int, members2: int, best: dict[int, Any], part: int, _all: int,
         inputs: list[frozenset[int]], meeting: frozenset[int], _limit: None, tree1: Any, tree2: Any,
     ) -> None:  # fmt: skip
         nonlocal pairs
@@ -120,15 +121,14 @@ def _dynamic_programming(
         if cost > cap or (known and cost >= known[1]):
             return
         kept = known[0] if known else labels - {x for x in meeting if not holders[x] & ~members}
-        if per_entry:
-            cost += per_entry * prod([sizes[label] for label in kept])
-        if cost <= cap and not (known and cost >= known[1]):
+        entries = prod([sizes[label] for label in kept])
+        cost += per_entry * entries
+        # Unless it is the last, the step that uses this result must read all of it.
+        if cost + entries * (members != part) <= cap and not (known and cost >= known[1]):
             best[members] = (kept, cost, (tree1, tree2))
 
     holders: dict[int, int] = {}
-    # Under a loose cap too many subtrees survive. dp raises a cap that proves too low.
-    cap = bound if tight or count <= 7 else True
-    optimizer: Any = DynamicProgramming(consider, cap, search_outer=count <= 4)  # type: ignore[arg-type]
+    optimizer: Any = DynamicProgramming(consider, bound, search_outer=count <= 4)  # type: ignore[arg-type]
     try:
         path = optimizer(list(map(set, core.inputs)), set(core.output), dict(enumerate(core.sizes)))
     except _OverBudget:
