@@ -7,9 +7,9 @@ import numpy as np
 from tnad._backends.decompositions import library_of
 from tnad._backends.protocol import Array
 from tnad.linalg._input import checked_matrix
-from tnad.linalg._matrices import adjoint, conj, identity, is_complex, positions, precision
+from tnad.linalg._matrices import adjoint, conj, identity, is_complex, precision
 from tnad.linalg._polar import polar_of_one
-from tnad.linalg._ties import are_tied, multiplet_width, noise_floor
+from tnad.linalg._ties import multiplet_width
 from tnad.numpy._dispatch import promoted
 
 # Each sweep carries the alignment across one more nonzero entry of the tensor.
@@ -29,9 +29,9 @@ def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
         old: The same tensor from the step before. It gets no gradient.
 
     Returns:
-        `(qᴴ values q, qᴴ tensor q)`, for the unitary q that mixes only values of equal magnitude
-        and takes `tensor` to `old`, if one does. While the shapes of the two still differ, the
-        arguments are returned as they are.
+        `(qᴴ values q, qᴴ tensor q)`, for the unitary q that mixes only values of nearly equal
+        magnitude and takes `tensor` to `old`, if one does. While the shapes of the two still
+        differ, the arguments are returned as they are.
     """
     values, tensor, old = promoted([values, tensor, old], inexact=True)[1]
     values = checked_matrix(values, "fix_gauge", square=True)
@@ -52,12 +52,19 @@ def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
 
 
 def _multiplets(values: Array) -> Array:
-    """Which pairs of columns may mix. Padding mixes with nothing."""
-    sizes = abs(library_of(values).diag(values))
-    floor = noise_floor(sizes, len(sizes))
-    tied = are_tied(sizes[:, None], sizes, multiplet_width(sizes), floor)
-    place = positions(len(sizes), sizes)
-    return (tied & (sizes > 0) & (sizes[:, None] > 0)) | (place[:, None] == place)
+    """Which pairs of columns may mix. Padding mixes with nothing.
+
+    Rounding turns two columns by eps / gap, and a tensor weighs them by about the root of their
+    size. So among small values, the groups are wider than those of the derivative.
+    """
+    xp = library_of(values)
+    sizes = abs(xp.diag(values))
+    order = xp.argsort(sizes, 0)
+    rising = sizes[order]
+    below = xp.concatenate([rising[:1], rising[:-1]], 0)
+    reach = 100 * multiplet_width(sizes) * xp.sqrt(below) * xp.sqrt(rising[-1])
+    groups = (rising - below >= reach).cumsum(0)[xp.argsort(order, 0)]
+    return groups[:, None] == groups
 
 
 def _by_signs(values: Array, tensor: Array, old: Array, _: Array) -> tuple[Array, Array]:

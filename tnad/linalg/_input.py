@@ -8,6 +8,7 @@ import numpy as np
 
 from tnad._backends.decompositions import library_of
 from tnad._backends.protocol import Array
+from tnad._transforms.programs import vmap
 from tnad.linalg._matrices import adjoint
 from tnad.numpy._dispatch import promoted
 
@@ -25,7 +26,7 @@ def inexact_array(a: Any) -> Array:
 
 
 def checked_matrix(a: Any, caller: str, *, square: bool = False, stack: bool = False) -> Array:
-    """`a` as a matrix, or with `stack` also a stack of them, that is finite if its values are known."""
+    """`a` as a matrix, or with `stack` a stack of them. Values that are known must be finite."""
     a = inexact_array(a)
     shape = tuple(a.shape)
     if len(shape) < 2 or (len(shape) > 2 and not stack):
@@ -62,15 +63,7 @@ def checked_hermitian(a: Any, caller: str, *, stack: bool = False) -> Array:
 
 def for_each_matrix(f: Callable[[Array], Any], a: Array) -> Any:
     """`f` of a matrix, or of each in a stack."""
-    if a.ndim == 2:
-        return f(a)
-    results = [for_each_matrix(f, part) for part in a]
-    stack = library_of(a).stack
-    return (
-        tuple(map(stack, zip(*results, strict=True)))
-        if isinstance(results[0], tuple)
-        else stack(results)
-    )
+    return f(a) if a.ndim == 2 else vmap(lambda part: for_each_matrix(f, part))(a)
 
 
 def _largest(a: Array) -> Array:

@@ -63,7 +63,8 @@ def truncated_svd(
     Keyword Args:
         max_discarded (float): The most weight to drop, as Σ dropped s² / Σ s². `max_rank` and
             `cutoff` may drop more.
-        keep_multiplets (bool): Lower the rank rather than cut through tied values.
+        keep_multiplets (bool | float): Lower the rank rather than cut through tied values. A
+            number, such as 0.01, also avoids any relative gap smaller than that.
         pad (bool): Return `max_rank` columns whatever the rank, with zeros for those dropped.
             Under `jit` or `vmap`, a rank that depends on the values needs it.
         return_info (bool): Also return a `TruncationInfo`.

@@ -6,6 +6,8 @@ import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tnad._backends.decompositions import library_of
 from tnad._backends.protocol import Array
 from tnad.linalg._matrices import positions
@@ -42,7 +44,7 @@ class Truncation:
     max_rank: int | None = None
     cutoff: float | None = None
     max_discarded: float | None = None
-    keep_multiplets: bool = False
+    keep_multiplets: bool | float = False
     pad: bool = False
     return_info: bool = False
     method: str = "dense"
@@ -61,8 +63,8 @@ class Truncation:
             object.__setattr__(self, "max_rank", operator.index(self.max_rank))
             if self.max_rank < 1:
                 raise ValueError(f"max_rank must be at least 1, not {self.max_rank}")
-        for name in ("cutoff", "max_discarded"):
-            if (share := getattr(self, name)) is None:
+        for name in ("cutoff", "max_discarded", "keep_multiplets"):
+            if (share := getattr(self, name)) is None or isinstance(share, bool | np.bool_):
                 continue
             if not isinstance(share, numbers.Real):
                 raise TypeError(f"{name} must be a number or None, not {share!r}")
@@ -76,7 +78,8 @@ class Truncation:
 
     @property
     def depends_on_values(self) -> bool:
-        return self.cutoff is not None or self.max_discarded is not None or self.keep_multiplets
+        limited = self.cutoff is not None or self.max_discarded is not None
+        return limited or bool(self.keep_multiplets)
 
     def cut(self, values: Array, size: int, unlisted_norm: float = 0.0) -> Cut:
         """Where to cut a list of values.
@@ -94,24 +97,26 @@ class Truncation:
                 "max_discarded or keep_multiplets gives; pass pad=True to fix the shapes"
             )
         values = values if known is None else known
-        count = len(values)
-        tied = are_tied(values[:-1], values[1:], multiplet_width(values), noise_floor(values, size))
-        ranks = positions(count, values) + 1
+        floor, width = noise_floor(values, size), multiplet_width(values)
+        ranks = positions(len(values), values) + 1
         # A cut among zeros loses nothing, if only zeros follow.
-        nonzero = abs(values) > 32 * noise_floor(values, size)
-        harmful = tied & (ranks[:-1] < (nonzero * ranks).max())
+        before_zeros = ranks[:-1] < ((abs(values) > 32 * floor) * ranks).max()
+        harmful = are_tied(values[:-1], values[1:], width, floor) & before_zeros
 
         rank = self._rank_allowed(values, unlisted_norm)
-        if self.keep_multiplets and count > 1:
-            lower = ((ranks[:-1] <= rank) * ~tied * ranks[:-1]).max()
-            if known is not None and lower == 0 and rank < count and harmful[rank - 1]:
+        if self.keep_multiplets and len(values) > 1:
+            if isinstance(self.keep_multiplets, float):
+                width = max(width, self.keep_multiplets)
+            apart = ~are_tied(values[:-1], values[1:], width, floor)
+            lower = (apart * (ranks[:-1] <= rank) * ranks[:-1]).max()
+            if known is not None and lower == 0 and rank < len(values) and before_zeros[rank - 1]:
                 raise ValueError(
                     f"keep_multiplets would keep nothing, as the first {rank + 1} values are tied "
                     "and fewer are allowed; raise max_rank or lower max_discarded"
                 )
-            rank = rank + (lower - rank) * ((lower > 0) & (rank < count))
+            rank = rank + (lower - rank) * ((lower > 0) & (rank < len(values)))
         rank = rank if known is None else int(rank)
-        columns = (self.max_rank or count) if self.pad else rank
+        columns = (self.max_rank or len(values)) if self.pad else rank
         return Cut(rank, columns, (harmful & (ranks[:-1] == rank)).any())
 
     def _rank_allowed(self, values: Array, unlisted_norm: float) -> Any:

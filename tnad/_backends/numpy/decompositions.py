@@ -1,4 +1,4 @@
-"""The ground that `tnad.linalg` stands on, for numpy. Each derivative is one `Box` around a value."""
+"""The ground that `tnad.linalg` stands on, for numpy, where each derivative adds one `Box`."""
 
 from collections.abc import Callable
 from typing import Any
