@@ -57,6 +57,9 @@ class Autodiff(Protocol):
     def known_value(self, x: Array, whole_batch: bool = False) -> np.ndarray | None:
         """The values of `x`, or None if they are traced, or batched and not wanted as a batch."""
 
+    def is_known(self, x: Array) -> bool:
+        """Whether the values of `x` can be read, inside `with_control_flow`."""
+
     def is_differentiated(self, x: Array) -> bool:
         """False only if no derivative of `x` can be asked for."""
 

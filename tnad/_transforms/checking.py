@@ -1,6 +1,7 @@
 """Checking derivatives against finite differences."""
 
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,8 @@ def check_grads(
         order: The highest order to check.
         modes: "rev" for `vjp`, "fwd" for `jvp`, or both. Above the first order, every
             composition of them is checked.
-        step: The differences' step, relative to each argument's typical entry. The default is
-            1e-4 in double precision and 1e-2 in single.
+        step: The differences' step, relative to each argument's typical entry. By default a
+            few are tried, starting from 1e-4 in double precision and 1e-2 in single.
         rtol: The relative error to allow. The default is 1e-6 in double precision and 1e-2 in
             single. The rounding error of the differences is allowed for as well.
         atol: An absolute error to allow besides.
@@ -71,12 +72,12 @@ class _Checker:
     def check(self, f: Function, xs: Arrays, order: int, inner: list[str]) -> None:
         points, values = _on_host(xs), _on_host(f(xs))
         eps = max(float(np.finfo(x.dtype).eps) for x in points + values)
-        step = self.step or (1e-4 if eps < 1e-10 else 1e-2)
-        rtol = (1e-6 if eps < 1e-10 else 1e-2) if self.rtol is None else self.rtol
+        is_double = eps < 1e-10
+        steps = [self.step] if self.step else [1e-4, 1e-3, 1e-6] if is_double else [1e-2, 3e-2]
+        rtol = (1e-6 if is_double else 1e-2) if self.rtol is None else self.rtol
         directions = [self.random_like(x) * (_typical(x) or 1.0) for x in points]
         weights = [self.random_like(y) for y in values]
-        slopes = self.differences(f, points, directions, step)
-        rounding = 30 * eps / step * _norm(values)
+        slopes_at = cache(partial(self.differences, f, points, directions))
 
         def forward(xs: Arrays) -> Arrays:
             return jvp(f, (xs,), (self.arrays(directions),))[1]
@@ -84,19 +85,23 @@ class _Checker:
         def reverse(xs: Arrays) -> Arrays:
             return vjp(f, xs)[1](self.arrays(weights))[0]
 
+        def error(mode: str, found: Arrays, step: float) -> float:
+            if mode == "fwd":
+                return _norm([a - b for a, b in zip(found, slopes_at(step), strict=True)])
+            return abs(_dot(found, directions) - _dot(weights, slopes_at(step)))
+
+        def allowed(step: float) -> float:
+            return rtol * _norm(slopes_at(step)) + 30 * eps / step * _norm(values) + self.atol
+
         for mode in self.modes:
             derivative = forward if mode == "fwd" else reverse
-            found = _on_host(derivative(xs))
-            if mode == "fwd":
-                error = _norm([a - b for a, b in zip(found, slopes, strict=True)])
-            else:
-                error = abs(_dot(found, directions) - _dot(weights, slopes))
-            path = [_MODES[mode], *inner]
-            # Written so that NaN fails.
-            if not error <= rtol * _norm(slopes) + rounding + self.atol:
+            found, path = _on_host(derivative(xs)), [_MODES[mode], *inner]
+            # Noise spoils a short step and curvature a long one, but no step suits a wrong value.
+            if not any(error(mode, found, step) <= allowed(step) < np.inf for step in steps):
                 raise AssertionError(
                     f"the order-{len(path)} derivative ({' over '.join(path)}) differs from finite "
-                    f"differences by {error:.3g}, where their size is {_norm(slopes):.3g}"
+                    f"differences by {error(mode, found, steps[0]):.3g}, where their size is "
+                    f"{_norm(slopes_at(steps[0])):.3g}"
                 )
             if order > 1:
                 self.check(derivative, xs, order - 1, path)

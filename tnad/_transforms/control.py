@@ -28,15 +28,37 @@ def while_loop(
     return tracing_for(backend).while_loop(proceed, body, state)
 
 
+def for_loop(
+    backend: Backend,
+    start: Any,
+    stop: int,
+    body: Callable[[Any, Any], Any],
+    state: tuple[Array, ...],
+) -> Any:
+    """`state = body(i, state)` for i from `start` up to `stop`. A known i is a Python int."""
+    first = known_value(backend, start)
+    if first is not None and all(map(autodiff_for(backend).is_known, state)):
+        for i in range(int(first), stop):
+            state = body(i, state)
+        return state
+    return tracing_for(backend).while_loop(
+        lambda pair: pair[0] < stop, lambda pair: (pair[0] + 1, body(*pair)), (start, state)
+    )[1]
+
+
 def known_value(backend: Backend, x: Any) -> Any:
-    return x if isinstance(x, int | float) else autodiff_for(backend).known_value(x)
+    """A scalar as a Python number, or None if it is being traced."""
+    if isinstance(x, int | float):
+        return x
+    autodiff = autodiff_for(backend)
+    return autodiff.stop_gradient(x).item() if autodiff.is_known(x) else None
 
 
 def checked(backend: Backend, result: Array, check: Callable[..., None], *scalars: Any) -> Array:
     """`result`, once `check(*scalars)` has had its chance to raise: now, or when `jit` runs."""
     known = [known_value(backend, x) for x in scalars]
     if all(x is not None for x in known):
-        check(*(np.asarray(x).item() for x in known))
+        check(*known)
         return result
     dtype = backend.dtype_name(result)
 
@@ -56,11 +78,14 @@ def report(message: str, on_fail: str) -> None:
 
 
 def kernel(f: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile `f(backend, *arrays)` where the backend can, as its small steps cost much there."""
+    """Compile `f(static, *arrays)` where the backend can, as its small steps cost much there.
 
-    def on_backend(backend: Backend, *arrays: Any) -> Any:
-        with transforming(backend.name):
-            return f(backend, *arrays)
+    `static` is the backend, or a hashable object with a `backend`.
+    """
+
+    def on_backend(static: Any, *arrays: Any) -> Any:
+        with transforming(getattr(static, "backend", static).name):
+            return f(static, *arrays)
 
     @cache
     def version_for(backend: Backend) -> Callable[..., Any]:
@@ -68,7 +93,7 @@ def kernel(f: Callable[..., Any]) -> Callable[..., Any]:
         return f if compile_it is None else compile_it(on_backend)
 
     @wraps(f)
-    def run(backend: Backend, *arrays: Any) -> Any:
-        return version_for(backend)(backend, *arrays)
+    def run(static: Any, *arrays: Any) -> Any:
+        return version_for(getattr(static, "backend", static))(static, *arrays)
 
     return run

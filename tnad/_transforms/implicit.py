@@ -52,7 +52,7 @@ def with_implicit_derivative(
     """
     backend = solver.backend
     autodiff = autodiff_for(backend)
-    if any(autodiff.known_value(y) is None for y in [x[:1], *(y.reshape(-1)[:1] for y in sources)]):
+    if not all(map(autodiff.is_known, [x, *sources])):
         return tracing_for(backend).root(_on(backend, residual, params), x, solver)
     order = autodiff.derivative_order(sources)
     if order == 0:

@@ -19,6 +19,7 @@ def epsilon(backend: Backend, x: Array) -> float:
     return float(np.finfo(backend.dtype_name(x)).eps)
 
 
+@kernel
 def length(backend: Backend, v: Array) -> Array:
     """The 2-norm of a vector, at any scale."""
     largest = abs(v).max()
@@ -65,17 +66,21 @@ def started(backend: Backend, v: Array, size: int) -> tuple[Array, Array]:
 def gmres(
     backend: Backend, matvec: LinearMap, b: Array, rtol: float, max_steps: int
 ) -> tuple[Array, Array, Any]:
-    """Solve a real linear system. Returns x, its residual relative to b, and the steps taken."""
+    """Solve a real linear system. Returns x, its residual relative to b, and the steps taken.
+
+    Each restart keeps the last correction as a direction of search, as LGMRES does.
+    Plain restarts zigzag where there is a small gap.
+    """
     scale = length(backend, b)
     b = divided(b, scale)
-    size = min(_RESTART, len(b))
+    size = min(_RESTART, len(b) + 1)
 
     def unfinished(state: Any) -> Array:
-        _, _, error, previous, steps = state
-        return (error > rtol) & (error < 0.99 * previous) & (steps < max_steps)
+        *_, error, previous, steps = state
+        return (error > rtol) & (error < 0.999 * previous) & (steps < max_steps)
 
     def cycle(state: Any) -> Any:
-        x, residual, error, _, steps = state
+        x, correction, residual, error, _, steps = state
 
         def short_of_goal(inner: Any) -> Array:
             _, _, normal, j = inner
@@ -83,19 +88,27 @@ def gmres(
 
         def step(inner: Any) -> Any:
             basis, projection, normal, j = inner
-            return *_advance(backend, basis, projection, normal, j, matvec(basis[j])), j + 1
+            image = matvec(_direction(backend, basis, j, correction))
+            return *_advance(backend, basis, projection, normal, j, image), j + 1
 
         normal = backend.asarray(np.eye(1, size + 1)[0], b.dtype, like=b)
         start = (*started(backend, residual / error, size), normal, 0)
         basis, projection, _, taken = while_loop(backend, short_of_goal, step, start)
-        x = x + error * _best_combination(backend, basis, projection)
+        change = _best_combination(backend, basis, projection, correction)
+        x = x + error * change
         residual = b - matvec(x)
-        return x, residual, length(backend, residual), error, steps + taken + 1
+        change = divided(change, length(backend, change))
+        return x, change, residual, length(backend, residual), error, steps + taken + 1
 
     error = length(backend, b)
-    start = (tnp.zeros_like(b), b, error, 2 * error, 0)
-    x, _, error, _, steps = while_loop(backend, unfinished, cycle, start)
+    start = (tnp.zeros_like(b), b, b, error, 2 * error, 0)
+    x, _, _, error, _, steps = while_loop(backend, unfinished, cycle, start)
     return x * scale, error, steps
+
+
+@kernel
+def _direction(backend: Backend, basis: Array, j: Any, correction: Array) -> Array:
+    return tnp.where(j == len(basis) - 2, correction, basis[j])
 
 
 @kernel
@@ -114,6 +127,9 @@ def _advance(
 
 
 @kernel
-def _best_combination(backend: Backend, basis: Array, projection: Array) -> Array:
+def _best_combination(
+    backend: Backend, basis: Array, projection: Array, correction: Array
+) -> Array:
     finite = tnp.where(tnp.isfinite(projection), projection, 0)  # LAPACK refuses NaN
-    return tnp.matmul(function_named(backend.name, "linalg.pinv")(finite)[:, 0], basis[:-1])
+    weights = function_named(backend.name, "linalg.pinv")(finite)[:, 0]
+    return tnp.matmul(weights[:-1], basis[:-2]) + weights[-1] * correction

@@ -1,6 +1,7 @@
 """Decompositions and matrix functions whose derivatives are right at tied and zero values."""
 
 from tnad.linalg._eigh import eigh, truncated_eigh
+from tnad.linalg._eigs import eigs
 from tnad.linalg._expm import expm
 from tnad.linalg._functions import funm, matrix_power
 from tnad.linalg._gauge import fix_gauge
@@ -13,6 +14,7 @@ from tnad.linalg._truncation import TruncationInfo
 __all__ = [
     "TruncationInfo",
     "eigh",
+    "eigs",
     "expm",
     "fix_gauge",
     "funm",

@@ -5,6 +5,8 @@ Arrays made from nothing belong to the current backend, and are float64 by defau
 
 from numpy import complex64, complex128, e, float32, float64, inf, int32, int64, nan, newaxis, pi
 
+from tnad._contraction.diagonals import diag, diagonal, trace
+from tnad._contraction.einsum import einsum
 from tnad.numpy import linalg, random
 from tnad.numpy._creation import (
     arange,
@@ -155,9 +157,12 @@ __all__ = [
     "cos",
     "cosh",
     "cumsum",
+    "diag",
+    "diagonal",
     "divide",
     "dot",
     "e",
+    "einsum",
     "equal",
     "exp",
     "expand_dims",
@@ -238,6 +243,7 @@ __all__ = [
     "tanh",
     "tensordot",
     "tile",
+    "trace",
     "transpose",
     "tril",
     "triu",

@@ -85,6 +85,7 @@ def _in_shape(values: Array, expected: tuple[int, ...]) -> Array:
         return broadcast_to(values, expected)
     if [n for n in values.shape if n != 1] != [n for n in expected if n != 1]:
         raise ValueError(
-            f"scatter expected values of shape {expected}, but they have shape {tuple(values.shape)}"
+            f"scatter expected values of shape {expected}, "
+            f"but they have shape {tuple(values.shape)}"
         )
     return reshape(values, expected)

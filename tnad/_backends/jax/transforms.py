@@ -35,6 +35,10 @@ def known_value(x: Array, whole_batch: bool = False) -> np.ndarray | None:
     return None if x is None else np.asarray(x)
 
 
+def is_known(x: Array) -> bool:
+    return not isinstance(x, jax.core.Tracer) or x.to_concrete_value() is not None
+
+
 def is_differentiated(x: Array) -> bool:
     # What `jit` traces now may be differentiated later.
     return isinstance(x, jax.core.Tracer)

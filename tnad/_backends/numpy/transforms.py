@@ -74,6 +74,10 @@ def known_value(x: Array, whole_batch: bool = False) -> np.ndarray | None:
     return np.asarray(getval(x))
 
 
+def is_known(x: Array) -> bool:
+    return True
+
+
 def is_differentiated(x: Array) -> bool:
     return isbox(x)
 

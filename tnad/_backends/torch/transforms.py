@@ -73,6 +73,10 @@ def known_value(x: Array, whole_batch: bool = False) -> np.ndarray | None:
         return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
 
 
+def is_known(x: Array) -> bool:
+    return True
+
+
 def is_differentiated(x: Array) -> bool:
     return (x.requires_grad and torch.is_grad_enabled()) or inside_torch_func()
 

@@ -1,0 +1,217 @@
+from itertools import product
+
+import numpy as np
+import pytest
+from checks import assert_close
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tnad
+import tnad.numpy as tnp
+from tnad.linalg import eigs
+
+N = 40
+# (backend, hermitian, complex). jax takes seconds to compile for each.
+KINDS = [*product(["numpy", "torch"], [True, False], [False, True]), ("jax", True, True)]
+
+
+def random(shape, is_complex=False, seed=0):
+    real, imaginary = np.random.default_rng(seed).normal(size=(2, *shape))
+    return real + 1j * imaginary if is_complex else real
+
+
+def with_spectrum(values, is_complex=False):
+    q = np.linalg.qr(random((len(values),) * 2, is_complex))[0]
+    return (q * values) @ q.conj().T
+
+
+def times(v, a):
+    return tnp.matmul(a, v)
+
+
+def hermitian_part(a):
+    return (a + tnp.conj(a.T)) / 2
+
+
+def ranking(values, which):
+    return {"magnitude": -abs(values), "smallest": values.real, "largest": -values.real}[which]
+
+
+def check_pairs(a, k, which, hermitian, v0):
+    w, vectors = map(tnad.to_numpy, eigs(times, v0, a, k=k, which=which, hermitian=hermitian))
+    assert_close(ranking(w, which), np.sort(ranking(np.linalg.eigvals(a), which))[:k], 1e-9)
+    assert_close(vectors @ a.T, w[:, None] * vectors, 1e-9)
+    assert_close(np.linalg.norm(vectors, axis=1), np.ones(k))
+    assert np.linalg.matrix_rank(vectors, 1e-6) == k
+    assert np.iscomplexobj(w) != hermitian
+
+
+@pytest.mark.parametrize(("backend", "hermitian", "is_complex"), KINDS, indirect=["backend"])
+def test_pairs_agree_with_lapack(backend, hermitian, is_complex):
+    a = random((N, N), is_complex)
+    check_pairs(a + a.conj().T if hermitian else a, 2, "smallest", hermitian, np.ones(N))
+
+
+@settings(max_examples=60)
+@given(
+    size=st.integers(1, 70),
+    k=st.integers(1, 4),
+    which=st.sampled_from(["magnitude", "smallest", "largest"]),
+    kind=st.tuples(st.booleans(), st.booleans()),
+    seed=st.integers(0, 1000),
+)
+def test_random_maps(size, k, which, kind, seed):
+    is_complex, hermitian = kind
+    a = random((size, size), is_complex, seed)
+    check_pairs(a + a.conj().T if hermitian else a, min(k, size), which, hermitian, np.ones(size))
+
+
+@pytest.mark.parametrize("hermitian", [True, False])
+@pytest.mark.parametrize(
+    "a",
+    [
+        with_spectrum([9, 9, 9, 8, *np.linspace(0, 5, N - 4)]),
+        np.diag(np.arange(N, dtype=float)),  # v0 is an eigenvector, but not the wanted one
+        np.outer(np.arange(N), np.arange(N)) / N**2,
+        np.eye(N),
+        np.zeros((N, N)),
+    ],
+)
+def test_ties_and_spaces_that_close(a, hermitian):
+    for which in ("largest", "smallest"):
+        check_pairs(a, 4, which, hermitian, np.eye(N)[1])
+
+
+def test_a_map_that_is_far_from_normal():
+    a = np.diag(np.full(59, 1.1), 1) + np.diag(np.full(59, 0.9), -1)
+    check_pairs(a, 2, "largest", False, np.ones(60))
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e170])
+def test_any_scale(scale):
+    a = with_spectrum(np.arange(N) + 1.0)
+
+    def loss(a):
+        return eigs(times, np.ones(N), hermitian_part(a), hermitian=True)[1][0, 0]
+
+    assert_close(tnad.grad(loss)(a * scale) * scale, tnad.grad(loss)(a), 1e-8)
+
+
+def test_tensors_keep_their_shape_type_and_backend(backend):
+    left, right = (with_spectrum(np.arange(n) ** 2.0).astype("float32") for n in (6, 7))
+
+    def matvec(v, left, right):
+        assert type(v) is type(left)
+        return left @ v @ right
+
+    w, vectors = eigs(matvec, np.ones((6, 7), "float32"), left, right, hermitian=True)
+    assert_close(w, [25 * 36], 1e-5)
+    assert vectors.shape == (1, 6, 7)
+    assert tnad.to_numpy(vectors).dtype == tnad.to_numpy(w).dtype == np.float32
+
+
+@pytest.mark.parametrize(("backend", "hermitian", "is_complex"), KINDS, indirect=["backend"])
+def test_derivatives_agree_with_finite_differences(backend, hermitian, is_complex):
+    def pairs(a):
+        a = hermitian_part(a) if hermitian else a
+        return eigs(times, np.ones(N), a, k=2, which="largest", hermitian=hermitian)
+
+    order, modes = (1, ("rev",)) if backend == "jax" else (2, ("rev",))
+    if backend == "numpy" and is_complex:
+        modes = ("fwd", "rev")
+    tnad.check_grads(pairs, (random((N, N), is_complex),), order, modes=modes, rtol=1e-6)
+
+
+@pytest.mark.parametrize("hermitian", [True, False])
+def test_a_whole_multiplet_has_its_derivatives(hermitian):
+    a = with_spectrum([-3, -3, -2, *np.linspace(0, 5, N - 3)])
+
+    def invariants(a):
+        a = hermitian_part(a) if hermitian else a
+        w, v = eigs(times, np.ones(N), a, k=3, which="smallest", hermitian=hermitian)
+        first, second = v[0], v[1] - tnp.vdot(v[0], v[1]) * v[0]
+        second = second / tnp.linalg.norm(second)
+        projector = tnp.outer(first, tnp.conj(first)) + tnp.outer(second, tnp.conj(second))
+        return w[0] + w[1], projector, v[2]
+
+    tnad.check_grads(invariants, (a,), 2, step=1e-3)
+
+
+def test_closures_under_jit_to_second_order(backend):
+    a, b = with_spectrum(np.arange(N) * 1.0), np.diag(np.linspace(0, 1, N))
+
+    def energy(g):
+        matrix = tnad.asarray(a) + g * tnad.asarray(b)
+        return eigs(lambda v: matrix @ v, np.ones(N), which="smallest", hermitian=True)[0][0]
+
+    values, vectors = np.linalg.eigh(a)
+    coupling = vectors.T @ b @ vectors[:, 0]
+    slope, curvature = tnad.jit(lambda g: tnad.jvp(tnad.grad(energy), (g,), (1.0,)))(0.0)
+    assert_close(slope, coupling[0], 1e-9)
+    assert_close(curvature, -2 * np.sum(coupling[1:] ** 2 / values[1:]), 1e-9)
+
+
+def test_complex_pairs_of_a_real_map_under_jit(backend):
+    def largest(a):
+        return tnp.abs(eigs(times, np.ones(N), a)[0][0])
+
+    a = random((N, N), seed=1)
+    values, right = np.linalg.eig(a)
+    i = np.argmax(abs(values))
+    assert values[i].imag != 0
+    slope = np.outer(np.linalg.inv(right)[i], right[:, i]) * values[i].conj() / abs(values[i])
+    value, gradient = tnad.jit(tnad.value_and_grad(largest))(a)
+    assert_close(value, abs(values[i]))
+    assert_close(gradient, slope.real, 1e-8)
+
+
+def test_a_small_gap_is_differentiated():
+    size = 300
+
+    def occupation(potential):
+        def matvec(v):
+            return potential * v - tnp.pad(v[1:], (0, 1)) - tnp.pad(v[:-1], (1, 0))
+
+        v = eigs(matvec, np.ones(size), which="smallest", hermitian=True)[1][0]
+        return tnp.sum(v[: size // 3] ** 2)
+
+    values, vectors = np.linalg.eigh(-np.eye(size, k=1) - np.eye(size, k=-1))
+    ground, others = vectors[:, 0], vectors[:, 1:]
+    response = others @ (others[: size // 3].T @ ground[: size // 3] / (values[0] - values[1:]))
+    assert_close(tnad.grad(occupation)(np.zeros(size)), 2 * ground * response, 1e-7)
+
+
+def test_failures_raise_with_their_residuals(backend):
+    a = with_spectrum(np.linspace(0, 1, N))
+    with pytest.raises(RuntimeError, match=r"after \d+ calls of matvec the relative residual is"):
+        eigs(times, np.ones(N), a, hermitian=True, max_steps=1)
+    with pytest.warns(RuntimeWarning, match="did not converge"):
+        w, _ = eigs(times, np.ones(N), a, hermitian=True, max_steps=1, on_fail="warn")
+    assert_close(w, [1], 1e-2)
+    with pytest.raises(RuntimeError, match="Hermitian"):
+        eigs(times, np.ones(N), random((N, N)), hermitian=True, max_steps=100)
+    with pytest.raises(RuntimeError, match="not finite"):
+        eigs(times, np.ones(N), a * np.nan, hermitian=True)
+
+
+def test_a_vector_that_ties_with_one_left_out_has_no_derivative():
+    def first_entry(a):
+        return eigs(times, np.ones(N), hermitian_part(a), hermitian=True)[1][0, 0]
+
+    with pytest.raises(RuntimeError, match="raise k"):
+        tnad.grad(first_entry)(with_spectrum([9, 9, *np.linspace(0, 5, N - 2)]))
+
+
+@pytest.mark.parametrize(
+    ("v0", "options", "message"),
+    [
+        (np.zeros(3), {}, "not zero"),
+        (np.ones(3), {"k": 4}, "only 3 entries"),
+        (np.ones(3), {"k": 0}, "k must be at least 1"),
+        (np.ones(3), {"which": "LM"}, "which must be"),
+        (np.ones(4), {}, r"v0's shape \(4,\), but it returned \(3,\)"),
+    ],
+)
+def test_bad_input(v0, options, message):
+    with pytest.raises(ValueError, match=message):
+        eigs(lambda v: v[:3], v0, **options)

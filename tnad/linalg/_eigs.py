@@ -1,0 +1,235 @@
+"""A few eigenpairs of a linear map that is known only by its action on tensors."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import tnad.numpy as tnp
+from tnad._backends.autodiff import Arrays, autodiff_for, function_named
+from tnad._backends.protocol import Array, Backend
+from tnad._config import transforming
+from tnad._transforms.arguments import backend_of, converted, split_arrays
+from tnad._transforms.containers import Tree
+from tnad._transforms.control import checked, known_value, report
+from tnad._transforms.derivatives import stop_gradient
+from tnad._transforms.implicit import AdjointSolver, with_implicit_derivative
+from tnad._transforms.krylov import divided, epsilon, length
+from tnad._transforms.packing import Packing
+from tnad.linalg._eigs_search import Search, Wanted
+from tnad.linalg._input import inexact_array
+from tnad.linalg._matrices import identity, reciprocal
+from tnad.linalg._subspace import standard_phases
+
+
+def eigs(
+    matvec: Callable[..., Any],
+    v0: Any,
+    *params: Tree,
+    k: int = 1,
+    which: str = "magnitude",
+    hermitian: bool = False,
+    tol: float | None = None,
+    krylov_dim: int = 20,
+    max_steps: int = 10_000,
+    on_fail: str = "raise",
+) -> tuple[Any, Any]:
+    """A few eigenvalues and eigenvectors, by restarted Lanczos or Arnoldi iteration.
+
+    Both are differentiated implicitly, by `params` and by what `matvec` closes over.
+
+    Args:
+        matvec: `matvec(v, *params)` is linear in v, and takes and returns a tensor of `v0`'s
+            shape. If it makes a real result of a real `v0`, it only ever sees real tensors.
+        v0: A guess at the first eigenvector. It gets no gradient.
+        *params: Further arguments of `matvec`, of any kind.
+        k: How many pairs to find. Tied values are counted as often as they occur.
+        which: The greatest in "magnitude", or the "smallest" or "largest" by real part.
+        hermitian: Whether the map is Hermitian.
+        tol: The residual ‖Av − wv‖ to reach, as a share of the map's norm. The default is 2e-12
+            in double precision and 1e-5 in single.
+        krylov_dim: How many vectors to hold before a restart.
+        max_steps: About the most calls of `matvec` for each pair, and for a derivative.
+        on_fail: "raise", or "warn" to go on with the best pairs found.
+
+    Returns:
+        `(w, vectors)`: k values, the most wanted first, and their unit eigenvectors, stacked so
+        that `vectors[i]` has `v0`'s shape. Unless `hermitian` is set, both are complex.
+
+    Raises:
+        RuntimeError: If the iteration, or later the solve for a derivative, does not converge.
+    """
+    if which not in ("magnitude", "smallest", "largest"):
+        raise ValueError(f"which must be 'magnitude', 'smallest' or 'largest', not {which!r}")
+    if on_fail not in ("raise", "warn"):
+        raise ValueError(f"on_fail must be 'raise' or 'warn', not {on_fail!r}")
+    if tol is not None and not 0 < tol < 1:
+        raise ValueError(f"tol must lie between 0 and 1, not {tol}")
+    for name, value, least in [
+        ("k", k, 1),
+        ("krylov_dim", krylov_dim, 4),
+        ("max_steps", max_steps, 1),
+    ]:
+        if operator.index(value) < least:
+            raise ValueError(f"{name} must be at least {least}, not {value}")
+    backend = backend_of(v0, params)
+    wanted = Wanted(backend, int(k), which, bool(hermitian))
+    solve = partial(_solve, matvec, wanted, tol, krylov_dim, max_steps, on_fail)
+    with transforming(backend.name):
+        return autodiff_for(backend).with_control_flow(solve, "eigs")(v0, params)
+
+
+def _solve(
+    matvec: Callable[..., Any],
+    wanted: Wanted,
+    tol: float | None,
+    krylov_dim: int,
+    max_steps: int,
+    on_fail: str,
+    v0: Any,
+    params: Tree,
+) -> tuple[Array, Array]:
+    backend = wanted.backend
+    params, v0 = converted(backend, params), stop_gradient(inexact_array(v0))
+    start, constants = _unit_start(backend, v0, wanted.k), stop_gradient(params)
+    first = _Map(backend, matvec, tuple(v0.shape), None).of_vector(start, constants)
+    start = tnp.astype(start, (start[:1] + stop_gradient(first)[:1]).dtype)
+    linear_map = _Map(backend, matvec, tuple(v0.shape), start.dtype)
+    eps = epsilon(backend, start)
+    tol = max(tol or eps**0.75, 100 * eps)
+
+    def on_constants(v: Array) -> Array:
+        return autodiff_for(backend).stop_gradient(linear_map.of_vector(v, constants))
+
+    image = tnp.astype(stop_gradient(first), start.dtype)
+    search = Search(on_constants, start, image, wanted, krylov_dim, tol, max_steps)
+    values, vectors, error, scale, steps = search.run()
+    check = partial(_check, tol, wanted.hermitian, on_fail)
+    # Through both results, as a compiler drops the one that is not used.
+    passed = checked(backend, tnp.ones_like(scale), check, error, steps)
+    values, vectors = values * passed, vectors * passed
+    # The first image is differentiated if `matvec` closes over anything that is.
+    sources = [*split_arrays(params)[0], first]
+    if any(map(autodiff_for(backend).is_differentiated, sources)):
+        advice = "A value may tie with one that was not asked for: raise k to take in both."
+        solver = AdjointSolver(backend, "eigs", min(100 * tol, 1e-3), max_steps, on_fail, advice)
+        pairs = _Pairs(wanted, linear_map, values, vectors, scale, min(100 * tol, math.sqrt(eps)))
+        values, vectors = pairs.differentiable(params, sources, solver)
+    vectors = vectors * standard_phases(vectors.T)[:, None]
+    return values, tnp.reshape(vectors, (wanted.k, *v0.shape))
+
+
+def _unit_start(backend: Backend, v0: Array, k: int) -> Array:
+    if k > tnp.size(v0):
+        raise ValueError(f"k is {k}, but v0 has only {tnp.size(v0)} entries")
+    start = tnp.ravel(v0)
+    size = length(backend, start)
+    if (known := known_value(backend, size)) is not None and not 0 < known < math.inf:
+        raise ValueError(f"v0 must be finite and not zero, but its norm is {known}")
+    return divided(start, size)
+
+
+def _check(tol: float, hermitian: bool, on_fail: str, error: float, steps: int) -> None:
+    if error <= tol:
+        return
+    advice = (
+        "Raise max_steps, krylov_dim or tol, and make sure that matvec is linear"
+        + " and Hermitian" * hermitian
+        if math.isfinite(error)
+        else "matvec gave values that are not finite"
+    )
+    report(
+        f"eigs did not converge: after {steps} calls of matvec the relative residual is "
+        f"{error:.3g}, above tol={tol:.3g}. {advice}",
+        on_fail,
+    )
+
+
+@dataclass(frozen=True)
+class _Map:
+    """The user's `matvec`, on flat vectors."""
+
+    backend: Backend
+    matvec: Callable[..., Any]
+    shape: tuple[int, ...]
+    dtype: Any  # of the tensors that it takes and returns, once that is known
+
+    def of_vector(self, v: Array, params: Tree) -> Array:
+        image = tnp.asarray(self.matvec(v.reshape(self.shape), *params))
+        if tuple(image.shape) != self.shape:
+            raise ValueError(
+                f"matvec must return v0's shape {self.shape}, but it returned {tuple(image.shape)}"
+            )
+        return image.reshape(-1)
+
+    def of_rows(self, rows: Array, params: Tree) -> Array:
+        if tnp.iscomplexobj(rows) and "complex" not in str(self.dtype):
+            return self.of_rows(tnp.real(rows), params) + 1j * self.of_rows(tnp.imag(rows), params)
+        return tnp.stack([self.of_vector(rows[i], params) for i in range(len(rows))])
+
+
+class _Pairs:
+    """The equation that makes constant eigenpairs functions of the map.
+
+    Each vector stays in the invariant space of its multiplet, and does not move inside it.
+    """
+
+    def __init__(
+        self,
+        wanted: Wanted,
+        linear_map: _Map,
+        values: Array,
+        vectors: Array,
+        scale: Array,
+        width: float,
+    ) -> None:
+        self.hermitian, self.map = wanted.hermitian, linear_map
+        self.values, self.vectors = values, vectors
+        self.packing = Packing([vectors])
+        pinv = function_named(wanted.backend.name, "linalg.pinv")
+        self.duals = tnp.conj(vectors.T) if wanted.hermitian else pinv(vectors)
+        gaps = values[None, :] - values[:, None]
+        self.tied = abs(gaps) <= width * scale
+        # Scaled so that the Jacobian is 1 on the known vectors and positive on all others,
+        # which is where GMRES does best.
+        scale = scale + (scale == 0)
+        if wanted.which == "magnitude":
+            self.scales = -tnp.where(abs(values) > width * scale, values, scale)[:, None]
+        else:
+            self.scales = scale if wanted.which == "smallest" else -scale
+        self.rescaling = self.scales * reciprocal(gaps, ~self.tied) - 1
+
+    def residual(self, packed: Array, params: Tree) -> Array:
+        (moved,) = self.packing.unpack(packed)
+        images = self.map.of_rows(moved, params)
+        mixing = tnp.matmul(images, self.duals) * self.tied
+        error = (images - tnp.matmul(mixing, moved)) / self.scales
+        drift = tnp.matmul(moved - self.vectors, self.duals) * self.tied
+        weights = tnp.matmul(error, self.duals) * self.rescaling + drift
+        return self.packing.pack([error + tnp.matmul(weights, self.vectors)])
+
+    def differentiable(self, params: Tree, sources: Arrays, solver: AdjointSolver) -> Arrays:
+        packed = self.packing.pack([self.vectors])
+        packed = with_implicit_derivative(self.residual, packed, params, sources, solver)
+        (moved,) = self.packing.unpack(packed)
+        if not self.hermitian:
+            values = tnp.sum(self.map.of_rows(moved, params) * self.duals.T, 1)
+            vectors = moved / tnp.linalg.norm(moved, axis=1, keepdims=True)
+            return [self.values + (values - stop_gradient(values)), vectors]
+        # The part of A v that is zero in value meets the vectors' change only at second order,
+        # so a gradient of the values alone has nothing to solve.
+        images = self.map.of_rows(self.vectors, params)
+        change = tnp.sum((images - stop_gradient(images)) * tnp.conj(self.vectors), 1)
+        second = tnp.sum((images - stop_gradient(images)) * tnp.conj(moved - self.vectors), 1)
+        return [self.values + tnp.real(change + second), _orthonormal(moved, self.tied)]
+
+
+def _orthonormal(rows: Array, tied: Array) -> Array:
+    """Each multiplet's rows, which are orthonormal to first order, made so to the seventh."""
+    one = identity(len(rows), rows)
+    for _ in range(2):
+        overlaps = tnp.matmul(rows, tnp.conj(rows.T)) * tied
+        rows = tnp.matmul(1.5 * one - 0.5 * overlaps, rows)
+    return rows
