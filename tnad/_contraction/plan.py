@@ -1,9 +1,11 @@
 """`plan` and `Plan`: a contraction worked out from shapes alone."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from operator import index
-from typing import Any
+from os import PathLike
+from typing import IO, Any
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from tnad._planning.blueprint import Blueprint
 from tnad._planning.network import Network, Shape, Shapes
 from tnad._planning.notation.ncon import conjugated, label_lists, read_labels
 from tnad._planning.notation.subscripts import read_subscripts
-from tnad._planning.tree import Path, path_from_tree, tree_cost
+from tnad._planning.tree import Path, path_from_tree
 
 
 class Plan:
@@ -40,9 +42,42 @@ class Plan:
 
     @property
     def cost(self) -> int:
-        """Scalar multiplications: over all steps, the product of the sizes of the step's labels."""
-        network = self._blueprint.network
-        return tree_cost(network, network.tree or ())
+        """Scalar multiplications, over all steps and all the slices that each runs for."""
+        return self._blueprint.cost
+
+    @cached_property
+    def peak_bytes(self) -> int:
+        """The most memory that a call on contiguous numpy arrays allocates at one time."""
+        return self._blueprint.peak_bytes(self._dtype, bool(self._options.get("strip_exponent")))
+
+    @property
+    def sliced(self) -> tuple[Hashable, ...]:
+        """The sliced labels. One slice may span several values of a label."""
+        names = self._blueprint.network.names
+        return tuple(names[label] if names else label for label in self._blueprint.sliced)
+
+    @property
+    def slices(self) -> int:
+        """The number of slices: 1 if no label is sliced."""
+        return self._blueprint.slices
+
+    def save(self, file: str | PathLike | IO) -> None:
+        """Write the plan as JSON, to an open text file or atomically to a path.
+
+        The file holds the network, order, slices, `dtype`, `memory_limit` and `strip_exponent`.
+        """
+        from tnad._planning.plan_file import SavedPlan, write_plan
+
+        strips = bool(self._options.get("strip_exponent"))
+        write_plan(file, SavedPlan(self._blueprint, self._dtype, strips))
+
+    @classmethod
+    def load(cls, file: str | PathLike | IO) -> "Plan":
+        """Read a plan that `save` wrote. A damaged or newer file raises `NetworkError`."""
+        from tnad._planning.plan_file import read_plan
+
+        blueprint, dtype, strips = read_plan(file)
+        return cls(blueprint, dtype, {"strip_exponent": True} if strips else {})
 
 
 def _read_plan(plan: Plan, shapes: Shapes) -> Blueprint:

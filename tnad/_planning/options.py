@@ -1,20 +1,22 @@
 """The keyword options of a contraction, checked."""
 
+import weakref
 from collections.abc import Mapping
 from math import isfinite
 from numbers import Real
 from typing import Any, NamedTuple
 
 from tnad._errors import NetworkError
+from tnad._planning.limits import Limit, read_limit
 
 
 class Options(NamedTuple):
     """Hashable, so that it can be part of a cache's key."""
 
     optimize: Any = "auto"
-    memory_limit: Any = None
+    memory_limit: Limit | None = None
     strip_exponent: bool = False
-    executor: Any = None
+    executor: weakref.ref | None = None  # weak, as a cache must not keep workers alive
     progress: bool = False
     backend: str | None = None
 
@@ -25,7 +27,25 @@ def read_options(given: Mapping[str, Any]) -> Options:
             raise TypeError(
                 f"unknown option {name!r}; the options are {', '.join(Options._fields)}"
             )
-    return Options(**{**given, "optimize": _optimize(given.get("optimize"))})
+    return Options(
+        _optimize(given.get("optimize")),
+        read_limit(given.get("memory_limit")),
+        bool(given.get("strip_exponent")),
+        _executor(given.get("executor")),
+        bool(given.get("progress")),
+        given.get("backend"),
+    )
+
+
+def _executor(executor: Any) -> weakref.ref | None:
+    if executor is None:
+        return None
+    if isinstance(executor, type) or not callable(getattr(executor, "submit", None)):
+        raise TypeError(
+            f"executor must be a concurrent.futures.Executor or a dask.distributed.Client, "
+            f"not {executor!r}"
+        )
+    return weakref.ref(executor)
 
 
 def _optimize(optimize: Any) -> Any:

@@ -45,7 +45,7 @@ def _matmul(a: Array, b: Array) -> Array:
     return lax.dot_general(a, b, axes, precision=lax.Precision.HIGHEST)
 
 
-_KERNELS = {
+KERNELS = {
     "reshape": lax.reshape,
     "transpose": lax.transpose,
     "expand": broadcast,
@@ -60,4 +60,4 @@ _KERNELS = {
 
 
 def bind(routine: Routine, traced: bool = False) -> Callable:
-    return compile_program(routine.program(machine), _KERNELS)
+    return compile_program(routine.program(machine), KERNELS)

@@ -19,7 +19,7 @@ def search_tree(
     tensors = len(network.inputs)
     if tensors < 3:
         return ((0, 1),) if tensors == 2 else ()
-    with Effort(tensors, seconds, progress) as effort:
+    with Effort(tensors, seconds, progress, "Searching") as effort:
         network = essentials(network.inputs, network.output, network.sizes)
         tree = _search_simplified(network, effort, traffic)
         if effort.used() >= 1:

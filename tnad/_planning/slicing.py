@@ -1,0 +1,243 @@
+"""Chooses cuts that bring a contraction under a memory limit, and the order along with them.
+
+Cuts are added one at a time: that which shrinks the large arrays most for the time that it adds.
+After each, the tree is annealed for the sizes that are left. Several such trials compete.
+"""
+
+from dataclasses import replace
+from math import exp, log, prod
+from random import Random
+
+from tnad._errors import NetworkError
+from tnad._planning.cuts import Cuts, one_slice, repeated_steps, slice_count, step_costs
+from tnad._planning.figures import in_bytes, scientific
+from tnad._planning.limits import Limit
+from tnad._planning.network import Network, Tree
+from tnad._planning.peaks import sliced_peak
+from tnad._planning.reduction import reduce_network
+from tnad._planning.search.annealing import Schedule, anneal
+from tnad._planning.search.effort import Effort
+from tnad._planning.search.steps import essentials
+from tnad._planning.stages import Stages, Task, plan_stages, result_entries
+from tnad._planning.tree import node_labels
+
+MOST_SLICES = 10**10
+MOST_COST = 10**21  # years on any machine
+
+# What else takes time, in multiplications: reading or writing an entry, and starting a step.
+_PER_ENTRY, _PER_STEP = 20, 60_000
+_NEGLIGIBLE_BYTES = 50_000  # gradients this small weigh less than the objects that record them
+_CANDIDATES = 12  # labels whose cut is priced in full
+_SWEEPS = 48
+
+
+def fit(
+    network: Network,
+    cuts: Cuts,
+    task: Task,
+    limit: Limit,
+    may_reorder: bool,
+    seconds: float | None = None,
+    progress: bool = False,
+) -> Stages:
+    """Stages within the limit, from the network's order and these cuts if they suffice."""
+    nbytes = usable_bytes(network, task.wanted, task.itemsize, limit)
+    search = _Search(network, task, nbytes, may_reorder)
+    start = _Choice(search.core, cuts)
+    best = start if search.fits(start) else search.run(start, seconds, progress)
+    _refuse_if_hopeless(best, limit, search)
+    return search.stages(best)
+
+
+def usable_bytes(network: Network, wanted: tuple[int, ...], itemsize: int, limit: Limit) -> int:
+    """What a pass may take, its results included. Raises if they alone are too much."""
+    nbytes, results = limit.nbytes, result_entries(network, wanted) * itemsize
+    is_value = wanted == (len(network.inputs),)
+    are_gradients = not is_value and not network.environments
+    if are_gradients and 0.8 * nbytes < results <= _NEGLIGIBLE_BYTES:
+        nbytes += results
+    if results > nbytes:
+        many = "gradients take" if are_gradients else "environments take"
+        raise NetworkError(
+            f"the {'result takes' if is_value else many} {in_bytes(results)}, more than {limit}; "
+            "slicing cannot help with that"
+        )
+    # While gradients are computed the value and its cotangent are alive, so leave them some room.
+    held = 2 * network.size(network.output) * itemsize * are_gradients
+    return nbytes - min(held, (nbytes - results) * 3 // 4)
+
+
+def _refuse_if_hopeless(best: "_Choice", limit: Limit, search: "_Search") -> None:
+    cost = sum(step_costs(best.core, best.cuts))
+    if best.slices > MOST_SLICES or cost > MOST_COST:
+        raise NetworkError(
+            f"within {limit} this contraction needs {scientific(best.slices)} slices or more, and "
+            f"{scientific(cost)} multiplications; tnad refuses over {scientific(MOST_SLICES)} "
+            f"slices or {scientific(MOST_COST)} multiplications. Raise memory_limit, or search "
+            "for a better order with optimize=<seconds>"
+        )
+    if not search.fits(best):
+        least = sliced_peak(search.stages(best))
+        raise NetworkError(
+            f"even with every label sliced this contraction needs {in_bytes(least)}, "
+            f"too much for {limit}"
+        )
+
+
+class _Choice:
+    """An order and some cuts, with the sizes and the time that follow from them."""
+
+    def __init__(self, core: Network, cuts: Cuts, like: "_Choice | None" = None) -> None:
+        assert core.tree is not None
+        self.core, self.tree, self.cuts = core, core.tree, cuts
+        self.labels: list[frozenset[int]] = like.labels if like else node_labels(core, core.tree)
+        self.sizes = one_slice(core, cuts).sizes
+        self.slices = slice_count(core, cuts)
+        size = self.sizes.__getitem__
+        self.entries = entries = [prod(map(size, labels)) for labels in self.labels]
+        self.time = 0
+        steps = zip(self.tree, repeated_steps(core, cuts), strict=True)
+        for node, ((a, b), repeats) in enumerate(steps, len(core.inputs)):
+            shared = prod(map(size, self.labels[a] & self.labels[b]))
+            traffic = entries[a] + entries[b] + entries[node]
+            time = entries[a] * entries[b] // shared + _PER_ENTRY * traffic + _PER_STEP
+            self.time += time * self.slices if repeats else time
+
+    def with_width(self, label: int, width: int) -> "_Choice":
+        widths = {**dict(self.cuts), label: width}
+        # Open labels change slowest, so that a run of slices adds to one block of the result.
+        cuts = sorted(widths.items(), key=lambda cut: (cut[0] not in self.core.output, cut[0]))
+        return _Choice(self.core, tuple(x for x in cuts if x[1] < self.core.sizes[x[0]]), self)
+
+    def with_tree(self, tree: Tree) -> "_Choice":
+        return _Choice(replace(self.core, tree=tree), self.cuts)
+
+
+class _Search:
+    def __init__(self, network: Network, task: Task, nbytes: int, may_reorder: bool) -> None:
+        self.network, self.task, self.nbytes = network, task, nbytes
+        self.core, self.tensors = reduce_network(network).core, len(network.inputs)
+        self.may_reorder = may_reorder and self.tensors > 2
+        self.room = nbytes // task.itemsize - result_entries(network, task.wanted)  # in entries
+        self.keeps_all = len(task.wanted) > 2  # gradients need the intermediates to be kept
+        self.random = Random(0)
+        self.sweeps = 0  # a measure of the work done
+        self._last: Stages | None = None
+
+    def stages(self, choice: _Choice) -> Stages:
+        last = self._last
+        if last is None or (last.network.tree, last.cuts) != (choice.tree, choice.cuts):
+            self.sweeps += 500
+            last = plan_stages(replace(self.network, tree=choice.tree), choice.cuts, self.task)
+        self._last = last
+        return last
+
+    def fits(self, choice: _Choice) -> bool:
+        # A cheap lower bound first. Gradients need not make the last two intermediates.
+        made = sorted(choice.entries[self.tensors : -1])
+        is_value = self.task.wanted == (self.tensors,)
+        if made and made[-1] > self.room and (is_value or len(self.task.wanted) > 2):
+            return False
+        return sliced_peak(self.stages(choice)) <= self.nbytes
+
+    def run(self, start: _Choice, seconds: float | None, progress: bool) -> _Choice:
+        with Effort(max(self.tensors, 50), seconds, progress, "Slicing") as effort:
+            best = self.trial(start, noise=0)
+            while self.is_feasible(best) or seconds:
+                effort.record(self.sweeps * self.tensors, best.time)
+                self.sweeps = 0
+                if effort.used() >= 1:
+                    break
+                origin = self.loosened(best) if self.random.random() < 0.7 else start
+                rival = self.trial(origin, noise=self.random.random())
+                if rival.time < best.time and self.fits(rival):
+                    best = rival
+        return best
+
+    def is_feasible(self, choice: _Choice) -> bool:
+        return choice.slices <= 1000 * MOST_SLICES and self.fits(choice)
+
+    def trial(self, choice: _Choice, noise: float) -> _Choice:
+        with_inputs = self.random.random() < 0.5
+        while not self.fits(choice):
+            narrower = self.next_cut(choice, noise, with_inputs) or self.next_cut(choice, 0, True)
+            if narrower is None or choice.slices > MOST_SLICES**2:
+                return choice
+            choice = self.reordered(narrower) if narrower.slices <= MOST_SLICES else narrower
+        return self.widened(choice) if choice.slices <= 1000 * MOST_SLICES else choice
+
+    def next_cut(self, choice: _Choice, noise: float, with_inputs: bool) -> _Choice | None:
+        """About halves the width of one label. None if all the arrays are single numbers."""
+        cut = {label for label, _ in choice.cuts}
+        nodes = [
+            (labels, entries)
+            for node, (labels, entries) in enumerate(
+                zip(choice.labels, choice.entries, strict=True)
+            )
+            if with_inputs or node >= self.tensors or not cut.isdisjoint(labels)
+        ]
+        largest = max(entries for _, entries in nodes)
+        # A value's peak is set by its few largest arrays, a gradient's by them all.
+        weights = [(entries / largest) ** (1 if self.keeps_all else 2) for _, entries in nodes]
+        shares: dict[int, float] = {}
+        for (labels, _), weight in zip(nodes, weights, strict=True):
+            for label in labels if weight > 1e-4 else ():
+                if choice.sizes[label] > 1:
+                    shares[label] = shares.get(label, 0) + weight
+        total, best, best_merit = sum(weights), None, 0.0
+        for label in sorted(shares, key=lambda x: -shares[x])[:_CANDIDATES]:
+            width = _narrower(self.core.sizes[label], choice.sizes[label])
+            rival = choice.with_width(label, width)
+            gain = -log(1 - shares[label] / total * (1 - width / choice.sizes[label]))
+            merit = gain / (max(log(rival.time) - log(choice.time), 0) + 0.05)
+            merit *= exp(noise * self.random.gauss(0, 0.5))
+            self.sweeps += 10
+            if merit > best_merit:
+                best, best_merit = rival, merit
+        return best
+
+    def reordered(self, choice: _Choice) -> _Choice:
+        if not self.may_reorder:
+            return choice
+        part = essentials(self.core.inputs, self.core.output, choice.sizes)
+        largest = max(choice.entries[self.tensors :])
+        ceiling = max(largest // 2, self.room // (16 if self.keeps_all else 3), 1)
+        heat = self.random.choice((0.1, 0.3, 0.6))
+        schedule = Schedule(_SWEEPS, heat, 0.01, 2 * _PER_ENTRY, ceiling)
+        self.sweeps += _SWEEPS + 40
+        rival = choice.with_tree(anneal(part, choice.tree, schedule, self.random, lambda: False))
+        # A smaller peak is worth some time, as it spares cuts to come.
+        rival_largest = max(rival.entries[self.tensors :])
+        is_better = rival.time**2 * rival_largest < choice.time**2 * largest
+        return rival if is_better and rival_largest <= largest else choice
+
+    def widened(self, choice: _Choice) -> _Choice:
+        """Undoes cuts that later ones made needless."""
+        for label, width in choice.cuts:
+            rival = choice.with_width(label, _wider(self.core.sizes[label], width))
+            if rival.time < choice.time and self.fits(rival):
+                choice = rival
+        return choice
+
+    def loosened(self, choice: _Choice) -> _Choice:
+        """The choice without a few of its cuts, for a trial to replace."""
+        for label, _ in self.random.sample(choice.cuts, min(len(choice.cuts), 2)):
+            choice = choice.with_width(label, self.core.sizes[label])
+        return choice
+
+
+def _narrower(size: int, width: int) -> int:
+    """A width about half as large, which divides the size if one near it does."""
+    fewest = -(-size // max(1, width * 2 // 3))
+    for pieces in range(fewest, min(3 * size // width, fewest + 64) + 1):
+        if size % pieces == 0:
+            return size // pieces
+    return -(-size // -(-size // -(-width // 2)))
+
+
+def _wider(size: int, width: int) -> int:
+    """The width from which `_narrower` came to this one."""
+    wider = size
+    while (narrower := _narrower(size, wider)) > width:
+        wider = narrower
+    return wider
