@@ -55,7 +55,7 @@ def run_table(options: argparse.Namespace, backend: str, mode: str, dtype: str) 
     for workload in load(options.set, options.size):
         if not any(part in workload.name for part in options.only):
             continue
-        rounds = options.rounds or (3 if workload.size == "large" else 7)
+        rounds = options.rounds or {"small": 20, "medium": 20, "large": 4}[workload.size]
         row = measure(workload, backend, mode, dtype, rounds)
         cells = [workload.name, workload.size, f"{row['tnad'] * 1e6:.1f}", row["peer"]]
         cells += [f"{row['peer_time'] * 1e6:.1f}", f"{row['ratio']:.2f}"]
@@ -78,7 +78,9 @@ def run_table(options: argparse.Namespace, backend: str, mode: str, dtype: str) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backend", nargs="+", default=["numpy"], choices=["numpy", "torch", "jax"])
+    parser.add_argument(
+        "--backend", nargs="+", default=["numpy"], choices=["numpy", "torch", "jax"]
+    )
     parser.add_argument("--mode", nargs="+", default=["value"], choices=["value", "gradient"])
     parser.add_argument(
         "--dtype", nargs="+", default=["float64"], choices=["float64", "float32", "complex128"]

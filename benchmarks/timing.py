@@ -8,7 +8,7 @@ __all__ = ["geometric_mean", "interleaved", "print_row"]
 
 
 def interleaved(
-    calls: Mapping[str, Callable[[], object]], rounds: int = 5, seconds: float = 0.02
+    calls: Mapping[str, Callable[[], object]], rounds: int = 5, seconds: float = 0.005
 ) -> dict[str, float]:
     """Seconds for each call: its best round, with all the calls taking turns in every round.
 

@@ -29,6 +29,7 @@ class Machine(NamedTuple):
     strided_results: bool  # whether a result's batch axes may lie anywhere in memory
     free_transpose: bool  # whether the final result may be a transposed view
     per_call: float
+    per_view: float
     per_batch_call: float  # on top of per_call
     small: Rates
     small_dots: Rates  # when both operands have the summed axis innermost
@@ -48,12 +49,14 @@ class Machine(NamedTuple):
             each += sum([0.25 * entries for entries in (m * k, k * n) if entries > _CORE_ENTRIES])
         each += m * k * (rates.left + left_t * rates.left_transposed)
         each += k * n * (rates.right + right_t * rates.right_transposed)
-        return self.per_call + (batch > 1) * self.per_batch_call + batch * each
+        calls = self.per_call + (batch > 1) * self.per_batch_call
+        return calls + (left_t + right_t) * self.per_view + batch * each
 
     def copy(self, entries: int, run: int, gathers: bool) -> float:
         """A permuting copy whose inner loop is `run` long and, if it gathers, strided."""
         each = self.per_copied * (2.5 if gathers else 1) + self.per_copied_run / run
-        return self.per_call + entries * each + streaming(entries) * (4 if gathers else 2)
+        calls = self.per_call / 2 + 2 * self.per_view
+        return calls + entries * each + streaming(entries) * (4 if gathers else 2)
 
 
 def streaming(entries: int) -> float:
@@ -67,23 +70,27 @@ NUMPY = Machine(
     strided_results=True,
     free_transpose=True,
     per_call=500,
-    per_batch_call=700,
+    per_view=170,
+    per_batch_call=800,
     small=Rates(28, 0.019, 0.08, 0.06, 0.05, 0, 0.05),
     small_dots=Rates(106, 0.028, 0.08, 0.06, 0.12, 0, 0.05),
     large=Rates(5000, 0.012, 0.22, 0.12, 0.05, 0.11, 0.04),
     per_copied=0.2,
     per_copied_run=3.5,
 )
-_TORCH_SMALL = Rates(48, 0.025, 0.35, 0.1, 0.15, 0.25, 0.03)
+_TORCH_SMALL = Rates(48, 0.025, 0.3, 0.1, 0.15, 0.1, 0.03)
 TORCH = NUMPY._replace(
     batch_axes=1,
     strided_results=False,
-    per_call=2500,
-    per_batch_call=2000,
+    per_call=3000,
+    per_view=700,
+    per_batch_call=1500,
     small=_TORCH_SMALL,
     small_dots=_TORCH_SMALL,
-    large=Rates(5000, 0.021, 0.25, 0.13, 0.06, 0.5, 0),
-    per_copied=0.12,
+    large=Rates(5000, 0.021, 0.3, 0.13, 0.06, 0.12, 0),
+    per_copied=0.17,
     per_copied_run=2.0,
 )
-XLA = TORCH._replace(broadcasts=False, free_transpose=False, per_call=300, per_batch_call=0)
+XLA = TORCH._replace(
+    broadcasts=False, free_transpose=False, per_call=300, per_view=0, per_batch_call=0
+)

@@ -6,6 +6,7 @@ programs that differ only in their sizes share one code object.
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from math import prod
 from types import CodeType
 from typing import Any
 
@@ -19,6 +20,7 @@ from tnad._planning.program import Operation, Program, View
 #   promote(x)         if a real operand must become complex to meet a complex one
 #   mixed              a matmul for that case
 #   lazy_conj(x)       a conjugate that matmul reads without its being written
+#   strided(x, shape, strides) and contiguous(x)   to make any view in one call
 #   scalar(x)          to convert a result that has no axes
 Kernels = Mapping[str, Callable[..., Any]]
 
@@ -54,6 +56,8 @@ class _Writer:
         program, dies = self.program, last_reads(self.program)
         arguments = ["new"] * self.in_place + [f"r{register}" for register in program.arguments]
         lines = [f"def run({', '.join(arguments)}):"]
+        if "strided" in self.kernels:
+            lines += [f"r{r} = contiguous(r{r})" for r in program.arguments]
         for position, operation in enumerate(program.operations):
             lines.append(self.statement(operation))
             read = dict.fromkeys(view.register for view in operation.operands)
@@ -65,10 +69,11 @@ class _Writer:
     def statement(self, operation: Operation) -> str:
         kind: str = operation.kind
         target, name = operation.target, f"r{operation.target.register}"
-        operands = [self.read(view) for view in operation.operands]
         if kind == "matmul":
-            kind = self.prepare_matmul(operation, operands)
-        elif kind == "sum":
+            kind, operands = self.matmul(operation)
+        else:
+            operands = [self.read(view) for view in operation.operands]
+        if kind == "sum":
             operands.append(self.constant(operation.axes))
         elif kind == "conj" and self.can_defer_conj(operation):
             return f"{name} = lazy_conj({operands[0]})"
@@ -76,20 +81,23 @@ class _Writer:
             out = self.read(target)
             return f"{name} = new({target.register}); {kind}({', '.join(operands)}, out={out})"
         inverse = tuple(sorted(range(len(target.axes)), key=target.axes.__getitem__))
-        return f"{name} = " + self.transposed(f"{kind}({', '.join(operands)})", inverse)
+        call = f"{kind}({', '.join(operands)})"
+        value = self.transposed(call, inverse)
+        if "strided" in self.kernels and (value != call or kind == "multiply"):
+            value = f"contiguous({value})"
+        return f"{name} = {value}"
 
-    def prepare_matmul(self, operation: Operation, operands: list[str]) -> str:
-        """Adapts the operands to the backend, and names the kernel."""
+    def matmul(self, operation: Operation) -> tuple[str, list[str]]:
+        """The kernel, and the operands as it needs them."""
         batch = operation.target.seen[:-2]
         kinds = [self.program.registers[view.register].is_complex for view in operation.operands]
-        for i, view in enumerate(operation.operands):
-            if "promote" in self.kernels and any(kinds) and not kinds[i]:
-                operands[i] = f"promote({operands[i]})"
-            if "expand" in self.kernels and view.seen[:-2] != batch:
-                operands[i] = f"expand({operands[i]}, {self.constant(batch + view.seen[-2:])})"
+        operands = []
+        for view, is_complex in zip(operation.operands, kinds, strict=True):
+            promote = "promote" in self.kernels and any(kinds) and not is_complex
+            operands.append(self.read(view, batch if "expand" in self.kernels else (), promote))
         if "mixed" in self.kernels and kinds[0] != kinds[1]:
-            return "mixed"
-        return "matmul" if batch else "dot"
+            return "mixed", operands
+        return "matmul" if batch else "dot", operands
 
     def can_defer_conj(self, operation: Operation) -> bool:
         # Only an argument is sure to stay as it is for as long as its alias lives.
@@ -105,11 +113,21 @@ class _Writer:
         text = self.read(view)
         return f"scalar({text})" if not view.shape and "scalar" in self.kernels else text
 
-    def read(self, view: View) -> str:
-        text = f"r{view.register}"
-        if view.shape != self.program.registers[view.register].shape:
+    def read(self, view: View, batch: Shape = (), promote: bool = False) -> str:
+        """The view, broadcast to these batch axes if there are any."""
+        text = f"promote(r{view.register})" if promote else f"r{view.register}"
+        expanded = batch + view.seen[-2:] if batch and view.seen[:-2] != batch else None
+        reshaped = view.shape != self.program.registers[view.register].shape
+        transposed = view.axes != tuple(range(len(view.axes)))
+        if "strided" in self.kernels and reshaped + transposed + bool(expanded) > 1:
+            shape = expanded or view.seen
+            strides = [prod(view.shape[axis + 1 :]) for axis in view.axes]
+            padded = (0,) * (len(shape) - len(strides)) + tuple(strides)
+            return f"strided({text}, {self.constant(shape)}, {self.constant(padded)})"
+        if reshaped:
             text = f"reshape({text}, {self.constant(view.shape)})"
-        return self.transposed(text, view.axes)
+        text = self.transposed(text, view.axes)
+        return f"expand({text}, {self.constant(expanded)})" if expanded else text
 
     def transposed(self, text: str, axes: tuple[int, ...]) -> str:
         if axes == tuple(range(len(axes))):

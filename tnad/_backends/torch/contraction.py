@@ -1,7 +1,7 @@
 """Contraction on torch.
 
-A large contraction of plain tensors is one `Function` with a planned backward program, and on the
-CPU it runs in a workspace. Otherwise torch sees, and differentiates, the program's own operations.
+A contraction of plain tensors is one `Function` with a planned backward program. Under torch.func,
+forward mode or a tracer, torch sees and differentiates the program's own operations instead.
 """
 
 from collections.abc import Callable
@@ -49,6 +49,12 @@ def memory_order(x: Array) -> tuple[int, ...] | None:
     return axes if x.permute(axes).is_contiguous() else None
 
 
+def _copy_into(x: Array, out: Array) -> None:
+    if x.ndim == 2:  # torch's special routine for transposing a matrix uses one thread
+        x, out = x[None], out[None]
+    out.copy_(x)
+
+
 def _multiply_mixed(a: Array, b: Array, out: Array) -> None:
     """A real matrix times a complex one, whose rows it can treat as real ones twice as long."""
     if not a.is_complex() and b.stride(-1) == out.stride(-1) == 1:
@@ -83,11 +89,18 @@ _PLAIN = _SHARED | {
     "promote": lambda x: x.to(torch.promote_types(x.dtype, torch.complex64)),
 }
 _BOOLEAN = _PLAIN | {"dot": _multiply_booleans, "matmul": _multiply_booleans, "sum": sum}
-_IN_PLACE = _SHARED | {
-    "copy": lambda x, out: out.copy_(x),
-    "conj": lambda x, out: out.copy_(conj(x)),
-    "mixed": _multiply_mixed,
-}
+# Quicker to call, but slow to differentiate.
+_STRIDED = {"strided": torch.as_strided, "contiguous": torch.Tensor.contiguous}
+_IN_PLACE = (
+    _SHARED
+    | _STRIDED
+    | {
+        "copy": _copy_into,
+        "conj": lambda x, out: _copy_into(conj(x), out),
+        "mixed": _multiply_mixed,
+    }
+)
+_PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter])
 _PLANNED_DTYPES = ("float32", "float64", "complex64", "complex128")
 
 
@@ -100,46 +113,47 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
     def traceable() -> Callable:
         return compile_program(routine.traceable_program(machine), kernels)
 
-    if traced or routine.dtype not in _PLANNED_DTYPES or not routine.is_large():
+    if traced or routine.dtype not in _PLANNED_DTYPES:
         return traceable()
+    large = routine.is_large()
 
-    def compiled(program: Program, on_cpu: bool) -> Callable:
-        if on_cpu:
+    def compiled(program: Program, in_workspace: bool) -> Callable:
+        if in_workspace:
             return compile_in_workspace(program, _IN_PLACE, routine.dtype, torch.from_numpy)
-        return compile_program(program, kernels)  # accelerators' allocators already reuse memory
+        return compile_program(program, _PLAIN | _STRIDED)
 
     @cache
-    def value(on_cpu: bool) -> Callable:
-        return compiled(routine.program(machine), on_cpu)
+    def value(in_workspace: bool) -> Callable:
+        return compiled(routine.program(machine), in_workspace)
 
     @lru_cache(maxsize=16)
-    def planned(wrt: tuple[int, ...], on_cpu: bool) -> tuple[Any, ...]:
+    def planned(wrt: tuple[int, ...], in_workspace: bool) -> tuple[Any, ...]:
         forward, backward = routine.gradient_programs(machine, wrt)
-        return wrt, compiled(forward, on_cpu), compiled(backward, on_cpu), traceable
+        return wrt, compiled(forward, in_workspace), compiled(backward, in_workspace), traceable
 
     def run(*tensors: Array) -> Array:
         if not _are_plain(tensors):
             return traceable()(*tensors)
-        on_cpu = all([x.is_cpu for x in tensors])
+        # Accelerators' allocators already reuse memory.
+        in_workspace = large and all([x.is_cpu for x in tensors])
         wrt = tuple([i for i, x in enumerate(tensors) if x.requires_grad])
         if not wrt or not torch.is_grad_enabled():
-            return value(on_cpu)(*tensors)
+            return value(in_workspace)(*tensors)
         if routine.core.environments:
             return traceable()(*tensors)
-        return _Contraction.apply(planned(wrt, on_cpu), *tensors)
+        return _Contraction.apply(planned(wrt, in_workspace), *tensors)
 
     return run
 
 
 def _are_plain(tensors: tuple[Array, ...]) -> bool:
     """Whether nothing but ordinary autograd is watching the operations on these tensors."""
-    return all([type(x) in (torch.Tensor, torch.nn.Parameter) for x in tensors]) and not (
+    return _PLAIN_TYPES.issuperset(map(type, tensors)) and not (
         torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_any_autocast_enabled()
         or torch._C._is_tracing()
         or forward_ad._current_level >= 0
-        or any(map(torch._C._functorch.is_legacy_batchedtensor, tensors))
     )
 
 
@@ -156,7 +170,8 @@ class _Contraction(torch.autograd.Function):
         wrt, _, backward, traceable = ctx.programs
         everything = ctx.saved_tensors
         tensors, saved = everything[: ctx.count], everything[ctx.count :]
-        if torch.is_grad_enabled() or not _are_plain((cotangent,)):
+        is_batched = torch._C._functorch.is_legacy_batchedtensor(cotangent)
+        if torch.is_grad_enabled() or is_batched or not _are_plain((cotangent,)):
             found = _pull_back_traced(traceable(), tensors, wrt, cotangent)
         else:
             # The program applies the plain transpose, and torch wants the conjugate one.
