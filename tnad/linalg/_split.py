@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tnad._backends.decompositions import library_of
+from tnad._backends.selection import foreign_library
 from tnad.linalg._input import checked_matrix, inexact_array
 from tnad.linalg._svd import truncate
 from tnad.linalg._truncation import Truncation
@@ -22,7 +23,7 @@ def split(
     """Split a tensor in two by a truncated SVD.
 
     Args:
-        tensor: An array with any number of axes.
+        tensor: An array with any number of axes. A symmray array is split block by block.
         left_axes: The axes of the left part, in the order it is to have them. The right part
             gets the others, in their own order.
         max_rank: The largest size of the new bond.
@@ -39,6 +40,10 @@ def split(
     truncation = Truncation.of(max_rank, cutoff, how)
     if absorb not in ("both", "left", "right", None):
         raise ValueError(f"absorb must be 'both', 'left', 'right' or None, not {absorb!r}")
+    if foreign_library(type(tensor)) == "symmray":  # type: ignore[arg-type]
+        from tnad.linalg._block_split import split_blocks
+
+        return split_blocks(tensor, *sides(left_axes, tensor.ndim), truncation, absorb)
     tensor = inexact_array(tensor)
     on_left, on_right = sides(left_axes, tensor.ndim)
     rows, columns = ([tensor.shape[axis] for axis in side] for side in (on_left, on_right))

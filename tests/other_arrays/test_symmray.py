@@ -1,0 +1,300 @@
+"""Block-sparse arrays, against numpy on their dense forms."""
+
+import numpy as np
+import pytest
+import symmray as sr
+from checks import assert_close
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tnad
+import tnad.numpy as tnp
+from tnad.linalg import split
+
+SECTORS = {sr.Z2Array: {0: 2, 1: 3}, sr.U1Array: {-1: 2, 0: 1, 1: 3}}
+
+
+@pytest.fixture(params=SECTORS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(params=["torch", "jax"])
+def differentiating(request):
+    with tnad.config(backend=request.param):
+        yield
+
+
+def random(kind, duals, seed=0, charge=0, dtype="float64", sectors=None):
+    legs = [sr.BlockIndex(sectors or SECTORS[kind], dual=bool(dual)) for dual in duals]
+    return kind.random(legs, charge=charge, seed=seed, dtype=dtype)
+
+
+def random_network(rng, count):
+    """Labels, and which axes are dual."""
+    labels, duals = [[] for _ in range(count)], [[] for _ in range(count)]
+    legs = [(bond, dual) for bond in range(1, rng.integers(2, 5)) for dual in (0, 1)]
+    legs += [(-k, rng.integers(2)) for k in range(1, rng.integers(1, 4))]
+    for position, k in enumerate(rng.permutation(len(legs))):
+        labels[position % count].append(legs[k][0])
+        duals[position % count].append(legs[k][1])
+    return [row for row in labels if row], [row for row in duals if row]
+
+
+def dense_ncon(arrays, labels):
+    output = sorted({x for row in labels for x in row if x < 0}, reverse=True)
+    pairs = [(a, [x + 10 for x in row]) for a, row in zip(arrays, labels, strict=True)]
+    return np.einsum(*(x for pair in pairs for x in pair), [x + 10 for x in output], optimize=True)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "torch"], indirect=True)  # jax compiles every block
+@given(st.integers(0, 2**32), st.integers(1, 4))
+def test_random_networks(backend, kind, seed, count):
+    rng = np.random.default_rng(seed)
+    labels, duals = random_network(rng, count)
+    conj = [bool(rng.integers(2)) for _ in labels]
+    tensors = [
+        random(kind, np.array(row) ^ flag, rng, int(rng.random() < 0.3), dtype)
+        for row, flag in zip(duals, conj, strict=True)
+        for dtype in [rng.choice(["float64", "complex128"])]
+    ]
+    dense = [x.to_dense() for x in tensors]
+    expected = dense_ncon([x.conj() if c else x for x, c in zip(dense, conj, strict=True)], labels)
+    result = tnad.ncon(tensors, labels, conj=conj)
+    assert isinstance(result, kind) == bool(expected.ndim)
+    assert_close(result, expected)
+    for x, before in zip(tensors, dense, strict=True):
+        assert x.backend == "numpy"
+        np.testing.assert_array_equal(x.to_dense(), before)
+
+
+def test_every_notation(backend):
+    kind = sr.Z2Array
+    a, b = random(kind, [0, 0, 1], 1), random(kind, [0, 1], 2)
+    A, B = a.to_dense(), b.to_dense()
+    assert_close(tnad.einsum("ijk,kl", a, b), A @ B)
+    assert_close(tnad.plan("ijk,kl", [a, b])(a, b), A @ B)
+    assert_close(tnad.ncon([2.0, a, np.array(3.0)], [[], [-2, -1, -3], []]), 6 * A.swapaxes(0, 1))
+    text = "c[i,j,l] := 2 * a[i,j,k] * b[k,l] - a[j,i,l] / b[m,m] + a[i,j,k] * conj(b[l,k])"
+    expected = 2 * A @ B - A.swapaxes(0, 1) / np.trace(B) + A @ B.T
+    assert_close(tnad.tensor(text, a=a, b=b), expected)
+
+
+def test_environments(kind):
+    a, b = random(kind, [0, 0, 1], 1), random(kind, [0, 1], 2)
+    labels, conj = [[1, 2, 3], [3, 4], [1, 2, 4]], [False, False, True]
+    expected = tnad.environments([x.to_dense() for x in (a, b, a)], labels, conj=conj)
+    for found, wanted in zip(
+        tnad.environments([a, b, a], labels, conj=conj), expected, strict=True
+    ):
+        assert_close(found, wanted)
+    assert_close(tnad.environments([a, None, a], labels, 1, conj=conj), expected[1])
+
+
+@pytest.mark.parametrize("storage", ["to_flat", "to_packed"])
+def test_flat_and_packed_arrays(storage):
+    a = random(sr.Z2Array, [0, 0, 1], sectors={0: 2, 1: 2})
+    A, stored = a.to_dense(), getattr(a, storage)()
+    result = tnad.ncon([stored, stored], [[1, 2, -1], [1, 2, -2]], conj=[True, False])
+    assert type(result) is type(stored)
+    assert_close(result, np.einsum("ijk,ijl", A, A))
+    assert_close(tnad.ncon([stored, stored], [[1, 2, 2], [1, 3, 3]], conj=[True, False]),
+                 np.einsum("ijj,ikk", A, A))  # fmt: skip
+    with pytest.raises(TypeError, match=type(stored).__name__):
+        split(stored, [0])
+
+
+def test_a_sector_that_one_side_lacks_is_empty():
+    a = random(sr.U1Array, [0, 1])
+    narrow = random(sr.U1Array, [0, 1], sectors={0: 1, 1: 3})
+    expected = a.to_dense()[:, 2:] @ narrow.to_dense()
+    assert_close(tnad.ncon([a, narrow], [[-1, 1], [1, -2]]), expected)
+    expected = a.to_dense() + np.pad(narrow.to_dense(), (2, 0))
+    assert_close(tnad.tensor("c[i,j] := n[i,j] + a[i,j]", a=a, n=narrow), expected)
+
+
+def test_the_result_shares_no_block_with_an_input(kind):
+    a = random(kind, [0, 1])
+    for sector, block in tnad.ncon([a], [[-1, -2]]).blocks.items():
+        assert not np.shares_memory(block, a.blocks[sector])
+
+
+@pytest.mark.parametrize(
+    ("backend", "kind"), [("torch", sr.U1Array), ("jax", sr.Z2Array)], indirect=["backend"]
+)
+def test_gradients_equal_the_dense_ones(backend, kind):
+    a, b = random(kind, [0, 0, 1], 1, dtype="complex128"), random(kind, [0, 1], 2)
+
+    def loss(a):
+        return tnp.real(tnad.tensor("conj(a[i,j,k]) * a[j,i,l] * b[l,k] * a[m,n,n] * conj(a[m,p,p])",
+                                    a=a, b=b if isinstance(a, kind) else b.to_dense()))  # fmt: skip
+
+    allowed = a.to_dense() != 0
+    assert_close(tnad.grad(loss)(a), allowed * tnad.to_numpy(tnad.grad(loss)(a.to_dense())))
+
+
+def test_torchs_own_backward_reaches_the_blocks():
+    import torch
+
+    a, b = random(sr.U1Array, [0, 1], 1), random(sr.U1Array, [0, 1], 2)
+    a.apply_to_arrays(lambda block: torch.tensor(block, requires_grad=True))
+    tnad.ncon([a, b], [[1, 2], [2, 1]]).backward()
+    for sector, block in a.blocks.items():
+        assert_close(block.grad, b.blocks[sector].T)
+
+
+def test_a_value_that_charges_forbid_has_a_zero_gradient(differentiating):
+    a = random(sr.U1Array, [0, 1], charge=1)
+    value, gradient = tnad.value_and_grad(lambda a: tnad.ncon([a], [[1, 1]]))(a)
+    assert_close(value, 0.0)
+    assert_close(gradient, np.zeros((6, 6)))
+
+
+@pytest.mark.parametrize(
+    ("duals", "sectors", "message"),
+    [
+        (
+            [1, 0],
+            None,
+            "label 7 joins axis 1 of tensor 0 to axis 0 of tensor 1, but both have dual",
+        ),
+        ([0, 1], {-1: 3, 0: 1, 1: 2}, "charge -1 has size 2 on one and size 3 on the other"),
+        ([0, 1], {2: 2, 3: 1, 4: 3}, "they share no charge"),
+    ],
+)
+def test_a_bond_must_match(duals, sectors, message):
+    a, b = random(sr.U1Array, [0, 1]), random(sr.U1Array, duals, sectors=sectors)
+    with pytest.raises(tnad.NetworkError, match=message):
+        tnad.ncon([a, b], [[-1, 7], [7, -2]])
+
+
+A = random(sr.U1Array, [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: tnad.einsum("ii->i", A), "symmray arrays have no diagonals"),
+        (lambda: tnad.einsum("ij->i", A), "symmray arrays have no diagonals"),
+        (lambda: tnad.einsum("ij,jk", A, np.eye(6)), "dense array"),
+        (lambda: tnad.einsum("ij,jk", A, random(sr.Z2Array, [0, 1])), "two kinds"),
+        (lambda: tnad.einsum("ij,jk", A, A, memory_limit=10**9), "not available for symmray"),
+        (lambda: tnad.tensor("c[i,j] := a[i,j] + a[j,i]", a=A), "points both ways"),
+        (lambda: tnad.tensor("c[i,j] := a[i,j] + b[i,j]", a=A, b=random(sr.U1Array, [0, 1], 0, 1)),
+         "charges 0 and 1"),
+        (lambda: tnad.grad(lambda a: tnad.einsum("ij,ji", a, A))(A), "choose torch or jax"),
+        (lambda: tnad.linalg.svd(A), "does not take symmray"),
+        (lambda: tnad.asarray(A), "does not take symmray"),
+        (lambda: split(A, [0], 2, pad=True), "pad is not available for symmray"),
+    ],
+)  # fmt: skip
+def test_what_cannot_be_done_is_refused(call, message):
+    with pytest.raises((tnad.NetworkError, TypeError), match=message):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("left_axes", "how"),
+    [
+        ([2, 0], {"max_rank": 7}),
+        ([1], {"max_rank": 1, "absorb": "left"}),
+        ([3, 1, 0], {"absorb": "right"}),
+        ([0, 1], {"cutoff": 0.5, "absorb": None}),
+        ([0, 3], {"max_discarded": 0.1}),
+    ],
+)
+@pytest.mark.parametrize("backend", ["numpy", "torch"], indirect=True)
+def test_split_cuts_across_the_sectors(backend, kind, left_axes, how):
+    a = random(kind, [0, 1, 1, 0], charge=1, dtype="complex128")
+    *parts, info = split(a, left_axes, return_info=True, **how)
+    with tnad.config(backend="numpy"):
+        *dense_parts, dense_info = split(a.to_dense(), left_axes, return_info=True, **how)
+
+    left, right = "abc"[: len(left_axes)], "def"[: 4 - len(left_axes)]
+    subscripts = f"{left}x,xy,y{right}" if len(parts) == 3 else f"{left}x,x{right}"
+    assert all(isinstance(part, kind) for part in parts)
+    assert_close(tnad.einsum(subscripts, *parts), np.einsum(subscripts, *dense_parts))
+    assert_close(tnp.linalg.norm(tnad.to_numpy(parts[0])), np.linalg.norm(dense_parts[0]))
+    assert info.rank == dense_info.rank == parts[0].shape[-1]
+    assert_close(info.values[: info.rank], dense_info.values[: info.rank])
+    assert_close(info.discarded_weight, dense_info.discarded_weight)
+
+
+def test_split_has_two_derivatives_at_ties(differentiating):
+    a, w = (random(sr.Z2Array, [0, 1], seed, sectors={0: 3, 1: 3}) for seed in (0, 1))
+    a.set_params({(0, 0): np.diag([3.0, 3, 1]), (1, 1): np.diag([3.0, 2, 0.5])})
+
+    def loss(a):
+        left, right, info = split(a, [0], max_rank=4, return_info=True)
+        return tnad.einsum("ij,jk,ki", left, right, w) + info.discarded_weight
+
+    tnad.check_grads(loss, (a,), order=1)
+    tnad.check_grads(lambda a: tnad.einsum("ij,jk,ki", *split(a, [0], 4), w), (a,), order=2)
+
+
+def test_a_tie_between_sectors_is_a_multiplet(differentiating):
+    a = random(sr.Z2Array, [0, 1], sectors={0: 2, 1: 2})
+    a.set_params({(0, 0): np.diag([3.0, 2]), (1, 1): np.diag([2.0, 1])})
+    assert split(a, [0], 2, keep_multiplets=True)[0].shape == (4, 1)
+    with pytest.warns(RuntimeWarning, match="multiplet|tied"):
+        tnad.grad(lambda a: tnad.einsum("ij,ji", *split(a, [0], 2)))(a)
+
+
+PARITY = np.array([0, 0, 1])
+
+
+def fermionic(duals, seed, charge=0):
+    legs = [sr.BlockIndex({0: 2, 1: 1}, dual=bool(dual)) for dual in duals]
+    return sr.Z2FermionicArray.random(legs, charge=charge, seed=seed, label=int(seed))
+
+
+def grassmann_ncon(arrays, labels, duals):
+    """Writes all the legs in a row, and swaps them until each bra stands just before its ket."""
+    legs = [leg for rows in zip(labels, duals, strict=True) for leg in zip(*rows, strict=True)]
+    places = [(label > 0, abs(label), not dual) for label, dual in legs]
+    swap = 1 - 2 * np.outer(PARITY, PARITY)
+    crossings = [
+        [legs[i][0], legs[j][0]]
+        for j in range(len(legs))
+        for i in range(j)
+        if places[i] > places[j]
+    ]
+    return dense_ncon(arrays + [swap] * len(crossings), labels + crossings)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32), st.integers(1, 4))
+def test_fermions_anticommute_in_any_order_of_contraction(seed, count):
+    rng = np.random.default_rng(seed)
+    labels, duals = random_network(rng, count)
+    tensors = [fermionic(row, seed + k) for k, row in enumerate(duals)]
+    expected = grassmann_ncon([x.to_dense() for x in tensors], labels, duals)
+    order = rng.permutation(sorted({x for row in labels for x in row if x > 0}))
+    assert_close(tnad.ncon(tensors, labels), expected)
+    assert_close(tnad.ncon(tensors, labels, order), expected)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32), st.integers(2, 4))
+def test_odd_fermionic_tensors_give_one_result_in_any_order(seed, count):
+    rng = np.random.default_rng(seed)
+    labels, duals = random_network(rng, count)
+    tensors = [fermionic(row, seed + k, int(rng.integers(2))) for k, row in enumerate(duals)]
+    order = rng.permutation(sorted({x for row in labels for x in row if x > 0}))
+    assert_close(tnad.ncon(tensors[::-1], labels[::-1], order), tnad.ncon(tensors, labels))
+
+
+@pytest.mark.parametrize("duals", [(0, 0, 0, 1), (1, 0, 1, 0), (0, 1, 1, 1), (1, 1, 0, 0)])
+@pytest.mark.parametrize("charge", [0, 1])
+def test_fermionic_parts_multiply_back_together(duals, charge):
+    a = fermionic(duals, 0, charge)
+    assert_close(tnad.einsum("cax,xbd->abcd", *split(a, [2, 0])), a)
+    assert_close(tnad.einsum("bx,xy,yacd->abcd", *split(a, [1], absorb=None)), a)
+
+
+def test_fermions_are_not_conjugated_by_a_guess():
+    a = fermionic([0, 1], 0)
+    with pytest.raises(tnad.NetworkError, match="phase_dual=True"):
+        tnad.ncon([a, a], [[1, 2], [1, 2]], conj=[True, False])
+    norm = tnad.ncon([a.conj(phase_dual=True), a], [[1, 2], [1, 2]])
+    assert_close(norm, np.sum(a.to_dense() ** 2))
