@@ -2,21 +2,30 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from functools import cached_property
+from importlib.util import find_spec
 from operator import index
 from os import PathLike
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from tnad._backends.protocol import Array
 from tnad._contraction.dispatch import blueprint_for, contract, current_options
+from tnad._contraction.display.steps import Steps
+from tnad._contraction.display.table import tabulate
 from tnad._errors import NetworkError
 from tnad._planning.blueprint import Blueprint
+from tnad._planning.figures import scientific
 from tnad._planning.network import Network, Shape, Shapes
 from tnad._planning.notation.ncon import conjugated, label_lists, read_labels
 from tnad._planning.notation.subscripts import read_subscripts
-from tnad._planning.tree import Path, path_from_tree
+from tnad._planning.ordering import choose_tree
+from tnad._planning.tree import Path, path_from_tree, tree_cost
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Plan:
@@ -60,6 +69,38 @@ class Plan:
     def slices(self) -> int:
         """The number of slices: 1 if no label is sliced."""
         return self._blueprint.slices
+
+    def overhead(self, optimize: Any = "auto") -> float:
+        """How many times more this plan costs than the best order found, without slices.
+
+        It tells what an explicit `order`, or a `memory_limit`, loses. 1 means nothing.
+
+        Args:
+            optimize: How to look for the best order, as for `ncon`.
+        """
+        network = replace(self._blueprint.network, tree=None)
+        tree = choose_tree(network, current_options({"optimize": optimize}).optimize)
+        best = tree_cost(network, tree)
+        return float(Decimal(self.cost) / best) if self.cost > best > 0 else 1.0
+
+    def draw(self) -> "Figure":
+        """A matplotlib figure of the network, with its bonds and open legs, beside its tree."""
+        if find_spec("matplotlib") is None:
+            raise ImportError("drawing a plan needs matplotlib; run: pip install matplotlib")
+        from tnad._contraction.display.drawing import draw
+
+        return draw(Steps(self._blueprint))
+
+    def __str__(self) -> str:
+        """A table of the steps, with their shapes, memory and costs, and the leading cost."""
+        return tabulate(Steps(self._blueprint), self._dtype, self.peak_bytes).text()
+
+    def _repr_html_(self) -> str:
+        return tabulate(Steps(self._blueprint), self._dtype, self.peak_bytes).html()
+
+    def __repr__(self) -> str:
+        tensors = len(self._blueprint.network.inputs)
+        return f"<Plan of {tensors} tensors and {scientific(self.cost)} multiplications>"
 
     def save(self, file: str | PathLike | IO) -> None:
         """Write the plan as JSON, to an open text file or atomically to a path.
