@@ -136,7 +136,9 @@ def test_a_product_bracketed_throughout_is_one_network():
 
 def test_names_that_python_respells():
     assert_close(tnad.tensor("y[a] := ϕ[a,b] * ℓ[b]", ϕ=S, ℓ=v), S @ v)
-    assert_close(tnad.tensor("y[a,b] := ϕ[a,b] - φ[a,b]", ϕ=S, φ=M), S - M)
+    assert_close(
+        tnad.tensor("y[a,b] := ϕ[a,b] - φ[a,b]", **dict(zip("ϕφ", (S, M), strict=True))), S - M
+    )
 
 
 def test_a_keyword_wins_over_a_constant_and_may_have_any_name():
