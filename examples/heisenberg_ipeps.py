@@ -26,6 +26,7 @@ BOND = -(np.kron(X, X) + np.kron(IY, IY) + np.kron(Z, Z)).reshape(2, 2, 2, 2)
 
 def symmetrised(a):
     """The part of a[spin, up, left, down, right] that the square's reflections leave alone."""
+    a = tnad.asarray(a)
     for axes in [(0, 1, 4, 3, 2), (0, 3, 2, 1, 4), (0, 2, 1, 4, 3)]:
         a = a + tnp.transpose(a, axes)
     return ctmrg.normalised(a)
@@ -45,15 +46,16 @@ def first_environment(a, chi):
 def energy(a, environment, tol=1e-9, **how):
     """The energy per site, and the environment, converged from the one given."""
     open_site = double_layer(a)
-    corner, edge = environment = tnad.fixed_point(
-        ctmrg.step, environment, tnad.trace(open_site), len(environment[0]), tol=tol, **how
-    )
+    site = tnad.trace(open_site)
+    start = ctmrg.approach(environment, site, tol)
+    corner, edge = environment = tnad.fixed_point(ctmrg.step, start, site, tol=tol, **how)
     half = tnad.ncon(
         [corner, edge, corner, edge, edge, open_site],
         [[1, 2], [2, 5, 3], [3, 4], [1, 6, -3], [4, 7, -5], [-1, -2, 6, 5, 7, -4]],
     )
     density = tnad.ncon([half, half], [[-1, -3, 1, 2, 3], [-2, -4, 1, 2, 3]])
-    return 2 * tnp.sum(density * BOND) / tnad.ncon([density], [[1, 2, 1, 2]]), environment
+    bond = tnad.ncon([density, BOND], [[1, 2, 3, 4], [3, 4, 1, 2]])
+    return 2 * bond / tnad.ncon([density], [[1, 2, 1, 2]]), environment
 
 
 def optimise(a, chi, iterations, tol, on_iteration):

@@ -1,4 +1,4 @@
-"""The square-lattice Ising model, H = −Σ s s′: its tensor, Onsager's solution, and their comparison."""
+"""The square-lattice Ising model, H = −Σ s s′: its tensor, and Onsager's exact solution."""
 
 import numpy as np
 from command_line import figure, real, report

@@ -31,9 +31,9 @@ def environment(beta, chi, steps=None, tol=1e-10):
     spins = tnp.where(beta > CRITICAL_BETA, tnp.array([1.0, 0.0]), tnp.array([1.0, 1.0]))
     x = ctmrg.boundary(site, spins @ half_bond(beta), chi)
     if steps is None:
-        return tnad.fixed_point(ctmrg.step, x, site, chi, tol=tol, max_steps=20_000)
+        return tnad.fixed_point(ctmrg.step, x, site, tol=tol, max_steps=20_000)
     for _ in range(steps):
-        x = ctmrg.step(x, site, chi)
+        x = ctmrg.step(x, site)
     return x
 
 

@@ -5,8 +5,9 @@ from typing import Any
 from tnad._backends.decompositions import library_of
 from tnad._backends.protocol import Array
 from tnad.linalg._input import checked_hermitian, for_each_matrix
-from tnad.linalg._iterative import Remainder, leading_eigenpairs
+from tnad.linalg._iterative import leading_eigenpairs
 from tnad.linalg._matrices import adjoint, conj, diagonal_matrix, padded, positions, reciprocal
+from tnad.linalg._remainder import Remainder
 from tnad.linalg._subspace import Frame, standard_phases
 from tnad.linalg._ties import (
     any_tied,

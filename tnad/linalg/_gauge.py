@@ -13,7 +13,7 @@ from tnad.linalg._ties import multiplet_width
 from tnad.numpy._dispatch import promoted
 
 # Each sweep carries the alignment across one more nonzero entry of the tensor.
-_SWEEPS = 8
+_FIRST_SWEEPS, _SWEEPS = 3, 10
 
 
 def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
@@ -31,7 +31,8 @@ def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
     Returns:
         `(qᴴ values q, qᴴ tensor q)`, for the unitary q that mixes only values of nearly equal
         magnitude and takes `tensor` to `old`, if one does. While the shapes of the two still
-        differ, the arguments are returned as they are.
+        differ, the arguments are returned as they are. Derivatives are exact for all that does
+        not depend on the bond's basis.
     """
     values, tensor, old = promoted([values, tensor, old], inexact=True)[1]
     values = checked_matrix(values, "fix_gauge", square=True)
@@ -88,14 +89,25 @@ def _by_rotation(
     So from a seed of that form, q is the isometric factor of what the sweeps make.
     """
     xp, size = library_of(tensor), len(values)
-    new, old = (_unit_sized(x.reshape(size, -1, size)) for x in (tensor, old))
+    # A constant q would leave the phases free to drift in a derivative. Signs cannot.
+    new = tensor if is_complex(tensor) else xp.stop_gradient(tensor)
+    new, old = (_unit_sized(x.reshape(size, -1, size)) for x in (new, old))
     seed = _seed(new, old, multiplets[0])
-    # The mirror images let the alignment spread both ways along an entry.
-    new, old = (xp.concatenate([x, conj(xp.transpose(x, (2, 1, 0)))], 1) for x in (new, old))
     new, old = new.reshape(-1, size), adjoint(old.reshape(size, -1))
-    x = xp.repeat(lambda x: x + multiplets * ((new @ x).reshape(size, -1) @ old), seed, _SWEEPS)
 
-    weights = xp.max(multiplets * abs(xp.stop_gradient(x)).sum(1), axis=(1,), keepdims=True)
+    def sweep(x: Array) -> Array:
+        return x + multiplets * ((new @ x).reshape(size, -1) @ old)
+
+    def weights_of(x: Array) -> Array:
+        return xp.max(multiplets * abs(xp.stop_gradient(x)).sum(1), axis=(1,), keepdims=True)
+
+    x = xp.repeat(sweep, seed, _FIRST_SWEEPS)
+    weights = weights_of(x)
+    # Entries that symmetry forbids are rounding noise, which reaches a group with weight eps².
+    known, in_use = xp.known_value(weights[:, 0]), xp.known_value(xp.diag(values))
+    if known is None or (known[in_use != 0] < known.max() * precision(x).eps ** 1.25).any():
+        x = xp.repeat(sweep, x, _SWEEPS - _FIRST_SWEEPS)
+        weights = weights_of(x)
     reached = weights > float(precision(x).tiny) ** 0.5
     x = x / xp.where(reached, weights, 1) + identity(size, x) * ~reached
     q = multiplets * polar_of_one(x)[0]
@@ -106,6 +118,8 @@ def _by_rotation(
 def _seed(new: Array, old: Array, first: Array) -> Array:
     """The outer product of one vector of the first multiplet, as each tensor sees it."""
     xp = library_of(new)
+    if (known := xp.known_value(first)) is not None and known.sum() == 1:
+        return identity(len(first), new) * first
     mixture = xp.astype(xp.constant(np.cos(np.arange(new.shape[1]))[:, None], new), new.dtype)
 
     def singled_out(tensor: Array) -> Array:

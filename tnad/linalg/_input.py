@@ -1,6 +1,5 @@
 """Converting and checking the matrices that users pass."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -37,9 +36,12 @@ def checked_matrix(a: Any, caller: str, *, square: bool = False, stack: bool = F
     if 0 in shape:
         raise ValueError(f"{caller} cannot take an empty matrix, of shape {shape}")
     xp = library_of(a)
-    largest = xp.known_value(xp.compiled(_largest)(xp.stop_gradient(a)))
-    if largest is not None and not math.isfinite(largest):
+    # A sum is the quickest test, but it can overflow.
+    total = xp.known_value(xp.compiled(_total)(xp.stop_gradient(a)))
+    if total is not None and not np.isfinite(total):
         values = xp.known_value(a)
+        if np.isfinite(values).all():
+            return a
         place = np.unravel_index(np.argmin(np.isfinite(values)), shape)
         raise ValueError(
             f"{caller} needs finite entries, but there is NaN or inf in the matrix: "
@@ -52,11 +54,12 @@ def checked_hermitian(a: Any, caller: str, *, stack: bool = False) -> Array:
     """Like `checked_matrix`, and the Hermitian part of it. The rest must be small."""
     a = checked_matrix(a, caller, square=True, stack=stack)
     xp = library_of(a)
-    hermitian, asymmetry = xp.compiled(_hermitian_part)(a)
-    if (known := xp.known_value(asymmetry)) is not None and known > _ASYMMETRY_ALLOWED:
+    hermitian, sizes = xp.compiled(_hermitian_part)(a)
+    largest, skew = map(xp.known_value, sizes)
+    if largest is not None and skew is not None and (skew > largest * _ASYMMETRY_ALLOWED / 2).any():
         raise ValueError(
-            f"{caller} needs a Hermitian matrix, but a differs from its conjugate transpose by "
-            f"{float(known):.2g} of its largest entry; if that is meant, pass (a + conj(a).T) / 2"
+            f"{caller} needs a Hermitian matrix, but a differs from its conjugate transpose by up "
+            f"to {2 * skew.max():.3g}; if that is meant, pass (a + conj(a).T) / 2"
         )
     return hermitian
 
@@ -66,17 +69,16 @@ def for_each_matrix(f: Callable[[Array], Any], a: Array) -> Any:
     return f(a) if a.ndim == 2 else vmap(lambda part: for_each_matrix(f, part))(a)
 
 
-def _largest(a: Array) -> Array:
-    return abs(a).max()
+def _total(a: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return a.sum()
 
 
-def _hermitian_part(a: Array) -> tuple[Array, Array]:
+def _hermitian_part(a: Array) -> tuple[Array, list[Array]]:
+    """Also the largest entry of each matrix, and of what is left of it."""
     xp = library_of(a)
     half = a * 0.5
     hermitian = half + adjoint(half)
     plain = xp.stop_gradient(a)
-    largest, skew = (
-        xp.max(abs(x), axis=(-2, -1), keepdims=False)
-        for x in (plain, plain - xp.stop_gradient(hermitian))
-    )
-    return hermitian, 2 * (skew / (largest + (largest == 0))).max()
+    parts = plain, plain - xp.stop_gradient(hermitian)
+    return hermitian, [xp.max(abs(x), axis=(-2, -1), keepdims=False) for x in parts]

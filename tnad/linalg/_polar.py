@@ -5,7 +5,7 @@ from typing import Any
 from tnad._backends.decompositions import library_of
 from tnad._backends.protocol import Array
 from tnad.linalg._input import checked_matrix, for_each_matrix
-from tnad.linalg._matrices import adjoint
+from tnad.linalg._matrices import adjoint, diagonal_matrix
 from tnad.linalg._svd import svd_series
 
 # Values that are not negative all tie at this width. The factors need no singular vector on its
@@ -37,5 +37,9 @@ def polar_of_one(a: Array, side: str = "right") -> tuple[Array, Array]:
 
 
 def _series(change: Array, order: int, *factors: Array, side: str) -> tuple[Array, Array]:
-    u, s, vh = svd_series(change, order, *factors, count=len(factors[1]), width=_ONE_MULTIPLET)
+    u, s, vh = factors
+    if order:
+        u, s, vh = svd_series(change, order, u, s, vh, count=len(s), width=_ONE_MULTIPLET)
+    else:
+        s = diagonal_matrix(s, u)
     return u @ vh, adjoint(vh) @ s @ vh if side == "right" else u @ s @ adjoint(u)

@@ -5,8 +5,9 @@ from typing import Any
 from tnad._backends.decompositions import library_of
 from tnad._backends.protocol import Array
 from tnad.linalg._input import checked_matrix, for_each_matrix
-from tnad.linalg._iterative import Remainder, leading_singular_triples
+from tnad.linalg._iterative import leading_singular_triples
 from tnad.linalg._matrices import adjoint, conj, diagonal_matrix, padded, positions, reciprocal
+from tnad.linalg._remainder import Remainder
 from tnad.linalg._subspace import Frame, lower_share, standard_phases
 from tnad.linalg._ties import (
     any_tied,
@@ -154,7 +155,7 @@ def svd_series(
     kept = None if rank is None else positions(count, u) < rank
     shift: Any = None
     if order:
-        floor = noise_floor(values, max(len(u), len(v)))
+        floor = remainder.floor if remainder else noise_floor(values, max(len(u), len(v)))
         tied = are_tied(first, every, width, floor)
         share = lower_share(len(values), count, values) / 2
         inverse_gaps = share * reciprocal(first - every, ~tied)

@@ -33,7 +33,7 @@ def svd(a: Array) -> tuple[Array, Array, Array]:
     return lax.while_loop(
         lambda state: state[0],
         lambda _: (False, by(lax.linalg.SvdAlgorithm.QR)),
-        (jnp.isnan(factors[1]).any() & jnp.isfinite(a).all(), factors),
+        (jnp.isnan(factors[1][0]) & jnp.isfinite(a.sum()), factors),
     )[1]
 
 

@@ -1,6 +1,7 @@
 """The ground that `tnad.linalg` stands on, for torch."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,18 @@ from torch.autograd import forward_ad
 
 from tnad._backends.decompositions import (
     HIGHEST_ORDER,
+    change_of,
     expand_eagerly,
     repeat_in_python,
     svd_by_gesvd,
 )
 from tnad._backends.protocol import Array
-from tnad._backends.torch.transforms import known_value
+from tnad._backends.torch.transforms import inside_torch_func, known_value
 
 eigh = torch.linalg.eigh
 qr = torch.linalg.qr
 inv = torch.linalg.inv
 repeat = repeat_in_python
-expand = expand_eagerly
 
 
 def svd(a: Array) -> tuple[Array, Array, Array]:
@@ -61,6 +62,49 @@ def orders(a: Array) -> int:
     if any(layer.requires_grad for layer in _layers(a)):
         return HIGHEST_ORDER
     return min(_forward_orders(a), HIGHEST_ORDER)
+
+
+def expand(series: Callable[..., Any], a: Array, *constants: Any, **static: Any) -> Any:
+    if not a.requires_grad or inside_torch_func() or torch.compiler.is_compiling():
+        return expand_eagerly(series, a, *constants, **static)
+    return _ExpandedLate.apply(partial(series, **static), a, *constants)
+
+
+class _ExpandedLate(torch.autograd.Function):
+    """Expands a series in the backward pass, which knows whether a second order may follow."""
+
+    @staticmethod
+    def forward(ctx: Any, series: Callable[..., Any], a: Array, *constants: Any) -> Any:
+        ctx.series, ctx.recorded, ctx.calls = series, None, 0
+        ctx.others = {i: x for i, x in enumerate(constants) if not isinstance(x, torch.Tensor)}
+        ctx.save_for_backward(a, *(None if i in ctx.others else x for i, x in enumerate(constants)))
+        ctx.set_materialize_grads(False)
+        # An output must not be an input, which would then seem to depend on `a`.
+        outputs = series(None, 0, *constants)
+        return tuple(y.clone() if any(y is x for x in constants) else y for y in outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Array) -> tuple[Array | None, ...]:
+        a, *saved = ctx.saved_tensors
+        constants = [ctx.others.get(i, x) for i, x in enumerate(saved)]
+        again = torch.is_grad_enabled()
+        if again or not ctx.recorded:
+            with torch.enable_grad():
+                a = a.view_as(a)  # a node of its own, where the inner pass ends
+                change = change_of(a) if again else a - a.detach()
+                outputs = ctx.series(change, HIGHEST_ORDER if again else 1, *constants)
+            # A linear solve comes back many times; an ordinary pass should free all as it goes.
+            ctx.calls += 1
+            if ctx.calls > 1 and not again:
+                ctx.recorded = a, outputs
+        else:
+            a, outputs = ctx.recorded
+        used = [(y, g) for y, g in zip(outputs, cotangents, strict=True) if g is not None]
+        found = None
+        if used:
+            ys, seeds = zip(*used, strict=True)
+            (found,) = torch.autograd.grad(ys, a, seeds, retain_graph=True, create_graph=again)
+        return None, found, *[None] * len(constants)
 
 
 def on_derivative(x: Array, order: int, action: Callable[[], None], condition: Any = True) -> Array:
