@@ -189,7 +189,7 @@ class _Search:
                 firsts = firsts + self.copied_operands(a, *meeting, thorough)
             if thorough or all([operand.loops for operand in seconds]):
                 seconds = seconds + self.copied_operands(b, *meeting, thorough)
-            most_loops = (self.machine.batch_axes - bool(kept)) * self.machine.broadcasts
+            most_loops = self.machine.batch_axes - bool(kept)
             for left, right in chain(product(firsts, seconds), product(seconds, firsts)):
                 if len(left.loops) + len(right.loops) <= most_loops:
                     key = left.look, right.look, left.node
@@ -227,6 +227,9 @@ class _Search:
             summed, shared = _meeting(order, common, kept)
             if _adjacent(order, summed) and _adjacent(order, shared):
                 for side, loops in self.matrices(order, summed, shared, thorough):
+                    batch = sum(loops, shared)
+                    if not self.machine.strided_operands and order[: len(batch)] != batch:
+                        continue
                     operand = self.operand(node, order, order, summed, side, loops, time)
                     operands.setdefault((summed, shared), []).append(operand)
         return operands
@@ -245,7 +248,7 @@ class _Search:
                 shapes += [(side, ()), ((), side)]
             # Leaving the innermost run in place makes for a quick copy.
             tail = _runs(source, summed + shared)[-1] if free and free[-1] == source[-1] else ()
-            if tail and self.machine.broadcasts:
+            if tail:
                 shapes.append((tuple([x for x in soonest_last if x not in tail]), tail))
         copies = 2 if self.wanted[node] and node >= self.count else 1
         operands = []
@@ -274,7 +277,7 @@ class _Search:
         side = max(runs, key=self.size) if any_run else runs[-1]
         loops = tuple([run for run in runs if run is not side])
         yield side, loops
-        if thorough and self.machine.broadcasts and len(loops) < self.machine.batch_axes:
+        if thorough and len(loops) < self.machine.batch_axes:
             # Looping over part of the side lets the other operand's labels come in between.
             cuts = [i for i in range(1, len(side)) if self.fate[side[i]] != self.fate[side[i - 1]]]
             for cut in cuts[-2:]:
@@ -313,6 +316,8 @@ class _Search:
             # A real matrix multiplies a complex one's rows as they are, seen as real numbers.
             time *= 2 if self.is_complex[right.node] and not right_dots else 4
         for operand, other in ((left, right), (right, left)):
+            if other.loops and machine.writes_broadcasts:
+                time += machine.copy(batch * operand.look.side * k, k, False)
             if self.wanted[operand.node]:
                 side, inner, is_left = operand.look.side, other.look.side, operand is left
                 other_dots = other.look.summed_innermost

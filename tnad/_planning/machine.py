@@ -25,8 +25,8 @@ class Rates(NamedTuple):
 
 class Machine(NamedTuple):
     batch_axes: int  # how many a matmul may have
-    broadcasts: bool  # whether an operand may lack a batch axis
-    strided_results: bool  # whether a result's batch axes may lie anywhere in memory
+    strided_operands: bool  # whether an operand's batch axes may lie anywhere in memory
+    strided_results: bool  # and a result's
     free_transpose: bool  # whether the final result may be a transposed view
     per_call: float
     per_view: float
@@ -36,6 +36,8 @@ class Machine(NamedTuple):
     large: Rates
     per_copied: float
     per_copied_run: float
+    left_transposed: float = 1  # the slow-down of a product whose left operand is transposed
+    writes_broadcasts: bool = False  # whether an operand is copied along batch axes that it lacks
 
     def matmul(self, batch: int, m: int, k: int, n: int, left_t: bool, right_t: bool) -> float:
         """A batch of (m × k)(k × n) products, without the traffic to main memory."""
@@ -49,6 +51,7 @@ class Machine(NamedTuple):
             each += sum([0.25 * entries for entries in (m * k, k * n) if entries > _CORE_ENTRIES])
         each += m * k * (rates.left + left_t * rates.left_transposed)
         each += k * n * (rates.right + right_t * rates.right_transposed)
+        each *= self.left_transposed if left_t else 1
         calls = self.per_call + (batch > 1) * self.per_batch_call
         return calls + (left_t + right_t) * self.per_view + batch * each
 
@@ -66,7 +69,7 @@ def streaming(entries: int) -> float:
 
 NUMPY = Machine(
     batch_axes=8,
-    broadcasts=True,
+    strided_operands=True,
     strided_results=True,
     free_transpose=True,
     per_call=500,
@@ -91,6 +94,21 @@ TORCH = NUMPY._replace(
     per_copied=0.17,
     per_copied_run=2.0,
 )
-XLA = TORCH._replace(
-    broadcasts=False, free_transpose=False, per_call=300, per_view=0, per_batch_call=0
+_XLA_SMALL = Rates(45, 0.029, 0.35, 0.2, 0.22, 0, 0.5)
+XLA_CPU = Machine(
+    batch_axes=1,
+    strided_operands=False,
+    strided_results=False,
+    free_transpose=False,
+    per_call=500,
+    per_view=0,
+    per_batch_call=0,
+    small=_XLA_SMALL,
+    small_dots=_XLA_SMALL,
+    large=Rates(21000, 0.012, 0.18, 0.38, 0.1, 0, 0.1),
+    per_copied=0.18,
+    per_copied_run=0.3,
+    left_transposed=2.2,
+    writes_broadcasts=True,
 )
+XLA = XLA_CPU._replace(left_transposed=1)

@@ -7,12 +7,14 @@ import jax.numpy as jnp
 from autoray import get_lib_fn
 from jax import lax
 
+from tnad._backends.jax import products
 from tnad._backends.protocol import Array
-from tnad._planning.machine import XLA
+from tnad._planning.machine import XLA, XLA_CPU
 from tnad._planning.routine import Routine
 from tnad._planning.source import compile_program
 
-machine = XLA
+_ON_CPU = jax.default_backend() == "cpu"
+machine = XLA_CPU if _ON_CPU else XLA
 staged = jax.jit
 copy, conj, transpose, diagonal = (
     get_lib_fn("jax", name) for name in ("copy", "conj", "transpose", "diagonal")
@@ -38,26 +40,27 @@ def memory_order(x: Array) -> None:
     return None
 
 
-def _matmul(a: Array, b: Array) -> Array:
-    batch = tuple(range(a.ndim - 2))
-    axes = ((a.ndim - 1,), (a.ndim - 2,)), (batch, batch)
-    # GPUs would otherwise round float32 to TF32.
-    return lax.dot_general(a, b, axes, precision=lax.Precision.HIGHEST)
-
-
-KERNELS = {
+_KERNELS = {
     "reshape": lax.reshape,
     "transpose": lax.transpose,
     "expand": broadcast,
-    "dot": _matmul,
-    "matmul": _matmul,
+    "dot": products.matmul,
+    "matmul": products.matmul,
     "multiply": get_lib_fn("jax", "multiply"),
     "promote": lambda x: x.astype(jnp.promote_types(x.dtype, jnp.complex64)),
     "conj": conj,
     "copy": lambda x: x,
     "sum": sum,
 }
+_CPU_KERNELS = _KERNELS | {
+    "dot": products.cpu_matmul,
+    "matmul": products.cpu_matmul,
+    "copy": products.written_out,
+}
 
 
 def bind(routine: Routine, traced: bool = False) -> Callable:
-    return compile_program(routine.program(machine), KERNELS)
+    # XLA has one matmul for every other type, and it takes operands either way round.
+    if _ON_CPU and routine.dtype in ("float32", "float64") and routine.is_large():
+        return compile_program(routine.program(XLA_CPU), _CPU_KERNELS)
+    return compile_program(routine.program(XLA), _KERNELS)
