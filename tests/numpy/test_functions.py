@@ -89,6 +89,11 @@ EXPRESSIONS = {
         m.tensordot(x, z),
         m.tensordot(x, z, (0, 0)),
     ],
+    "portable methods": lambda m, x, z: [
+        *(x.T, x.reshape(3, 2), x.reshape(-1), x.ravel(), x.flatten(), x[None].squeeze()),
+        *(x.swapaxes(0, 1), z.sum(), z.sum(1), x.mean(), x.mean(0), x.max(), x.min(), abs(z)),
+        *(x @ x.T, -(z**2) / x, x[1:, ::2], z[..., None], x[m.argsort(x[:, 0])], 2**x),
+    ],
     "norms": lambda m, x, z: [
         m.linalg.norm(z),
         *[m.linalg.norm(z, order, -1, True) for order in (0, 1, 2, 3, np.inf, -np.inf)],

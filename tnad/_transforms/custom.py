@@ -15,7 +15,7 @@ from tnad._backends.selection import backend_for
 from tnad._config import config
 from tnad._transforms.arguments import is_inexact
 from tnad._transforms.order_limit import limit_order
-from tnad.numpy._dispatch import promoted, shape_tuple
+from tnad.numpy._dispatch import number_type, promoted, shape_tuple
 
 Rule = Callable[..., Any]
 
@@ -54,14 +54,16 @@ def custom_op(
             raise TypeError(f"{rules.name} needs at least one array")
         backend = backend_for(args)
         # Python floats take the arrays' precision.
-        common = backend.dtype_name(promoted(args, inexact=True)[1][0])
-        precision = np.finfo(common).dtype
+        common = promoted(args, inexact=True)[1][0]
+        precision = np.finfo(backend.dtype_name(common)).dtype
         arrays = [
-            np.asarray(x, np.result_type(precision, x)) if type(x) in (float, complex) else x
+            backend.asarray(x, np.result_type(precision, kind(0)), like=common)
+            if (kind := number_type(x)) in (float, complex)
+            else backend.asarray(x, like=common)
             for x in args
         ]
-        operation = _Forward(rules, backend, common)
-        return autodiff_for(backend).apply(operation, [backend.asarray(x) for x in arrays])[0]
+        operation = _Forward(rules, backend, backend.dtype_name(common))
+        return autodiff_for(backend).apply(operation, arrays)[0]
 
     return run
 

@@ -88,6 +88,7 @@ class _Problem:
         self.x0, self.args = rebuild(x0, arrays), converted(backend, args)
         self.state = self.best_state = stop_gradient(state)
         self.best_loss = np.inf
+        self.best_point: tuple[np.ndarray, np.ndarray]  # with its gradient
         with config(backend="numpy", device=None):
             self.packing = Packing([backend.to_numpy(x) for x in arrays])
 
@@ -118,8 +119,14 @@ class _Problem:
         with transforming(self.backend.name):
             (loss, state), gradient = value_and_grad(self.loss, has_aux=True)(self.tree_of(vector))
             value, slope = self._recorded(loss, state), self.vector_of(gradient)
-        if np.isfinite(value) and not np.isfinite(slope).all():
+        if not np.isfinite(value):
+            # L-BFGS-B would stop here and report success. A finite wall makes it step back.
+            point, slope = self.best_point
+            return self.best_loss + abs(slope @ (vector - point)), -slope
+        if not np.isfinite(slope).all():
             raise FloatingPointError(f"the gradient is not finite, where the loss is {value:g}")
+        if value == self.best_loss:
+            self.best_point = vector.copy(), slope
         return value, slope
 
     def curvature(self, vector: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

@@ -32,10 +32,17 @@ def promoted(xs: Sequence[Any], inexact: bool = False) -> tuple[Backend, list[Ar
     like = next((x for x in xs if owner_of(type(x))), None)  # type: ignore[arg-type]
     arrays = [backend.asarray(x, like=like) for x in xs]
     names = [backend.dtype_name(x) for x in arrays]
-    kinds = [type(x) if type(x) in NUMBERS else name for x, name in zip(xs, names, strict=True)]
+    kinds = [number_type(x) or name for x, name in zip(xs, names, strict=True)]
     dtype = _common_type(frozenset(kinds), inexact)
     pairs = zip(arrays, names, strict=True)
     return backend, [x if name == dtype else call(backend, "astype", x, dtype) for x, name in pairs]
+
+
+def number_type(x: Any) -> type | None:
+    """The type of a Python number, also of one that jax's `jit` has made an array of."""
+    if getattr(x, "weak_type", False):
+        return {"b": bool, "f": float, "c": complex}.get(x.dtype.kind, int)
+    return type(x) if type(x) in NUMBERS else None
 
 
 @cache

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from checks import assert_close
+
+import tnad
+import tnad.numpy as tnp
+
+TARGET = np.array([1 + 2j, -3j])
+START = {"z": np.zeros(2, complex), "r": [0]}
+
+
+def distance(x, target):
+    miss = x["z"] - target
+    return tnp.real(tnp.vdot(miss, miss)) + tnp.cosh(x["r"][0] - 2)
+
+
+@pytest.mark.parametrize("method", ["L-BFGS-B", "TNC", "trust-krylov", "trust-exact", "Powell"])
+def test_methods_on_a_complex_container(backend, method):
+    seen = []
+    result = tnad.minimize(distance, START, args=(TARGET,), method=method, callback=seen.append)
+    assert_close(result.x["z"], TARGET, 1e-4)
+    assert_close(result.x["r"][0], 2.0, 1e-4)
+    assert type(result.x["z"]).__module__.startswith(backend)
+    assert distance(seen[0], tnad.asarray(TARGET)) > distance(seen[-1], tnad.asarray(TARGET))
+    assert not START["z"].any()
+
+
+def test_each_evaluation_gets_the_last_state(backend):
+    def f(x, state, centre):
+        return tnp.cosh(x - centre), {"calls": state["calls"] + 1, "x": x}
+
+    def watch(intermediate_result):
+        assert_close(intermediate_result.state["x"], intermediate_result.x)
+
+    result = tnad.minimize(f, 0.0, args=(3.0,), state={"calls": 0}, callback=watch, gtol=1e-9)
+    assert_close(result.x, 3.0, 1e-6)
+    assert_close(result.state["x"], result.x)
+    assert result.state["calls"] == result.nfev
+
+
+def test_options_reach_scipy():
+    def stop(x):
+        raise StopIteration
+
+    assert tnad.minimize(distance, START, args=(TARGET,), maxiter=2).nit == 2
+    assert tnad.minimize(distance, START, args=(TARGET,), callback=stop).nit == 1
+    assert_close(tnad.minimize(tnp.cosh, 2.0, bounds=[(1, 3)]).x, 1.0)
+
+
+def test_what_is_not_finite_raises(backend):
+    with pytest.raises(FloatingPointError, match="loss at x0 is nan"):
+        tnad.minimize(lambda x: x * np.nan, 1.0)
+    with pytest.raises(FloatingPointError, match="gradient"), np.errstate(all="ignore"):
+        tnad.minimize(lambda x: tnp.sqrt(x * x), 0.0)
+
+
+def test_a_step_out_of_the_domain_is_not_taken_for_convergence(backend):
+    with np.errstate(all="ignore"):
+        result = tnad.minimize(lambda x: 10 * x - tnp.log(x), 0.5)
+    assert_close(result.x, 0.1, 1e-5)
