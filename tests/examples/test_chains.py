@@ -1,0 +1,116 @@
+"""DMRG, TEBD, the MERA and the circuit: small on every backend, and at full size on numpy."""
+
+import re
+from functools import reduce
+
+import chains
+import circuit_vqe
+import dmrg
+import ising_mera
+import numpy as np
+import pytest
+import tebd
+from checks import assert_close
+from scipy.linalg import expm
+
+import tnad
+
+
+@pytest.fixture
+def errors_of(backend, capsys):
+    """Runs a script's `main`, and returns the errors that it prints."""
+
+    def run(script, command):
+        script.main([*command.split(), "--backend", backend])
+        return [float(error) for error in re.findall(r"error (\S+)", capsys.readouterr().out)]
+
+    return run
+
+
+on_numpy = pytest.mark.parametrize("backend", ["numpy"], indirect=True)
+
+
+def test_dmrg(errors_of):
+    (error,) = errors_of(dmrg, "--model ising --sites 5 --field 0.7")
+    assert abs(error) < 1e-11
+
+
+@on_numpy
+@pytest.mark.parametrize(
+    ("mpo", "sites", "energy"),
+    [
+        *[(chains.heisenberg_mpo(), *row) for row in chains.HEISENBERG_ENERGIES.items()],
+        (chains.ising_mpo(1.0), 16, -20.016387900485),
+        (chains.ising_mpo(1.0), 32, -40.384313161218),
+    ],
+)
+def test_dmrg_reaches_the_known_energies(backend, mpo, sites, energy):
+    chi = 24 if len(mpo[0]) == 3 else 64
+    found, entropies = dmrg.ground_state(mpo, sites, chi, 10)
+    assert abs(found - energy) < 1e-10
+    assert_close(entropies, entropies[::-1], 1e-6)
+
+
+def test_tebd(errors_of):
+    value, slope = errors_of(tebd, "--sites 4 --chi 4 --time 0.4 --steps 8 --coupling 0.8")
+    assert abs(value) < 3e-5 and abs(slope) < 1e-4
+
+
+@on_numpy
+def test_tebds_derivative_through_a_real_truncation(backend):
+    def history(coupling):
+        return tebd.evolve(coupling, 1.5, sites=6, chi=3, time=0.8, steps=3)
+
+    tnad.check_grads(history, (1.0,), modes=("fwd", "rev"))
+
+
+def test_mera(errors_of):
+    (error,) = errors_of(ising_mera, "--layers 2 --chi 2 --updates 40")
+    assert 0 < error < 0.02
+
+
+@on_numpy
+def test_mera_at_full_size(errors_of):
+    (error,) = errors_of(ising_mera, "")
+    assert 0 < error < 1e-3
+
+
+def test_circuit(errors_of):
+    (error,) = errors_of(circuit_vqe, "--qubits 3 --depth 2 --iterations 100")
+    assert abs(error) < 1e-6
+
+
+def test_the_circuits_network_is_the_state_vectors_energy():
+    def on(*pairs):
+        return reduce(np.kron, [dict(pairs).get(q, chains.ONE) for q in range(4)])
+
+    rng = np.random.default_rng(0)
+    angles = {"zz": rng.normal(size=(2, 3)), "x": rng.normal(size=(2, 4))}
+    bonds = np.array([on((q, chains.Z), (q + 1, chains.Z)) for q in range(3)])
+    flips = np.array([on((q, chains.X)) for q in range(4)])
+    state = np.full(16, 0.25)
+    for alpha, beta in zip(angles["zz"], angles["x"], strict=True):
+        state = expm(1j * np.tensordot(alpha, bonds, 1)) @ state
+        state = expm(1j * np.tensordot(beta, flips, 1)) @ state
+    hamiltonian = -bonds.sum(0) - 0.7 * flips.sum(0)
+    expected = np.vdot(state, hamiltonian @ state).real
+    assert_close(circuit_vqe.energy(angles, chains.ising_mpo(0.7)), expected)
+    assert_close(chains.ising_energy(4, 0.7), np.linalg.eigvalsh(hamiltonian)[0])
+
+
+@on_numpy
+@pytest.mark.parametrize(
+    ("script", "smallest", "senseless"),
+    [
+        (dmrg, "--sites 2", "--sites 1"),
+        (tebd, "--sites 2 --steps 1 --chi 1", "--time -1"),
+        (ising_mera, "--layers 1 --chi 1 --updates 1", "--chi 0"),
+        (circuit_vqe, "--qubits 2 --depth 1", "--field nan"),
+    ],
+)
+def test_plots_and_refusals(errors_of, capsys, tmp_path, script, smallest, senseless):
+    errors_of(script, f"{smallest} --plot {tmp_path / 'plot.png'}")
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(SystemExit):
+        errors_of(script, senseless)
+    assert "must be" in capsys.readouterr().err
