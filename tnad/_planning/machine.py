@@ -57,9 +57,9 @@ class Machine(NamedTuple):
 
     def copy(self, entries: int, run: int, gathers: bool) -> float:
         """A permuting copy whose inner loop is `run` long and, if it gathers, strided."""
-        each = self.per_copied * (2.5 if gathers else 1) + self.per_copied_run / run
+        each = self.per_copied * (1.8 if gathers else 1) + self.per_copied_run / run
         calls = self.per_call / 2 + 2 * self.per_view
-        return calls + entries * each + streaming(entries) * (4 if gathers else 2)
+        return calls + entries * each + streaming(entries) * (4.5 if gathers else 3)
 
 
 def streaming(entries: int) -> float:
@@ -105,8 +105,8 @@ XLA_CPU = Machine(
     per_batch_call=0,
     small=_XLA_SMALL,
     small_dots=_XLA_SMALL,
-    large=Rates(21000, 0.012, 0.18, 0.38, 0.1, 0, 0.1),
-    per_copied=0.18,
+    large=Rates(21000, 0.012, 0.18, 0.45, 0.1, 0, 0.1),
+    per_copied=0.25,
     per_copied_run=0.3,
     left_transposed=2.2,
     writes_broadcasts=True,
