@@ -6,10 +6,15 @@ from collections import defaultdict
 from itertools import product
 from pathlib import Path
 
+ENTRIES = json.loads((Path(__file__).parent / "networks" / "large.json").read_text())
+
 
 def listed():
-    entries = json.loads((Path(__file__).parent / "networks" / "large.json").read_text())
-    return {entry["name"]: (entry["labels"], entry["shapes"]) for entry in entries}
+    return {entry["name"]: (entry["labels"], entry["shapes"]) for entry in ENTRIES}
+
+
+def recorded_costs():
+    return {entry["name"]: entry["peer_log10_cost"] for entry in ENTRIES}
 
 
 def others():

@@ -3,7 +3,7 @@
     python benchmarks/order_search.py --seconds 2 --networks listed others
 
 cotengra runs once with each of several settings, for the full time each, and its best result
-counts. Both sides' clocks are set to the process's CPU time, so that other work on the machine
+counts, or the cost recorded for it in large.json if that is lower. Both sides' clocks are set to the process's CPU time, so that other work on the machine
 favours neither. cotengra prices both sides' orders.
 """
 
@@ -11,7 +11,7 @@ import argparse
 import sys
 import time
 import warnings
-from math import log10
+from math import inf, log10
 from statistics import geometric_mean
 from types import SimpleNamespace
 
@@ -48,6 +48,11 @@ def cost_and_time(search, inputs, sizes, *arguments):
     return tree.contraction_cost(), spent
 
 
+def recorded_cost(name, seconds):
+    digits = large_networks.recorded_costs().get(name, {}).get(f"cotengra_{seconds:g}s", inf)
+    return 10**digits
+
+
 def compare(networks, seconds, settings):
     """Print a row for each network, and return whether the targets are met."""
     print(f"\n{'log10 cost (CPU s)':20}", *(f"{x:>13}" for x in ["tnad", *settings]), " ratio")
@@ -58,7 +63,7 @@ def compare(networks, seconds, settings):
         peers = [
             cost_and_time(peer_path, inputs, sizes, seconds, PEER_SETTINGS[x]) for x in settings
         ]
-        ratios.append(ours[0] / min(peers)[0])
+        ratios.append(ours[0] / min(min(peers)[0], recorded_cost(name, seconds)))
         cells = (f"{log10(cost):6.2f} ({spent:4.1f})" for cost, spent in [ours, *peers])
         print(f"{name:20}", *cells, f"{ratios[-1]:6.2f}", flush=True)
     mean, worst = geometric_mean(ratios), max(ratios)

@@ -60,16 +60,17 @@ class Planner:
         dtypes = [self.dtypes[slot] for slot in wanted]
         copied = frozenset(slot for slot, x in types if x.dtype.name != self.dtype)
         results = result_entries(self.network, wanted) * itemsize_of(self.dtype)
-        aim = limit
+        # Inside a larger program XLA needs a little more than for the pass alone.
+        aim, allowed = limit, results + (limit.nbytes - results) * 7 // 8 + _XLA_SLACK
         for _ in range(_XLA_ATTEMPTS):
             stages = self.stages(wanted, XLA, aim, copied)
             compiled = compile_pass(stages, self.dtype, dtypes, self.strips)
             if 64 * stages.array_bytes <= limit.nbytes:
                 return compiled
             needed = allocated_bytes(compiled, dict(types), power_type)
-            if needed is None or needed <= limit.nbytes + _XLA_SLACK:
+            if needed is None or needed <= allowed:
                 return compiled
-            share = min(0.7, (limit.nbytes - results) / max(needed - results, 1))
+            share = min(0.7, (allowed - results) / max(needed - results, 1))
             aim = limit._replace(nbytes=results + int((stages.array_bytes - results) * share))
         raise NetworkError(
             f"XLA needs {in_bytes(needed)} for this contraction however it is sliced, too much for "

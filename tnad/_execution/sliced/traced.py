@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from tnad._backends.jax.contraction import KERNELS
+from tnad._backends.jax import contraction, products
 from tnad._backends.protocol import Array
 from tnad._execution.sliced.exponents import largest_power
 from tnad._execution.sliced.slots import Slots
@@ -18,6 +18,13 @@ from tnad._planning.stages import Add, Load, Stage, Stages, reads
 
 _Scaled = tuple[Array, Array]  # an array and its exponent, which stays 0 unless it is stripped
 _ZERO = -(2.0**40)  # the exponent of zeros: unlike -inf, it can be subtracted from itself
+_KERNELS: dict[str, Callable[..., Array]] = {
+    "matmul": products.matmul,
+    "multiply": jnp.multiply,
+    "sum": contraction.sum,
+    "conj": jnp.conj,
+    "copy": jnp.asarray,
+}
 
 
 def compile_pass(stages: Stages, dtype: str, dtypes: list[str], strips: bool) -> Any:
@@ -181,4 +188,4 @@ def _computed(operation: Operation, registers: dict[int, _Scaled]) -> Array:
     if operation.kind == "sum":
         operands.append(operation.axes)
     axes = operation.target.axes
-    return KERNELS[operation.kind](*operands).transpose([axes.index(i) for i in range(len(axes))])
+    return _KERNELS[operation.kind](*operands).transpose([axes.index(i) for i in range(len(axes))])
