@@ -80,3 +80,12 @@ def test_jax(form):
         assert_close(jax.vmap(f)(jax.numpy.array(BATCH)), value(BATCH))
         assert_close(jax.jvp(f, (a,), (TANGENT,))[1], np.sum(gradient(A) * TANGENT))
         assert_close(jax.jit(jax.hessian(f))(a), np.einsum("ik,jl->ijkl", np.eye(3), B + B.T))
+
+
+def test_a_compiled_formula_follows_its_scalars():
+    def f(a, s):
+        return tnad.tensor("y[i] := conj(2 * s) * a[i] - (1 + s) * a[i] / s + pi * a[i]", a=a, s=s)
+
+    compiled = torch.compile(f, fullgraph=True, backend="aot_eager")
+    for s in (2.0, 3.0, 4):
+        assert_close(compiled(torch.tensor(A[0]), s), (2 * s - (1 + s) / s + np.pi) * A[0])

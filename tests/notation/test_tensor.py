@@ -6,6 +6,7 @@ import pytest
 from checks import assert_close
 
 import tnad
+from tnad._contraction.tensor import _ready
 from tnad._planning.notation.tensor.formula import formula_of
 from tnad._planning.notation.tensor.sizes import check_sizes, read_contraction
 
@@ -44,6 +45,7 @@ TENSORS = {"S": S, "M": M, "X": X, "Z": Z, "v": v, "w": np.ones(3), "α": 0.5, "
         ("r = tensorscalar(v[a]*v[a]) * α", 1),
         ("r = conj(z)", 1 - 2j),
         ("r = 2 * 3", 6),
+        ("n = 4294967296; n = n * n; y[a] := n * v[a]", 2.0**64 * v),
         ("y[left, σ'] := S[left, σ] * M[σ, σ']", S @ M),
         ("y[-1 -2] := S[-1; 1] * M[1 1'] * X[1', -2,]", S @ M @ X),
         ("y['a'; b′] := S['a', b] * M[b, b′]", S @ M),
@@ -175,6 +177,7 @@ def test_an_option_is_not_silently_ignored():
         ("y[a] := ^v[:]", "only on the left"),
         ("y[a] := v[a] / ^v[b]", "a divisor must be a scalar"),
         ("y[a] := v[a] / (^1 - 1)", "divisor is zero"),
+        ("n = 0; r = 1 / ^n", "divisor is zero"),
         ("y[a] := v[a] ^v[b]", "expected an operator"),
         ("y[a] := v[a] *^", "the text ends"),
         ("y[a] := ^(v[a] + v[a]", "never closed"),
@@ -206,6 +209,9 @@ def test_an_error_in_long_text_quotes_its_own_line():
 
 
 def test_a_term_of_size_one_is_not_broadcast(backend):
+    tnad.tensor("y[a] := v[a] + u[a]", v=tnad.asarray(v), u=tnad.asarray(v))
+    with pytest.raises(tnad.NetworkError, match="sizes must be equal"):
+        tnad.tensor("y[a] := v[a] + u[a]", v=tnad.asarray(v), u=tnad.asarray([1.0]))
     with pytest.raises(tnad.NetworkError, match="sizes must be equal"):
         tnad.tensor("y[a] := v[a] + u[a]", v=v, u=[1.0])
 
@@ -223,9 +229,10 @@ def test_nesting_is_limited_but_length_is_not():
 def test_the_caches_are_bounded_and_hold_no_array():
     x = np.ones(2)
     alive = weakref.ref(x)
-    for k in range(1100):
+    for k in range(4100):
         tnad.tensor(f"y[a] := x[a] + x[a]  # {k}", x=x)
     del x
     gc.collect()
     assert alive() is None
+    assert len(_ready) <= 4000
     assert formula_of.cache_info().currsize == check_sizes.cache_info().currsize == 1024

@@ -44,7 +44,7 @@ def arrays(subscripts):
 def test_the_result_keeps_its_kind(kind, subscripts):
     array_type, convert = kind
     dense = arrays(subscripts)
-    for operands in ([*map(convert, dense)], [convert(dense[0]), *dense[1:]]):
+    for operands in ([*map(convert, dense)], [convert(dense[0]), *map(list, dense[1:])]):
         result = tnad.einsum(subscripts, *operands)
         assert isinstance(result, array_type)
         assert_close(result, np.einsum(subscripts, *dense))
@@ -102,7 +102,7 @@ def test_what_cannot_be_done_names_the_library(kind):
 
 
 def test_sizes_are_checked(kind):
-    with pytest.raises(tnad.NetworkError, match="size 3.*size 2"):
+    with pytest.raises(tnad.NetworkError, match=r"size 3.*size 2"):
         tnad.ncon([kind[1](np.eye(3)), np.eye(2)], [[-1, 1], [1, -2]])
 
 

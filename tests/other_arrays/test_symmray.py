@@ -111,6 +111,9 @@ def test_a_sector_that_one_side_lacks_is_empty():
     assert_close(tnad.ncon([a, narrow], [[-1, 1], [1, -2]]), expected)
     expected = a.to_dense() + np.pad(narrow.to_dense(), (2, 0))
     assert_close(tnad.tensor("c[i,j] := n[i,j] + a[i,j]", a=a, n=narrow), expected)
+    difference = tnad.tensor("c[i,j] := a[i,j] - n[i,j]", a=a, n=narrow)
+    assert_close(difference, 2 * a.to_dense() - expected)
+    assert not np.shares_memory(difference.blocks[-1, -1], a.blocks[-1, -1])
 
 
 def test_the_result_shares_no_block_with_an_input(kind):
@@ -126,8 +129,8 @@ def test_gradients_equal_the_dense_ones(backend, kind):
     a, b = random(kind, [0, 0, 1], 1, dtype="complex128"), random(kind, [0, 1], 2)
 
     def loss(a):
-        return tnp.real(tnad.tensor("conj(a[i,j,k]) * a[j,i,l] * b[l,k] * a[m,n,n] * conj(a[m,p,p])",
-                                    a=a, b=b if isinstance(a, kind) else b.to_dense()))  # fmt: skip
+        text = "conj(a[i,j,k]) * a[j,i,l] * b[l,k] * a[m,n,n] * conj(a[m,p,p])"
+        return tnp.real(tnad.tensor(text, a=a, b=b if isinstance(a, kind) else b.to_dense()))
 
     allowed = a.to_dense() != 0
     assert_close(tnad.grad(loss)(a), allowed * tnad.to_numpy(tnad.grad(loss)(a.to_dense())))
@@ -290,6 +293,16 @@ def test_fermionic_parts_multiply_back_together(duals, charge):
     a = fermionic(duals, 0, charge)
     assert_close(tnad.einsum("cax,xbd->abcd", *split(a, [2, 0])), a)
     assert_close(tnad.einsum("bx,xy,yacd->abcd", *split(a, [1], absorb=None)), a)
+
+
+def test_sums_of_fermionic_arrays():
+    a, b = fermionic([0, 0], 1), fermionic([0, 0], 2)
+    swapped = b.to_dense().T * (1 - 2 * np.outer(PARITY, PARITY))
+    assert_close(tnad.tensor("c[i,j] := a[i,j] - b[j,i]", a=a, b=b), a.to_dense() - swapped)
+    a, b = fermionic([0], 1, charge=1), fermionic([0], 2, charge=1)
+    assert_close(tnad.tensor("c[i] := a[i] + 2 * a[i]", a=a), 3 * a.to_dense())
+    with pytest.raises(tnad.NetworkError, match="relative sign"):
+        tnad.tensor("c[i] := a[i] + b[i]", a=a, b=b)
 
 
 def test_fermions_are_not_conjugated_by_a_guess():

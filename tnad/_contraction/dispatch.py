@@ -75,7 +75,10 @@ def on_one_backend(operands: Sequence[Any], given: Mapping[str, Any] | None = No
         from tnad._contraction.torch_compile import as_tensors
 
         return as_tensors(operands)
-    return _convert(backend_for(operands, (given or {}).get("backend")), operands)
+    name = (given or {}).get("backend")
+    if library := library_for(operands):
+        return library.converted(operands, name)
+    return _convert(backend_for(operands, name), operands)
 
 
 def _convert(backend: Backend, operands: Sequence[Any]) -> list[Any]:

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from math import pi
-from operator import index
+from operator import index, is_
 from typing import Any, TypeVar
+
+import numpy as np
 
 from tnad._backends.generic import Library, library_for
 from tnad._backends.host import NUMBERS
 from tnad._backends.protocol import Array
+from tnad._config import get_backend
+from tnad._contraction.cache import BoundedCache
 from tnad._contraction.dispatch import contract, is_compiling, on_one_backend
-from tnad._planning.network import Shapes
+from tnad._planning.network import Shape, Shapes
 from tnad._planning.notation.caret import error_at
 from tnad._planning.notation.tensor.formula import (
     OPERATIONS,
@@ -19,12 +23,15 @@ from tnad._planning.notation.tensor.formula import (
     Input,
     Node,
     Variable,
+    combine_numbers,
     formula_of,
 )
 from tnad._planning.notation.tensor.sizes import check_sizes, read_contraction
 from tnad._planning.options import Options
 
 _KNOWN_SCALARS = {"im": 1j, "pi": pi, "π": pi}
+# The calls whose sizes have been checked and whose operands need no converting.
+_ready = BoundedCache(20_000)
 _Function = TypeVar("_Function", bound=Callable)
 
 
@@ -59,28 +66,47 @@ def tensor(text: str, /, **tensors: Any) -> Array:
 
 
 def _run(text: str, formula: Formula, tensors: dict[str, Any]) -> Array:
-    names = [x.name for x in formula.inputs]
-    for option in Options._fields:
-        if option in tensors and option not in names:
-            raise TypeError(
-                f"every keyword of tensor names a tensor, and the text has no {option}; "
-                f"to set the option, use: with tnad.config({option}=...)"
-            )
-    operands = [_look_up(text, x, tensors) for x in formula.inputs]
-    library = None if is_compiling() else library_for(operands)
-    if library:
-        operands = library.converted(operands, None)
-        shapes = tuple([library.shape(x) for x in operands])
-    else:
-        operands = on_one_backend(operands)
-        shapes = tuple(
-            [() if type(x) in NUMBERS else tuple([index(n) for n in x.shape]) for x in operands]
-        )
-    _check_sizes(text, shapes)
-    values = dict(zip(names, operands, strict=True))
+    values = {x.name: _look_up(text, x, tensors) for x in formula.inputs}
+    if values.keys() != tensors.keys():
+        _refuse_options([name for name in tensors if name not in values])
+    operands = list(values.values())
+    key = None if is_compiling() else _key(text, operands)
+    library = None
+    if key is None or not _ready.get(key):
+        library = None if key is None else library_for(operands)
+        converted = on_one_backend(operands)
+        _check_sizes(text, tuple([library.shape(x) if library else _shape(x) for x in converted]))
+        values = dict(zip(values, converted, strict=True))
+        if key and not library and all(map(is_, operands, converted)):
+            _ready.put(key, True, len(key))
     for name, node in formula.assignments:
-        values[name] = _value(node, values, library)
+        values[name] = _value(node, values, text, library)
     return values[name]
+
+
+def _refuse_options(unused: list[str]) -> None:
+    for name in unused:
+        if name in Options._fields:
+            raise TypeError(
+                f"every keyword of tensor names a tensor, and the text has no {name}; "
+                f"to set the option, use: with tnad.config({name}=...)"
+            )
+
+
+def _key(text: str, operands: list[Any]) -> tuple[Any, ...]:
+    key = [text, get_backend()]
+    for x in operands:
+        key += type(x), getattr(x, "shape", None), getattr(x, "dtype", None)
+    return tuple(key)
+
+
+def _is_number(x: Any) -> bool:
+    # torch.compile fails on type(x) of a formula's constants.
+    return isinstance(x, NUMBERS) and not isinstance(x, np.generic)
+
+
+def _shape(x: Any) -> Shape:
+    return () if _is_number(x) else tuple([index(size) for size in x.shape])
 
 
 def _look_up(text: str, wanted: Input, tensors: dict[str, Any]) -> Any:
@@ -93,23 +119,26 @@ def _look_up(text: str, wanted: Input, tensors: dict[str, Any]) -> Any:
     raise error_at(text, wanted.place, message)
 
 
-def _value(node: Node, values: dict[str, Any], library: Library | None) -> Any:
+def _value(node: Node, values: dict[str, Any], text: str, library: Library | None) -> Any:
     if isinstance(node, Constant):
         return node.value
     if isinstance(node, Variable):
         return values[node.name]
     if isinstance(node, Contraction):
-        operands = [_value(operand.value, values, library) for operand in node.operands]
+        operands = [_value(operand.value, values, text, library) for operand in node.operands]
         # As an array, a number would widen the type of what it multiplies.
-        if len(operands) == 1 and node.operands[0].conj and type(operands[0]) in NUMBERS:
+        if len(operands) == 1 and node.operands[0].conj and _is_number(operands[0]):
             return operands[0].conjugate()
         return contract(read_contraction, node.key, operands, None)
-    total = _value(node.first, values, library)
+    total = _value(node.first, values, text, library)
     for step in node.steps:
-        value = _value(step.value, values, library)
-        if library and step.operation in "+-":
-            library.check_sum(total, value)
-        total = OPERATIONS[step.operation](total, value)
+        value = _value(step.value, values, text, library)
+        if _is_number(total) and _is_number(value):
+            total = combine_numbers(text, total, step, value)
+        elif library and step.operation in "+-":
+            total = library.add(total, value, 1 if step.operation == "+" else -1)
+        else:
+            total = OPERATIONS[step.operation](total, value)
     return total
 
 

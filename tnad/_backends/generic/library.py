@@ -59,8 +59,9 @@ class Library:
             )
         return network
 
-    def check_sum(self, x: Array, y: Array) -> None:
-        """Raise if two arrays that `shape` finds alike still cannot be added."""
+    def add(self, x: Array, y: Array, sign: int) -> Array:
+        """x + y or x − y, for arrays that `shape` finds alike."""
+        return x + y if sign > 0 else x - y
 
     def function(self, name: str) -> Callable[..., Array]:
         import autoray

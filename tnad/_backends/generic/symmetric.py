@@ -33,19 +33,25 @@ _FAMILIES = (
 
 class Symmray(Library):
     def converted(self, operands: Sequence[Any], backend_name: str | None) -> list[Any]:
-        """Copies of the operands whose blocks all have one backend and one type."""
+        """The operands, copied if need be, with blocks of one backend and one type."""
         kinds = {_kind(x) for x in operands if _is_symmetric(x)}
         if len(kinds) > 1:
             raise TypeError(f"cannot mix symmray arrays of two kinds: {', '.join(sorted(kinds))}")
-        data = [x.get_params() if _is_symmetric(x) else {(): x} for x in operands]
-        blocks = [block for group in data for block in group.values()]
-        if any(isinstance(block, Box) for block in blocks):
+        samples = {}  # a block of each type, since there may be hundreds
+        for x in operands:
+            for block in x.get_params().values() if _is_symmetric(x) else [x]:
+                samples[type(block), getattr(block, "dtype", None), block is x] = block
+        if any(isinstance(block, Box) for block in samples.values()):
             raise TypeError(
                 "symmray arrays cannot be differentiated on the numpy backend; choose torch or jax"
             )
-        backend = backend_for(blocks, backend_name)
-        blocks = [x if type(x) in NUMBERS else backend.asarray(x) for x in blocks]
+        backend = backend_for(samples.values(), backend_name)
+        blocks = [x if type(x) in NUMBERS else backend.asarray(x) for x in samples.values()]
         dtype = backend.result_dtype(blocks or [0.0])
+        if all(map(_is_symmetric, operands)) and all(
+            backend.asarray(block, dtype) is block for block in samples.values()
+        ):
+            return list(operands)
 
         def convert(x: Any) -> Any:
             if _is_symmetric(x):
@@ -92,15 +98,23 @@ class Symmray(Library):
             sizes[label] = sum((_charges(first) | _charges(last)).values())
         return replace(network, sizes=tuple(sizes))
 
-    def check_sum(self, x: Array, y: Array) -> None:
+    def add(self, x: Array, y: Array, sign: int) -> Array:
         if not _is_symmetric(x):
-            return
+            return super().add(x, y, sign)
+        if x.fermionic and x.dummy_modes != y.dummy_modes:
+            raise NetworkError(
+                "cannot add odd fermionic symmray arrays with different labels, as their relative "
+                "sign is not defined"
+            )
         if x.charge != y.charge:
             raise NetworkError(f"cannot add symmray arrays of charges {x.charge} and {y.charge}")
         for axis, (first, second) in enumerate(zip(x.indices, y.indices, strict=True)):
             same_way = first.dual == second.dual
             if fault := _size_fault(first, second.conj()) if same_way else "it points both ways":
                 raise NetworkError(f"the terms of a sum must agree on axis {axis}, but {fault}")
+        # symmray's own difference needs the same blocks on both sides, and its sum shares the rest.
+        x, y = x * 1, y * sign
+        return x + y if isinstance(y, type(x)) else y + x
 
     def conj(self, x: Array) -> Array:
         return x.conjugate() if type(x) in NUMBERS else x.conj()

@@ -38,16 +38,22 @@ def draw(steps: Steps) -> Figure:
             f"the network has {graph.count} tensors, open legs and shared labels, "
             f"but at most {MOST_NODES} can be drawn"
         )
-    height = float(np.clip(2.6 + 0.3 * len(steps.network.inputs), 4.2, 8))
+    tensors = len(steps.network.inputs)
+    lengths: Edges = {(a, b): 1 if b < tensors else 0.65 for a, b in graph.lines if a != b}
+    in_network, in_tree = place(graph.count, lengths) @ (1, 1j), _tree_points(steps)
+
+    named, height, widths = tensors <= _MOST_NAMED, 8.0, (8.5, 5.0)  # in inches
+    if named:
+        height = max(4.2, 2.6 + 0.3 * tensors)
+        across = max(1.35 * min(height, 7), 0.8 * np.ptp(in_network.real))
+        widths = across, max(4.5, 0.55 * in_tree[-1].real)
     figure, (left, right) = plt.subplots(
-        1, 2, figsize=(1.35 * height + 4.5, height), width_ratios=(1.35 * height, 4.5),
-        layout="constrained",
-    )  # fmt: skip
-    named = len(steps.network.inputs) <= _MOST_NAMED
-    _draw_network(left, steps, graph, named)
-    _draw_tree(right, steps, named)
+        1, 2, figsize=(sum(widths), height), width_ratios=widths, layout="constrained"
+    )
+    _draw_network(left, steps, graph, in_network, named)
+    _draw_tree(right, steps, in_tree, named)
     figure.suptitle(f"leading cost: {steps.leading_cost()}", wrap=True)
-    figure.legend(handles=_legend(steps), loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(handles=_legend(steps), loc="outside lower center", ncols=7, frameon=False)
     return figure
 
 
@@ -72,10 +78,8 @@ def _graph(network: Network) -> _Graph:
     return _Graph(count, dict(lines), tips, junctions)
 
 
-def _draw_network(axes: Axes, steps: Steps, graph: _Graph, named: bool) -> None:
+def _draw_network(axes: Axes, steps: Steps, graph: _Graph, points: np.ndarray, named: bool) -> None:
     tensors = len(steps.network.inputs)
-    lengths: Edges = {(a, b): 1 if b < tensors else 0.65 for a, b in graph.lines if a != b}
-    points = place(graph.count, lengths) @ (1, 1j)
     for (a, b), labels in graph.lines.items():
         for k, label in enumerate(labels):
             if a == b:
@@ -89,9 +93,10 @@ def _draw_network(axes: Axes, steps: Steps, graph: _Graph, named: bool) -> None:
 
     _draw_tensors(axes, steps, points[:tensors], named)
     for node, label in graph.junctions.items():
-        axes.plot(points[node].real, points[node].imag, "o", color=_INK, ms=6 if named else 1.5)
         if named:
-            _write(axes, points[node] + 0.13j, steps.label_name(label), box="white")
+            _write(axes, points[node], steps.label_name(label), box=_INK, color="white")
+        else:
+            axes.plot(points[node].real, points[node].imag, "o", color=_INK, markersize=1.5)
     for node, label in graph.tips.items() if named else ():
         _write(axes, points[node], steps.label_name(label), box="white", weight="bold", size=11)
     axes.update_datalim([(z.real + d, z.imag + d) for z in points for d in (-0.2, 0.2)])
@@ -149,7 +154,7 @@ def _legend(steps: Steps) -> list[Line2D]:
     return [*entries, Line2D([], [], label="costliest steps", color=_COSTLY, linewidth=2.5)]
 
 
-def _draw_tree(axes: Axes, steps: Steps, named: bool) -> None:
+def _tree_points(steps: Steps) -> np.ndarray:
     """The tensors stand in a column, and each step to the right of what it joins."""
     tensors = len(steps.network.inputs)
     points = np.zeros(tensors + len(steps.steps), complex)
@@ -159,12 +164,17 @@ def _draw_tree(axes: Axes, steps: Steps, named: bool) -> None:
             points[node], row = -1j * row, row + 1
         else:
             waiting += sorted(steps.steps[node - tensors][:2])
-
-    most = max((step.cost for step in steps.steps), default=0)
     for node, step in enumerate(steps.steps, tensors):
         a, b = points[step.left], points[step.right]
-        x = max(a.real, b.real) + 1
-        points[node] = x + 0.5j * (a + b).imag
+        points[node] = max(a.real, b.real) + 1 + 0.5j * (a + b).imag
+    return points
+
+
+def _draw_tree(axes: Axes, steps: Steps, points: np.ndarray, named: bool) -> None:
+    tensors = len(steps.network.inputs)
+    most = max((step.cost for step in steps.steps), default=0)
+    for node, step in enumerate(steps.steps, tensors):
+        a, b, x = points[step.left], points[step.right], points[node].real
         costly = 2 * step.cost > most
         axes.plot(
             [a.real, x, x, b.real],

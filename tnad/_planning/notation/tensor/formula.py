@@ -120,7 +120,7 @@ class _Lowering:
         """What computes `expression` with its axes in the order `output`."""
         match expression:
             case Number(value, _):
-                return _constant(value)
+                return Constant(_narrowed(value))
             case Tensor(_, labels, conj, _) if not conj and names_of(labels) == output:
                 return self.variable(expression)
             case Tensor(_, (), _, _):
@@ -170,7 +170,7 @@ class _Lowering:
             if step.operation == "/" and step.value == Constant(0):
                 raise error_at(self.text, step.place, "this divisor is zero")
             if not left and isinstance(first, Constant) and isinstance(step.value, Constant):
-                first = _constant(OPERATIONS[step.operation](first.value, step.value.value))
+                first = Constant(combine_numbers(self.text, first.value, step, step.value.value))
             else:
                 left.append(step)
         return Arithmetic(first, tuple(left), names) if left else first
@@ -260,6 +260,13 @@ def _pairs(root: _Nested, count: int) -> Tree:
     return tuple(pairs)
 
 
-def _constant(value: Scalar) -> Constant:
+def combine_numbers(text: str, x: Scalar, step: Step, y: Scalar) -> Scalar:
+    """A step between two Python numbers."""
+    if step.operation == "/" and y == 0:
+        raise error_at(text, step.place, "this divisor is zero")
+    return _narrowed(OPERATIONS[step.operation](x, y))
+
+
+def _narrowed(value: Scalar) -> Scalar:
     # No array library takes an integer of more than 64 bits.
-    return Constant(float(value) if isinstance(value, int) and abs(value) >= 2**63 else value)
+    return float(value) if isinstance(value, int) and abs(value) >= 2**63 else value
