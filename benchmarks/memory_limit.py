@@ -47,7 +47,7 @@ def cpu_seconds(call):
 
 
 def peer_tree(network, arrays, limit, objective):
-    """The tree with the loosest target that keeps within the limit, after an estimate of its time."""
+    """An estimate of its time, and the tree with the loosest target that is within the limit."""
     inputs, sizes = large_networks.in_symbols(*network)
     target = limit // 8 // 2
     optimizer = cotengra.HyperOptimizer(

@@ -3,8 +3,9 @@
     python benchmarks/order_search.py --seconds 2 --networks listed others
 
 cotengra runs once with each of several settings, for the full time each, and its best result
-counts, or the cost recorded for it in large.json if that is lower. Both sides' clocks are set to the process's CPU time, so that other work on the machine
-favours neither. cotengra prices both sides' orders.
+counts, or the cost recorded for it in large.json if that is lower. Both sides' clocks are set to
+the process's CPU time, so that other work on the machine favours neither. cotengra prices both
+sides' orders.
 """
 
 import argparse

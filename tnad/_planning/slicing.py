@@ -5,7 +5,7 @@ After each, the tree is annealed for the sizes that are left. Several such trial
 """
 
 from dataclasses import replace
-from math import exp, log, prod
+from math import exp, inf, log, prod
 from random import Random
 
 from tnad._errors import NetworkError
@@ -27,8 +27,8 @@ MOST_COST = 10**21  # years on any machine
 # What else takes time, in multiplications: reading or writing an entry, and starting a step.
 _PER_ENTRY, _PER_STEP = 20, 60_000
 _NEGLIGIBLE_BYTES = 50_000  # gradients this small weigh less than the objects that record them
-_CANDIDATES = 12  # labels whose cut is priced in full
-_SWEEPS = 48
+_CANDIDATES = 10  # labels whose cut is priced in full
+_SWEEPS = 128
 
 
 def fit(
@@ -141,7 +141,7 @@ class _Search:
         return sliced_peak(self.stages(choice)) <= self.nbytes
 
     def run(self, start: _Choice, seconds: float | None, progress: bool) -> _Choice:
-        with Effort(max(self.tensors, 50), seconds, progress, "Slicing") as effort:
+        with Effort(max(self.tensors, 100), seconds, progress, "Slicing") as effort:
             best = self.trial(start, noise=0)
             while self.is_feasible(best) or seconds:
                 effort.record(self.sweeps * self.tensors, best.time)
@@ -149,7 +149,7 @@ class _Search:
                 if effort.used() >= 1:
                     break
                 origin = self.loosened(best) if self.random.random() < 0.7 else start
-                rival = self.trial(origin, noise=self.random.random())
+                rival = self.trial(origin, self.random.uniform(0, 0.7), rival_time=best.time)
                 if rival.time < best.time and self.fits(rival):
                     best = rival
         return best
@@ -157,14 +157,15 @@ class _Search:
     def is_feasible(self, choice: _Choice) -> bool:
         return choice.slices <= 1000 * MOST_SLICES and self.fits(choice)
 
-    def trial(self, choice: _Choice, noise: float) -> _Choice:
+    def trial(self, choice: _Choice, noise: float, rival_time: float = inf) -> _Choice:
         with_inputs = self.random.random() < 0.5
-        while not self.fits(choice):
+        while choice.time < 2 * rival_time and not self.fits(choice):
             narrower = self.next_cut(choice, noise, with_inputs) or self.next_cut(choice, 0, True)
             if narrower is None or choice.slices > MOST_SLICES**2:
                 return choice
             choice = self.reordered(narrower) if narrower.slices <= MOST_SLICES else narrower
-        return self.widened(choice) if choice.slices <= 1000 * MOST_SLICES else choice
+        is_promising = choice.time < 2 * rival_time and choice.slices <= 1000 * MOST_SLICES
+        return self.widened(choice) if is_promising else choice
 
     def next_cut(self, choice: _Choice, noise: float, with_inputs: bool) -> _Choice | None:
         """About halves the width of one label. None if all the arrays are single numbers."""
@@ -191,25 +192,19 @@ class _Search:
             gain = -log(1 - shares[label] / total * (1 - width / choice.sizes[label]))
             merit = gain / (max(log(rival.time) - log(choice.time), 0) + 0.05)
             merit *= exp(noise * self.random.gauss(0, 0.5))
-            self.sweeps += 10
+            self.sweeps += 4
             if merit > best_merit:
                 best, best_merit = rival, merit
         return best
 
     def reordered(self, choice: _Choice) -> _Choice:
+        # Penalising large intermediates here, rather than leaving them to the cuts, does worse.
         if not self.may_reorder:
             return choice
         part = essentials(self.core.inputs, self.core.output, choice.sizes)
-        largest = max(choice.entries[self.tensors :])
-        ceiling = max(largest // 2, self.room // (16 if self.keeps_all else 3), 1)
-        heat = self.random.choice((0.1, 0.3, 0.6))
-        schedule = Schedule(_SWEEPS, heat, 0.01, 2 * _PER_ENTRY, ceiling)
-        self.sweeps += _SWEEPS + 40
-        rival = choice.with_tree(anneal(part, choice.tree, schedule, self.random, lambda: False))
-        # A smaller peak is worth some time, as it spares cuts to come.
-        rival_largest = max(rival.entries[self.tensors :])
-        is_better = rival.time**2 * rival_largest < choice.time**2 * largest
-        return rival if is_better and rival_largest <= largest else choice
+        schedule = Schedule(_SWEEPS, self.random.uniform(0.3, 1), 0, 2 * _PER_ENTRY)
+        self.sweeps += schedule.sweeps + 40
+        return choice.with_tree(anneal(part, choice.tree, schedule, self.random, lambda: False))
 
     def widened(self, choice: _Choice) -> _Choice:
         """Undoes cuts that later ones made needless."""
@@ -220,10 +215,11 @@ class _Search:
         return choice
 
     def loosened(self, choice: _Choice) -> _Choice:
-        """The choice without a few of its cuts, for a trial to replace."""
-        for label, _ in self.random.sample(choice.cuts, min(len(choice.cuts), 2)):
+        """A start for another trial: some of the cuts, and an order made for just those."""
+        dropped = round(len(choice.cuts) * self.random.random())
+        for label, _ in self.random.sample(choice.cuts, dropped):
             choice = choice.with_width(label, self.core.sizes[label])
-        return choice
+        return self.reordered(choice)
 
 
 def _narrower(size: int, width: int) -> int:

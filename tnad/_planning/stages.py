@@ -1,7 +1,7 @@
 """Splits a sliced contraction's operations into those before, within and after the slices.
 
-The tensors are slots 0..n-1. Slot n is the result: it is written when the value is wanted, and read,
-as the cotangent, when gradients are. Later slots hold sums over slices that are not yet results.
+The tensors are slots 0..n-1. Slot n is the result: it is written when the value is wanted, and
+read, as the cotangent, when gradients are. Later slots hold sums over slices that are not results.
 """
 
 from collections import defaultdict

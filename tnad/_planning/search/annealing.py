@@ -7,7 +7,7 @@ is then a count of bits and a look-up.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from math import exp, inf, log2
+from math import exp, log2
 from random import Random
 
 from tnad._planning.network import Network, Shape, Tree
@@ -26,7 +26,6 @@ class Schedule:
     # Steps far below this share of the mean step's cost move freely, and make way for dear ones.
     slack: float = 0.0
     traffic: int = 0  # the price, in multiplications, of an element of an intermediate
-    ceiling: int | None = None  # the size beyond which that price rises steeply
 
 
 def anneal(
@@ -71,7 +70,7 @@ def _anneal_whole(
     tensors = len(network.inputs)
     if tensors < 3 or not network.sizes:
         return tree
-    state = _State(network, tree, schedule)
+    state = _State(network, tree, schedule.traffic)
     # Larger bonds make for larger differences between orders, and need more heat to cross them.
     scale = (sum(map(log2, network.sizes)) / len(network.sizes)) ** 0.5
     hottest = max(schedule.heat * min(scale, 4), _COLDEST)
@@ -103,9 +102,9 @@ def _anneal_whole(
 class _State:
     """A tree as lists by node."""
 
-    def __init__(self, network: Network, tree: Tree, schedule: Schedule) -> None:
+    def __init__(self, network: Network, tree: Tree, traffic: int) -> None:
         masks, self.sizes = _bit_masks(network.sizes)
-        self.prices = _prices(self.sizes, schedule) if schedule.traffic else None
+        self.prices = [traffic * size for size in self.sizes] if traffic else None
         self.legs = [sum(map(masks.__getitem__, legs)) for legs in legs_of_nodes(network, tree)]
         tensors = len(network.inputs)
         self.left = [0] * tensors + [left for left, _ in tree]
@@ -151,11 +150,6 @@ class _State:
                 left[node], right[node], parent[d] = a, d, node
                 left[above], right[above], parent[b] = node, b, above
                 costs[above] = second
-
-
-def _prices(sizes: list[float], schedule: Schedule) -> list[float]:
-    ceiling = min(schedule.ceiling or inf, 1e300)
-    return [schedule.traffic * size * max(1, min(size / ceiling, 1e9) ** 2) for size in sizes]
 
 
 def _bit_masks(sizes: Shape) -> tuple[list[int], list[float]]:
