@@ -7,6 +7,7 @@ from tnad._contraction.diagonals import diag, diagonal, trace
 from tnad._contraction.einsum import einsum
 from tnad._contraction.environments import environments
 from tnad._contraction.ncon import ncon
+from tnad._contraction.operator import operator
 from tnad._contraction.plan import Plan, plan
 from tnad._contraction.tensor import tensor
 from tnad._conversion import asarray, to_numpy
@@ -47,6 +48,7 @@ __all__ = [
     "minimize",
     "ncon",
     "numpy",
+    "operator",
     "plan",
     "release_workspaces",
     "scatter",

@@ -13,6 +13,7 @@ from tnad._backends.selection import backend_for, owner_of
 from tnad._config import process, settings
 from tnad._contraction.cache import BoundedCache
 from tnad._contraction.generic import contract_in_library
+from tnad._errors import NetworkError
 from tnad._execution.runner import make_runner
 from tnad._execution.signature import Signature
 from tnad._planning.blueprint import Blueprint, draw_up
@@ -26,6 +27,7 @@ Reader = Callable[[Any, Shapes], Network | Blueprint]
 _CAPACITY, _ENTRY_WEIGHT = 50_000, 10
 _runners = BoundedCache(_CAPACITY)
 _blueprints = BoundedCache(_CAPACITY)
+_MOST_TENSORS = 1_000_000
 _NUMBER_TYPES = frozenset(NUMBERS)
 _modules = sys.modules
 
@@ -98,6 +100,8 @@ def blueprint_for(
     read: Reader, notation: Hashable, shapes: Shapes, dtype: str, options: Options
 ) -> Blueprint:
     """Shared between backends and between traced and plain calls, so each search is run once."""
+    if len(shapes) > _MOST_TENSORS:
+        raise NetworkError(f"a network has at most {_MOST_TENSORS:,} tensors, not {len(shapes):,}")
     key = read, notation, shapes, dtype, options._replace(backend=None, executor=None)
     try:
         blueprint, hashable = _blueprints.get(key), True

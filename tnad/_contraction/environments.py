@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from operator import index
 from typing import Any
-
-import numpy as np
 
 from tnad._contraction.dispatch import contract
 from tnad._contraction.ncon import as_list
+from tnad._contraction.positions import chosen_tensors, with_stand_ins
 from tnad._errors import NetworkError
 from tnad._planning.network import Network, Shapes
 from tnad._planning.notation.ncon import LabelLists, label_lists, read_labels
@@ -44,19 +42,12 @@ def environments(
     tensors = as_list(tensors)
     count = len(tensors)
     is_single = wrt is not None and not isinstance(wrt, Iterable)
-    asked: Any = range(count) if wrt is None else [wrt] if is_single else wrt
-    positions = [_position(i, count) for i in asked]
-    missing = tuple([i for i, x in enumerate(tensors) if x is None])
-    if missing and (not is_single or list(missing) != positions):
-        raise NetworkError(
-            f"tensor {missing[-1]} is None; only the tensor that an integer wrt names may be"
-        )
+    positions = chosen_tensors(range(count) if wrt is None else wrt, count)
     if count and not positions:
         return []
     distinct = tuple(dict.fromkeys(positions))
     notation = label_lists(indices, count, order, None, conj, hyper)
-    if missing:
-        tensors[missing[0]] = _stand_in(tensors, notation[0], missing[0])
+    tensors = with_stand_ins(tensors, notation[0], distinct if len(distinct) == 1 else ())
     # A lone tensor's environment is that of the same tensor times 1.
     found = contract(_read, (notation, distinct), tensors + [True] * (count == 1), options)
     return found[0] if is_single else [found[distinct.index(i)] for i in positions]
@@ -75,29 +66,3 @@ def _read(notation: tuple[LabelLists, tuple[int, ...]], shapes: Shapes) -> Netwo
         inputs, conj = (*network.inputs, ()), (*network.conj, False)
         network = replace(network, inputs=inputs, conj=conj, tree=None)
     return replace(network, environments=wrt)
-
-
-def _stand_in(tensors: list[Any], rows: Sequence[Sequence[Any]], missing: int) -> np.ndarray:
-    """An array of the missing tensor's shape, and of a type that promotes no other."""
-    sizes = {}
-    for x, row in zip(tensors, rows, strict=False):
-        if x is not None:
-            sizes.update(zip(row, x.shape if hasattr(x, "shape") else np.shape(x), strict=False))
-    labels = rows[missing] if missing < len(rows) else ()
-    for label in labels:
-        if label not in sizes:
-            raise NetworkError(
-                f"tensor {missing} is None, but no other tensor gives the size of its label "
-                f"{label!r}; pass the tensor itself"
-            )
-    return np.zeros([sizes[label] for label in labels], bool)
-
-
-def _position(i: Any, count: int) -> int:
-    try:
-        position = index(i)
-    except TypeError:
-        raise NetworkError(f"wrt must hold positions of tensors, not {i!r}") from None
-    if not -count <= position < count:
-        raise NetworkError(f"wrt names tensor {position}, but there are {count} tensors")
-    return position % count

@@ -53,20 +53,13 @@ def ncon(
     Raises:
         NetworkError: If labels and shapes do not make a network.
     """
-    if options and any(name in _ALIASES for name in options):
+    if options and any([name in _ALIASES for name in options]):
         named = {"tensors": tensors, "indices": indices, "order": order, "forder": forder}
         return ncon(**_without_aliases(named, options), conj=conj, hyper=hyper)
-    if order is forder is conj is None and type(tensors) is type(indices) is list:
-        try:
-            rows = tuple(map(tuple, indices))
-        except TypeError:
-            pass  # a bare list of labels, or a mistake
-        else:
-            if len(rows) == len(tensors):
-                return contract(read_labels, (rows, None, None, None, hyper), tensors, options)
     if tensors is None or indices is None:
         raise TypeError("ncon needs the tensors and their lists of labels")
-    tensors = as_list(tensors)
+    if type(tensors) is not list:
+        tensors = as_list(tensors)
     notation = label_lists(indices, len(tensors), order, forder, conj, hyper)
     return contract(read_labels, notation, tensors, options)
 

@@ -64,7 +64,7 @@ def _automatic(network: Network, progress: bool) -> Tree:
         candidates.append(lighter)
     rivals = {
         _shape(tree): tree
-        for tree in candidates
+        for tree in reversed(candidates)
         if tree_cost(core, tree, TRAFFIC) <= 1.2 * with_traffic
     }
     if len(rivals) == 1:

@@ -16,14 +16,18 @@ from tnad._planning.tree import node_labels
 _LARGE_ENTRIES = 1 << 14  # from here on, fresh memory costs more than managing a workspace
 
 
+def is_large(network: Network) -> bool:
+    """Whether its arrays are large enough for care over memory to pay."""
+    return max(map(network.size, node_labels(network, network.tree or ()))) >= _LARGE_ENTRIES
+
+
 class Routine(NamedTuple):
     core: Network  # reduced and ordered, with at least two tensors
     is_complex: tuple[bool, ...]
     dtype: str  # of the result; the real tensors have its real counterpart
 
     def is_large(self) -> bool:
-        assert self.core.tree is not None
-        return max(map(self.core.size, node_labels(self.core, self.core.tree))) >= _LARGE_ENTRIES
+        return is_large(self.core)
 
     def program(self, machine: Machine) -> Program:
         """For a call that is not differentiated."""

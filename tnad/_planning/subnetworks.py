@@ -1,6 +1,7 @@
 """Cuts subtrees out of an ordered network, for work that need be done only once."""
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -58,3 +59,35 @@ def _between(network: Network, root: int, made: dict[int, Labels], output: Label
         tree=tuple((number[a], number[b]) for a, b in (tree[node - count] for node in joins)),
     )
     return Part(part, tuple(leaves))
+
+
+def repeated_subtrees(network: Network, identities: Sequence[int]) -> list[dict[int, Labels]]:
+    """Groups of largest subtrees that do the same work, given which tensors are the same array.
+
+    Each maps its roots to their labels, in orders that match axis for axis.
+    """
+    tree, count = network.tree or (), len(network.inputs)
+    kept = node_labels(network, tree)
+    numbers: dict[Hashable, int] = {}
+    kinds = [
+        numbers.setdefault(x, len(numbers)) for x in zip(identities, network.conj, strict=True)
+    ]
+    axes = list(network.inputs)
+    for node, (a, b) in enumerate(tree, count):
+        spellings = []
+        for first, second in ((a, b), (b, a)):
+            labels = axes[first] + axes[second]
+            pattern = tuple([(labels.index(label), label in kept[node]) for label in labels])
+            spellings.append(((kinds[first], kinds[second], pattern), labels))
+        work, labels = min(spellings)
+        kinds.append(numbers.setdefault(work, len(numbers)))
+        axes.append(tuple([label for label in dict.fromkeys(labels) if label in kept[node]]))
+    uses = Counter(kinds[count:])
+    groups: dict[int, dict[int, Labels]] = {}
+    pending = [len(kinds) - 1]
+    while pending:
+        if uses[kinds[node := pending.pop()]] > 1:
+            groups.setdefault(kinds[node], {})[node] = axes[node]
+        elif node >= count:
+            pending += tree[node - count]
+    return [group for group in groups.values() if len(group) > 1]

@@ -19,18 +19,22 @@ def label_lists(
     indices: Any, count: int, order: Any, forder: Any, conj: Any, hyper: bool
 ) -> LabelLists:
     """The arguments in a form that can key a cache. `count` is the number of tensors."""
-    rows = _as_tuple(indices, "indices")
-    if count == 1 and not any(_is_list(row) for row in rows):
-        rows = (rows,)
-    rows = tuple([_as_tuple(row, f"the labels of tensor {i}") for i, row in enumerate(rows)])
+    rows = indices if type(indices) is list else _as_tuple(indices, "indices")
+    plain = [(*row,) for row in rows if type(row) is list or type(row) is tuple]
+    if len(plain) < len(rows) or not plain:
+        if count == 1 and not any(_is_list(row) for row in rows):
+            rows = (rows,)
+        plain = [_as_tuple(row, f"the labels of tensor {i}") for i, row in enumerate(rows)]
     order = None if order is None else _as_tuple(order, "order")
     forder = None if forder is None else _as_tuple(forder, "forder")
     conj = None if conj is None else _as_tuple(conj, "conj")
-    if order and all(type(x).__name__ == "bool" for x in order):  # numpy's booleans too
+    if (
+        order and type(order[0]) is not int and all(type(x).__name__ == "bool" for x in order)
+    ):  # numpy's booleans too
         if conj is not None:
             raise NetworkError("conj is given twice: by keyword, and as booleans in third place")
         order, conj = None, order
-    return rows, order, forder, conj, bool(hyper)
+    return tuple(plain), order, forder, conj, bool(hyper)
 
 
 def _is_list(x: Any) -> bool:
@@ -38,6 +42,8 @@ def _is_list(x: Any) -> bool:
 
 
 def _as_tuple(items: Any, what: str) -> tuple[Any, ...]:
+    if type(items) is list:
+        return tuple(items)
     items = items.tolist() if hasattr(items, "tolist") else items
     if not isinstance(items, Iterable) or isinstance(items, set | frozenset):
         raise NetworkError(f"{what} must be a list, not {items!r}")
