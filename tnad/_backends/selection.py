@@ -56,7 +56,7 @@ def _owners(operands: Iterable[Any]) -> set[str]:
             owners |= _owners(operand)
         elif (owner := owner_of(type(operand))) is not None:  # type: ignore[arg-type]
             owners.add(owner)
-        elif library := foreign_library(type(operand)):  # type: ignore[arg-type]
+        elif library := foreign_library(operand):
             raise TypeError(
                 f"this function does not take {library} arrays, and will not make them dense "
                 "unasked; use their own library, or convert them with tnad.to_numpy"
@@ -75,9 +75,13 @@ def owner_of(kind: type) -> str | None:
     return None
 
 
+def foreign_library(x: Any) -> str | None:
+    """The library of an array that is on none of the backends, such as "dask"."""
+    return _library_of(x.__class__)
+
+
 @cache
-def foreign_library(kind: type) -> str | None:
-    """The library of an array type that is on none of the backends, such as "dask"."""
+def _library_of(kind: Any) -> str | None:
     if not hasattr(kind, "ndim") or issubclass(kind, np.ndarray | np.generic) or owner_of(kind):
         return None
     import autoray

@@ -30,7 +30,7 @@ def contract_in_library(
         option = "strip_exponent" if options.strip_exponent else "memory_limit"
         raise TypeError(f"{option} is not available for {library.name} arrays")
     # A plan, unlike labels or text, has sizes of its own to compare.
-    shape_of = library.shape if isinstance(notation, str | tuple) else np.shape
+    shape_of: Any = library.shape if isinstance(notation, str | tuple) else np.shape
     found = read(notation, tuple([shape_of(x) for x in tensors]))
     network = found.network if isinstance(found, Blueprint) else found
     if not network.environments:

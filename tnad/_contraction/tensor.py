@@ -94,7 +94,7 @@ def _refuse_options(unused: list[str]) -> None:
 
 
 def _key(text: str, operands: list[Any]) -> tuple[Any, ...]:
-    key = [text, get_backend()]
+    key: list[Any] = [text, get_backend()]
     for x in operands:
         key += type(x), getattr(x, "shape", None), getattr(x, "dtype", None)
     return tuple(key)

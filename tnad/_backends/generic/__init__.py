@@ -11,7 +11,7 @@ __all__ = ["Library", "library_for"]
 
 def library_for(operands: Iterable[Any]) -> Library | None:
     """The library of these operands, unless they are all for numpy, torch or jax."""
-    names = {name for x in operands if (name := foreign_library(type(x)))}  # type: ignore[arg-type]
+    names = {name for x in operands if (name := foreign_library(x))}
     if len(names) > 1:
         raise TypeError(f"cannot mix {' and '.join(sorted(names))} arrays in one call")
     if "symmray" in names:

@@ -21,7 +21,7 @@ class Library:
 
     def converted(self, operands: Sequence[Any], backend_name: str | None) -> list[Any]:
         """The operands as this library's arrays, but for numbers, which stay as they are."""
-        owners = {owner_of(type(x)) for x in operands} - {None}
+        owners = {owner_of(x.__class__) for x in operands} - {None}
         chosen = get_backend() if backend_name is None else checked_backend_name(backend_name)
         if chosen not in ("auto", "numpy"):
             owners.add(chosen)
@@ -33,7 +33,7 @@ class Library:
         self.function("tensordot")
         return [
             x
-            if type(x) in NUMBERS or foreign_library(type(x))
+            if type(x) in NUMBERS or foreign_library(x)
             else self.function("asarray")(host_array(x))
             for x in operands
         ]
@@ -42,7 +42,7 @@ class Library:
         """`x` as an array of one of the backends."""
         for method in ("compute", "toarray", "todense"):  # a dask array's chunks may be sparse
             x = getattr(x, method)() if hasattr(x, method) else x
-        return self.function("to_numpy")(x) if foreign_library(type(x)) else x
+        return self.function("to_numpy")(x) if foreign_library(x) else x
 
     def shape(self, x: Array) -> Shape:
         """The shape against which labels are checked."""

@@ -158,7 +158,7 @@ def has_block_table(x: Array) -> bool:
 
 
 def _is_symmetric(x: Any) -> bool:
-    return foreign_library(type(x)) == "symmray"
+    return foreign_library(x) == "symmray"
 
 
 def _kind(x: Array) -> str:

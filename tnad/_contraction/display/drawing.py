@@ -25,7 +25,7 @@ _INK, _FILL, _COSTLY = "#333333", "#f4f1e8", "#b2182b"
 class _Graph(NamedTuple):
     """Nodes are the tensors, then the tips of open legs and the junctions of shared labels."""
 
-    count: int
+    nodes: int
     lines: dict[tuple[int, int], list[int]]  # the labels that run between two nodes
     tips: dict[int, int]  # with their labels
     junctions: dict[int, int]
@@ -33,14 +33,14 @@ class _Graph(NamedTuple):
 
 def draw(steps: Steps) -> Figure:
     graph = _graph(steps.network)
-    if graph.count > MOST_NODES:
+    if graph.nodes > MOST_NODES:
         raise NetworkError(
-            f"the network has {graph.count} tensors, open legs and shared labels, "
+            f"the network has {graph.nodes} tensors, open legs and shared labels, "
             f"but at most {MOST_NODES} can be drawn"
         )
     tensors = len(steps.network.inputs)
     lengths: Edges = {(a, b): 1 if b < tensors else 0.65 for a, b in graph.lines if a != b}
-    in_network, in_tree = place(graph.count, lengths) @ (1, 1j), _tree_points(steps)
+    in_network, in_tree = place(graph.nodes, lengths) @ (1, 1j), _tree_points(steps)
 
     named, height, widths = tensors <= _MOST_NAMED, 8.0, (8.5, 5.0)  # in inches
     if named:
@@ -212,5 +212,5 @@ def _write(
         zorder=4,
         parse_math=False,
         bbox={"boxstyle": "round,pad=0.18", "facecolor": box, "edgecolor": edge},
-        **{"size": 9, "color": _INK} | font,
+        fontdict={"size": 9, "color": _INK} | font,
     )

@@ -165,7 +165,7 @@ class _Lowering:
         return self.arithmetic(steps[0].value, steps[1:], ())
 
     def arithmetic(self, first: Node, steps: list[Step], names: Names) -> Node:
-        left = []
+        left: list[Step] = []
         for step in steps:
             if step.operation == "/" and step.value == Constant(0):
                 raise error_at(self.text, step.place, "this divisor is zero")

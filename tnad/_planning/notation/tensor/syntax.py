@@ -128,7 +128,8 @@ class _Parser:
 
     def product(self) -> Expression:
         start = self.skip(_GAP)
-        factors, divisors = self.factor(), []
+        factors = self.factor()
+        divisors: list[Expression] = []
         while operator := self.match(_TIMES):
             (factors if operator[0] == "*" else divisors).extend(self.factor())
         if len(factors) == 1 and not divisors:
