@@ -58,22 +58,35 @@ def energy(a, environment, tol=1e-9, **how):
     return 2 * bond / tnad.ncon([density], [[1, 2, 1, 2]]), environment
 
 
+def random_start(d, seed):
+    """Nearly a product state. Entries of one size add loops that use up χ and lower nothing."""
+    a = 0.1 * np.random.default_rng(seed).normal(size=(2, d, d, d, d))
+    a[0, 0, 0, 0, 0] = 1
+    return a
+
+
 def optimise(a, chi, iterations, tol, on_iteration):
     """The best tensor found and its energy. `on_iteration(a, energy)` follows the progress."""
-    result = tnad.minimize(
-        # A line search may try a state whose environment never settles, and then back away.
-        partial(energy, tol=tol, max_steps=300, on_fail="warn"),
-        a,
-        state=first_environment(a, chi),
-        callback=lambda intermediate_result: on_iteration(
-            intermediate_result.x, intermediate_result.fun
-        ),
-        maxiter=iterations,
-        maxcor=50,
-        ftol=1e-12,
-        gtol=1e-7,
-    )
-    return result.x, energy(result.x, result.state, tol)[0]
+    environment = first_environment(a, chi)
+    # The energy jumps a little where a value crosses the cut at χ. That can halt L-BFGS early.
+    while iterations > 0:
+        result = tnad.minimize(
+            # A line search may try a state whose environment never settles, and then back away.
+            partial(energy, tol=tol, max_steps=300, on_fail="warn"),
+            10 * symmetrised(a),  # so that the first step, of length 1, is a modest one
+            state=environment,
+            callback=lambda intermediate_result: on_iteration(
+                intermediate_result.x, intermediate_result.fun
+            ),
+            maxiter=iterations,
+            maxcor=50,
+            ftol=1e-12,
+            gtol=1e-8,
+        )
+        a, environment, iterations = result.x, result.state, iterations - max(result.nit, 1)
+        if abs(result.jac).max() < 1e-6:
+            break
+    return a, energy(a, environment, tol)[0]
 
 
 def save(a, path):
@@ -111,7 +124,7 @@ def main(args=None):
     d, chi, path = options.D, options.chi, options.state
     if chi < d * d:
         parser.error(f"--chi must be at least D² = {d * d}, not {chi}")
-    a = np.random.default_rng(options.seed).random((2, d, d, d, d))
+    a = random_start(d, options.seed)
     if path and path.exists():
         try:
             a = load(path, d)
@@ -128,7 +141,7 @@ def main(args=None):
         print(f"{len(history):4d}  {value:.10f}  {time.perf_counter() - start:6.1f} s", flush=True)
 
     try:
-        _, best = optimise(symmetrised(a), chi, options.iterations, options.tol, on_iteration)
+        _, best = optimise(a, chi, options.iterations, options.tol, on_iteration)
     except KeyboardInterrupt:
         parser.exit(130, f"\nstopped; --state {path} resumes\n" if path else "\nstopped\n")
     source = "published" if (d, chi) in PUBLISHED else "Monte Carlo"

@@ -1,9 +1,10 @@
 """What `tnad.linalg` asks of an array library."""
 
 import importlib
+import sys
 from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any
+from functools import cache, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from tnad._backends.protocol import Array
 from tnad._backends.selection import owner_of
 
 HIGHEST_ORDER = 2
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Library:
@@ -67,6 +70,19 @@ def library_of(x: Array) -> Library:
 @cache
 def _library_named(name: str) -> Library:
     return Library(name)
+
+
+def sees_values(f: Function) -> Function:
+    """Make `torch.compile` call `f` as it is, since its ranks and checks depend on values."""
+
+    @wraps(f)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_compiling():
+            return torch.compiler.disable(f)(*args, **kwargs)
+        return f(*args, **kwargs)
+
+    return cast(Function, call)
 
 
 def change_of(a: Array) -> Array:

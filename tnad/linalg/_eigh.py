@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tnad._backends.decompositions import library_of
+from tnad._backends.decompositions import library_of, sees_values
 from tnad._backends.protocol import Array
 from tnad.linalg._input import checked_hermitian, for_each_matrix
 from tnad.linalg._iterative import leading_eigenpairs
@@ -22,6 +22,7 @@ from tnad.linalg._ties import (
 from tnad.linalg._truncation import Truncation, TruncationInfo, discarded_weight
 
 
+@sees_values
 def eigh(a: Any) -> tuple[Array, Array]:
     """The eigenvalues and eigenvectors of a Hermitian matrix, or of each in a stack.
 
@@ -40,6 +41,7 @@ def eigh(a: Any) -> tuple[Array, Array]:
     return for_each_matrix(decompose, checked_hermitian(a, "eigh", stack=True))
 
 
+@sees_values
 def truncated_eigh(
     a: Any,
     max_rank: int | None = None,
@@ -99,10 +101,9 @@ def truncated_eigh(
 def _ranked_eigenpairs(a: Array, *, which: str, cutoff: float | None) -> tuple[Array, Array]:
     xp = library_of(a)
     values, basis = xp.eigh(a)
-    rank_by = ranking(values, which, len(a))
-    if cutoff is not None:
-        rank_by = xp.where(abs(values) >= cutoff * abs(values).max(), rank_by, float("inf"))
-    order = xp.argsort(rank_by, 0)
+    order = xp.argsort(ranking(values, which, len(a)), 0)
+    if cutoff is not None and which != "magnitude":
+        order = order[xp.argsort((abs(values[order]) < cutoff * abs(values).max()) * 1, 0)]
     return values[order], basis[:, order]
 
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tnad._backends.decompositions import library_of
+from tnad._backends.decompositions import library_of, sees_values
 from tnad._backends.protocol import Array
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._matrices import identity
@@ -14,6 +14,7 @@ _GROUPS = 6
 _MOST_SQUARINGS = 64
 
 
+@sees_values
 def expm(a: Any) -> Array:
     """The exponential of any square matrix, or of each in a stack.
 

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-from tnad._backends.decompositions import change_of, library_of
+from tnad._backends.decompositions import change_of, library_of, sees_values
 from tnad._backends.protocol import Array
 from tnad._config import transforming
 from tnad._transforms.derivatives import jvp
@@ -15,6 +15,7 @@ from tnad.linalg._truncation import Truncation
 from tnad.numpy import asarray, isfinite, ones_like, where
 
 
+@sees_values
 def funm(a: Any, f: Callable[[Array], Array]) -> Array:
     """A function of a Hermitian matrix, with first and second derivatives that are exact at ties.
 
@@ -44,6 +45,7 @@ def funm(a: Any, f: Callable[[Array], Array]) -> Array:
     return _apply(a, values, basis, derivatives)
 
 
+@sees_values
 def matrix_power(a: Any, p: Any, cutoff: float | None = None) -> Array:
     """A real power of a Hermitian matrix, with first and second derivatives that are exact at ties.
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tnad._backends.decompositions import library_of
+from tnad._backends.decompositions import library_of, sees_values
 from tnad._backends.protocol import Array
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._matrices import adjoint, conj, identity, is_complex, precision
@@ -16,6 +16,7 @@ from tnad.numpy._dispatch import promoted
 _FIRST_SWEEPS, _SWEEPS = 3, 10
 
 
+@sees_values
 def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
     """Choose the basis of a freshly truncated bond so that a tensor matches its last iterate.
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tnad._backends.decompositions import library_of
+from tnad._backends.decompositions import library_of, sees_values
 from tnad._backends.protocol import Array
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._matrices import adjoint, diagonal_matrix
@@ -13,6 +13,7 @@ from tnad.linalg._svd import svd_series
 _ONE_MULTIPLET = 4.0
 
 
+@sees_values
 def polar(a: Any, side: str = "right") -> tuple[Array, Array]:
     """The polar decomposition of a matrix of any shape, or of each in a stack.
 

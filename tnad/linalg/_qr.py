@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tnad._backends.decompositions import library_of
+from tnad._backends.decompositions import library_of, sees_values
 from tnad._backends.protocol import Array
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._matrices import adjoint, conj, identity, positions
@@ -10,6 +10,7 @@ from tnad.linalg._subspace import Frame, lower_share
 from tnad.linalg._ties import noise_floor
 
 
+@sees_values
 def qr(a: Any) -> tuple[Array, Array]:
     """The reduced QR decomposition of a matrix of any shape, or of each in a stack.
 

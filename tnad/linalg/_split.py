@@ -5,13 +5,14 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from tnad._backends.decompositions import library_of
+from tnad._backends.decompositions import library_of, sees_values
 from tnad._backends.selection import foreign_library
 from tnad.linalg._input import checked_matrix, inexact_array
 from tnad.linalg._svd import truncate
 from tnad.linalg._truncation import Truncation
 
 
+@sees_values
 def split(
     tensor: Any,
     left_axes: int | Iterable[int],
@@ -40,7 +41,7 @@ def split(
     truncation = Truncation.of(max_rank, cutoff, how)
     if absorb not in ("both", "left", "right", None):
         raise ValueError(f"absorb must be 'both', 'left', 'right' or None, not {absorb!r}")
-    if foreign_library(type(tensor)) == "symmray":  # type: ignore[arg-type]
+    if foreign_library(tensor) == "symmray":
         from tnad.linalg._block_split import split_blocks
 
         return split_blocks(tensor, *sides(left_axes, tensor.ndim), truncation, absorb)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tnad._backends.decompositions import library_of
+from tnad._backends.decompositions import library_of, sees_values
 from tnad._backends.protocol import Array
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._iterative import leading_singular_triples
@@ -21,6 +21,7 @@ from tnad.linalg._ties import (
 from tnad.linalg._truncation import Truncation, TruncationInfo, discarded_weight
 
 
+@sees_values
 def svd(a: Any) -> tuple[Array, Array, Array]:
     """The reduced singular value decomposition of a matrix, or of each in a stack.
 
@@ -34,6 +35,7 @@ def svd(a: Any) -> tuple[Array, Array, Array]:
     return for_each_matrix(_svd_of_one, checked_matrix(a, "svd", stack=True))
 
 
+@sees_values
 def svdvals(a: Any) -> Array:
     """The singular values of a matrix, or of each in a stack, in falling order.
 
@@ -47,6 +49,7 @@ def svdvals(a: Any) -> Array:
     return for_each_matrix(values_of, checked_matrix(a, "svdvals", stack=True))
 
 
+@sees_values
 def truncated_svd(
     a: Any, max_rank: int | None = None, cutoff: float | None = None, **how: Any
 ) -> tuple[Any, ...]:

@@ -55,8 +55,9 @@ def warn_of_cut_multiplet() -> None:
 
 def warn_of_tied_values() -> None:
     _warn(
-        "some values are tied, and second derivatives of those values are not right; the others' "
-        "are. For a function of tied values use funm, or truncated_svd or truncated_eigh"
+        "some values are tied. In a vector of values, as svd, svdvals, eigh and return_info give, "
+        "those have wrong second derivatives; the other values, and the truncated forms' factors, "
+        "are right. For a function of tied values, use funm"
     )
 
 

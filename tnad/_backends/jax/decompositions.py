@@ -1,11 +1,12 @@
 """The ground that `tnad.linalg` stands on, for jax.
 
 What `jit` traces may be differentiated later, so all that only a derivative needs is put in
-`custom_jvp` rules, which jax runs when it takes one.
+rules that jax runs when it takes one.
 """
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial, wraps
 from typing import Any
 
@@ -14,8 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from tnad._backends.autodiff import Arrays, ArrayType
 from tnad._backends.decompositions import HIGHEST_ORDER, change_of
-from tnad._backends.jax.transforms import known_value
+from tnad._backends.jax.operations import apply
+from tnad._backends.jax.transforms import derivative_order, is_known, known_value
 from tnad._backends.protocol import Array
 
 eigh = partial(jnp.linalg.eigh, symmetrize_input=False)
@@ -69,42 +72,58 @@ def repeat_counted(step: Callable[[Array], Array], x: Array, count: Array, limit
 
 
 def orders(a: Array) -> int:
-    return HIGHEST_ORDER if isinstance(a, jax.core.Tracer) else 0
+    if not isinstance(a, jax.core.Tracer):
+        return 0
+    return min(derivative_order([a]), HIGHEST_ORDER) if is_known(a) else HIGHEST_ORDER
 
 
 def on_derivative(x: Array, order: int, action: Callable[[], None], condition: Any = True) -> Array:
-    if not isinstance(x, jax.core.Tracer):
+    known = known_value(condition)
+    if not isinstance(x, jax.core.Tracer) or (known is not None and not known):
         return x
-    if (known := known_value(condition)) is None:
-        return x + _tripwire(order, partial(_when_it_runs, action), x, condition)
-    return x + _tripwire(order, lambda _: action(), x, None) if known else x
+    if is_known(x) and known is not None and derivative_order([x]) < order:
+        return x
+    conditions = [condition] if known is None else []
+    return x + apply(_Tripwire(order, action), [x.ravel()[0], *conditions])[0]
 
 
-def _when_it_runs(action: Callable[[], None], condition: Array) -> None:
-    jax.debug.callback(lambda holds: action() if holds else None, condition)
+@dataclass(frozen=True)
+class _Tripwire:
+    """Zero, with zero derivatives. Taking `order` of them calls `action`.
 
+    It is a primitive, as jax drops a `custom_jvp` rule that it meets while linearising a loop.
+    """
 
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _tripwire(order: int, action: Callable[[Any], None], x: Array, condition: Any) -> Array:
-    """Zero, with zero derivatives. Taking `order` of them calls `action(condition)`."""
-    return jnp.zeros((), x.dtype)
+    order: int
+    action: Callable[[], None]
 
+    def evaluate(self, xs: Arrays) -> Arrays:
+        return [jnp.zeros_like(xs[0])]
 
-@_tripwire.defjvp
-def _trip(order: int, action: Callable[[Any], None], primals: Any, tangents: Any) -> Any:
-    x, condition = primals
-    if order == 1:
-        action(condition)
-        return jnp.zeros((), x.dtype), jnp.zeros((), x.dtype)
-    slope = _tripwire(order - 1, action, x, condition)
-    return _tripwire(order, action, x, condition), slope * tangents[0].ravel()[:1].sum()
+    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
+        return inputs[:1]
+
+    def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
+        if self.order > 1:
+            return [tangents[0] * apply(_Tripwire(self.order - 1, self.action), xs)[0]]
+        if len(xs) == 1:
+            self.action()
+        else:
+            jax.debug.callback(lambda holds: self.action() if holds else None, xs[1])
+        return [None]
+
+    def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
+        return [None] * len(xs)
 
 
 def expand(series: Callable[..., Any], a: Array, *constants: Any, **static: Any) -> Any:
-    return compiled(_expand)(a, constants, series=series, static=tuple(static.items()))
+    options = {"series": series, "order": orders(a), "static": tuple(static.items())}
+    return compiled(_expand)(a, constants, **options)
 
 
-def _expand(a: Array, constants: Any, *, series: Callable[..., Any], static: Any) -> Any:
+def _expand(
+    a: Array, constants: Any, *, series: Callable[..., Any], order: int, static: Any
+) -> Any:
     @jax.custom_jvp
     def evaluate(a: Array, constants: Any) -> Any:
         return series(None, 0, *constants, **dict(static))
@@ -114,7 +133,7 @@ def _expand(a: Array, constants: Any, *, series: Callable[..., Any], static: Any
         # This rule may be differentiated in turn, so it holds every order.
         def in_full(a: Array) -> Any:
             with jax.default_matmul_precision("highest"):
-                return series(change_of(a), HIGHEST_ORDER, *primals[1], **dict(static))
+                return series(change_of(a), order, *primals[1], **dict(static))
 
         return jax.jvp(in_full, primals[:1], tangents[:1])
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from autograd.tracer import isbox
 
 from tnad._backends.decompositions import (
     HIGHEST_ORDER,
@@ -12,6 +11,7 @@ from tnad._backends.decompositions import (
     repeat_in_python,
     svd_by_gesvd,
 )
+from tnad._backends.numpy.transforms import derivative_order
 from tnad._backends.protocol import Array
 
 eigh = np.linalg.eigh
@@ -48,14 +48,10 @@ def repeat_counted(step: Callable[[Array], Array], x: Array, count: Array, limit
 
 
 def orders(a: Array) -> int:
-    return min(_depth(a), HIGHEST_ORDER)
+    return min(derivative_order([a]), HIGHEST_ORDER)
 
 
 def on_derivative(x: Array, order: int, action: Callable[[], None], condition: Any = True) -> Array:
-    if condition and _depth(x) >= order:
+    if condition and derivative_order([x]) >= order:
         action()
     return x
-
-
-def _depth(x: Array) -> int:
-    return 1 + _depth(x._value) if isbox(x) else 0

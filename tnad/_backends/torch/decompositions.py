@@ -65,7 +65,7 @@ def orders(a: Array) -> int:
 
 
 def expand(series: Callable[..., Any], a: Array, *constants: Any, **static: Any) -> Any:
-    if not a.requires_grad or inside_torch_func() or torch.compiler.is_compiling():
+    if not a.requires_grad or inside_torch_func():
         return expand_eagerly(series, a, *constants, **static)
     return _ExpandedLate.apply(partial(series, **static), a, *constants)
 
@@ -152,7 +152,7 @@ class _Tripwire(torch.autograd.Function):
 def _layers(x: Array) -> Iterator[Array]:
     """`x` as each running `torch.func` transform sees it, and last the plain tensor."""
     yield x
-    while not torch.compiler.is_compiling() and _functorch.is_functorch_wrapped_tensor(x):
+    while _functorch.is_functorch_wrapped_tensor(x):
         x = _functorch.get_unwrapped(x)
         yield x
 
@@ -160,7 +160,7 @@ def _layers(x: Array) -> Iterator[Array]:
 def _whole_batch(x: Array) -> np.ndarray:
     """The values of `x` for all entries of any running `vmap`."""
     *_, plain = _layers(x)
-    return known_value(plain) if not torch.compiler.is_compiling() else plain.numpy(force=True)
+    return np.asarray(known_value(plain))
 
 
 def _forward_orders(x: Array) -> int:

@@ -1,0 +1,166 @@
+"""Which values are kept, what is returned, and the iterative method."""
+
+import numpy as np
+import pytest
+from checks import assert_close
+
+import tnad
+import tnad.numpy as tnp
+from tnad.linalg import split, truncated_eigh, truncated_svd
+
+VALUES = np.array([4, 2, 2, 1.99, 0.01])
+
+
+def planted(values, shape, kind=float, hermitian=False):
+    real, imaginary = np.random.default_rng(0).normal(size=(2, 2, max(shape), len(values)))
+    u, v = real + 1j * imaginary if kind is complex else real
+    u, v = np.linalg.qr(u[: shape[0]])[0], np.linalg.qr(v[: shape[1]])[0]
+    return (u * values) @ (u if hermitian else v).conj().T
+
+
+@pytest.mark.parametrize(
+    ("how", "rank"),
+    [
+        ({}, 5),
+        ({"max_rank": np.int64(4)}, 4),
+        ({"max_rank": 9}, 5),
+        ({"cutoff": 0.01}, 4),
+        ({"cutoff": 1}, 1),
+        ({"max_discarded": 1e-5}, 4),
+        ({"max_discarded": 0.15}, 3),
+        ({"max_discarded": 0}, 5),
+        ({"max_discarded": 1}, 1),
+        ({"max_discarded": 1e-5, "max_rank": 3}, 3),
+        ({"max_rank": 2, "keep_multiplets": True}, 1),
+        ({"max_rank": 3, "keep_multiplets": True}, 3),
+        ({"max_rank": 3, "keep_multiplets": 0.01}, 1),
+    ],
+)
+def test_rank_and_info(backend, how, rank):
+    signs = np.array([1, 1, -1, -1, 1])
+    _, s, _, info = truncated_svd(planted(VALUES, (6, 5)), **how, return_info=True)
+    w, _, other = truncated_eigh(
+        planted(signs * VALUES, (5, 5), hermitian=True), **how, return_info=True
+    )
+    assert_close(s, np.diag(VALUES[:rank]))
+    assert_close(w, np.diag((signs * VALUES)[:rank]))
+    for record in (info, other):
+        assert record.rank == rank
+        assert_close(abs(record.values), VALUES)
+        assert_close(record.discarded_weight, sum(VALUES[rank:] ** 2) / sum(VALUES**2))
+
+
+@pytest.mark.parametrize(
+    ("which", "cutoff", "expected"),
+    [
+        ("magnitude", None, [-3, 2]),
+        ("smallest", None, [-3, 0.001]),
+        ("smallest", 0.01, [-3, 1]),
+        ("largest", None, [2, 1]),
+    ],
+)
+def test_which_eigenvalues(backend, which, cutoff, expected):
+    a = planted([1, -3, 0.001, 2], (4, 4), complex, hermitian=True)
+    w, v = map(tnad.to_numpy, truncated_eigh(a, 2, cutoff, which))
+    assert_close(w, np.diag(expected))
+    assert_close(a @ v, v @ w)
+
+
+def test_a_zero_matrix_keeps_one_column_and_a_finite_gradient(backend):
+    def loss(a):
+        left, right, info = split(a, [0], max_discarded=0.1, keep_multiplets=True, return_info=True)
+        assert left.shape == (3, 1)
+        return tnp.sum(left @ right) + info.discarded_weight
+
+    assert_close(tnad.grad(loss)(np.zeros((3, 3))), np.zeros((3, 3)))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tnad.jit])
+def test_padding_changes_neither_the_value_nor_the_derivative(backend, wrap):
+    a, direction = planted(VALUES, (6, 5)), planted([1, 2, 3], (6, 5)).round(1)
+
+    def factors(pad):
+        return lambda a: truncated_svd(a, 7, 0.1, pad=pad)
+
+    padded = tnad.jvp(wrap(factors(True)), (a,), (direction,))
+    plain = tnad.jvp(factors(False), (a,), (direction,))
+    assert [x.shape for x in padded[0]] == [(6, 7), (7, 7), (7, 5)]
+    for big, small in zip([*padded[0], *padded[1]], [*plain[0], *plain[1]], strict=True):
+        spare = [(0, m - n) for m, n in zip(big.shape, small.shape, strict=True)]
+        assert_close(big, np.pad(tnad.to_numpy(small), spare))
+
+
+def test_the_info_is_differentiable(backend):
+    def record(a):
+        info = truncated_svd(a, 2, return_info=True)[-1]
+        return info.values, info.discarded_weight
+
+    tnad.check_grads(record, (planted([3, 2, 1], (3, 3)),))
+
+
+@pytest.mark.parametrize("absorb", ["both", "left", "right", None])
+def test_split_orders_the_axes_and_places_the_values(backend, absorb):
+    tensor = np.random.default_rng(0).normal(size=(2, 3, 4, 5))
+    left, *middle, right = map(tnad.to_numpy, split(tensor, [-1, 1], absorb=absorb))
+    assert (left.shape, right.shape) == ((5, 3, 8), (8, 2, 4))
+    s = middle[0] if absorb is None else np.eye(8)
+    assert_close(np.einsum("dbk,kl,lac->abcd", left, s, right), tensor)
+    values = np.linalg.svdvals(tensor.transpose(3, 1, 0, 2).reshape(15, 8))
+    power = {"both": 1, "left": 2, "right": 0, None: 0}[absorb]
+    assert_close(np.einsum("dbk,dbl->kl", left, left), np.diag(values**power))
+
+
+DECAYING = np.array([3, 3, 2, *(0.8 ** np.arange(67))])
+
+
+def svd_product(a, method):
+    u, s, vh, info = truncated_svd(a, 3, method=method, return_info=True)
+    return u @ s @ vh, len(info.values), info.discarded_weight
+
+
+def eigh_product(a, method, which="magnitude"):
+    w, v, info = truncated_eigh(a, 3, which=which, method=method, return_info=True)
+    return v @ w @ tnp.conj(v).T, len(info.values), info.discarded_weight
+
+
+@pytest.mark.filterwarnings("ignore:some values are tied")
+@pytest.mark.parametrize(
+    ("product", "a"),
+    [
+        (svd_product, planted(DECAYING, (70, 80), complex)),
+        (svd_product, planted([3, 2], (80, 70))),
+        (eigh_product, planted(DECAYING * (-1) ** np.arange(70), (70, 70), complex, True)),
+        (lambda *x: eigh_product(*x, "smallest"), planted(3 - DECAYING, (70, 70), float, True)),
+    ],
+)
+def test_the_iterative_method_has_the_dense_derivatives(backend, product, a):
+    if backend == "jax" and not np.iscomplexobj(a):
+        pytest.skip("jax compiles each shape for seconds")
+    left, right = np.random.default_rng(1).normal(size=(2, 80, 80))
+    # This direction keeps the rank.
+    direction = left[: len(a), : len(a)] @ a
+    direction = direction + direction.conj().T if a.shape[0] == a.shape[1] else direction
+
+    def derivatives(method, found):
+        def loss(t):
+            approximation, count, _ = product(tnad.asarray(a) + t * tnad.asarray(direction), method)
+            assert count == found
+            return tnp.real(tnp.sum(tnp.multiply(right[: len(a), : a.shape[1]], approximation)))
+
+        return np.array(on_host(tnad.value_and_grad(tnad.grad(loss))(0.0)))
+
+    def on_host(xs):
+        return [tnad.to_numpy(x) for x in xs]
+
+    found = derivatives("iterative", 3)
+    weight = product(a, "iterative")[2]
+    with tnad.config(backend="numpy"):
+        assert_close(found, derivatives("dense", 70), 1e-9)
+        assert_close(weight, product(a, "dense")[2])
+
+
+def test_the_iterative_method_hands_a_tie_at_the_cut_to_the_dense_one(backend):
+    a = planted(DECAYING, (70, 70))
+    _, s, _, info = truncated_svd(a, 1, method="iterative", return_info=True)
+    assert_close(s, [[3]])
+    assert len(info.values) == 70
