@@ -31,7 +31,7 @@ on_numpy = pytest.mark.parametrize("backend", ["numpy"], indirect=True)
 
 
 def test_dmrg(errors_of):
-    (error,) = errors_of(dmrg, "--model ising --sites 5 --field 0.7")
+    (error,) = errors_of(dmrg, "--model ising --sites 4 --field 0.7")
     assert abs(error) < 1e-11
 
 

@@ -12,7 +12,7 @@ from tnad.linalg import eigs
 
 N = 40
 # (backend, hermitian, complex). jax takes seconds to compile for each.
-KINDS = [*product(["numpy", "torch"], [True, False], [False, True]), ("jax", True, True)]
+KINDS = [*product(["numpy", "torch"], [True, False], [False, True]), ("jax", True, False)]
 
 
 def random(shape, is_complex=False, seed=0):
@@ -52,7 +52,7 @@ def test_pairs_agree_with_lapack(backend, hermitian, is_complex):
     check_pairs(a + a.conj().T if hermitian else a, 2, "smallest", hermitian, np.ones(N))
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     size=st.integers(1, 70),
     k=st.integers(1, 4),

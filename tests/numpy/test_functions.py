@@ -1,5 +1,7 @@
 """Each expression is evaluated with numpy and with tnad.numpy, and then differentiated."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from checks import assert_close
@@ -110,9 +112,16 @@ def test_values_and_types_are_numpys(backend, name):
         assert tnad.to_numpy(actual).dtype == expected.dtype
 
 
-@pytest.mark.parametrize("name", EXPRESSIONS)
+@pytest.mark.parametrize(
+    ("backend", "name"),
+    [
+        *product(["numpy", "torch"], EXPRESSIONS),
+        *product(["jax"], ["parts", "where", "types", "norms"]),
+    ],
+    indirect=["backend"],
+)
 def test_derivatives(backend, name):
-    # The rules on numpy are tnad's own, so they are checked further.
+    # Many rules on numpy are tnad's own, so they are checked furthest. jax has its own throughout.
     order = 2 if backend == "numpy" else 1
     modes = ("rev",) if backend == "jax" else ("fwd", "rev")
     tnad.check_grads(lambda x, z: EXPRESSIONS[name](tnp, x, z), (X, Z), order, modes=modes)
@@ -121,7 +130,7 @@ def test_derivatives(backend, name):
 def test_integer_and_boolean_results(backend):
     def results(m, x):
         return [
-            *(m.argmax(x), m.argmin(x, 0), m.argsort(m.floor(2 * x), None)),
+            *(m.argmax(x), m.argmax(x > 0.2), m.argmin(x, 0), m.argsort(m.floor(2 * x), None)),
             *(m.all(x > 0.2, 1), m.any(x > 0.8), m.sum(x > 0.5), m.isclose(x, x[0])),
             *(m.isfinite(x), m.isnan(x), m.less(0.5, x), m.equal(x, x[0]), m.isinf(x)),
             *(m.logical_or(x > 0.8, m.logical_not(x > 0.3)), m.floor(m.arange(3))),
@@ -147,7 +156,8 @@ def test_float32_stays_float32(backend):
 
 
 def test_the_norm_has_a_zero_gradient_at_zero(backend):
-    assert_close(tnad.grad(tnp.linalg.norm)(np.zeros(3)), np.zeros(3))
+    for order in (None, 1):
+        assert_close(tnad.grad(tnp.linalg.norm)(np.zeros(3), order), np.zeros(3))
 
 
 def test_random_numbers_are_numpys(backend):
@@ -178,3 +188,20 @@ def test_under_auto_the_operands_decide(library):
 def test_bad_input_is_named(backend, call, message):
     with pytest.raises((ValueError, IndexError), match=message):
         call()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_torch_compiles_the_whole_graph():
+    import torch
+
+    def loss(x):
+        lowest = tnp.argsort(x[0])[:2]
+        kept = tnad.scatter(tnp.zeros(3, np.float64), lowest, tnad.gather(x[1], lowest))
+        turned = tnp.matmul(tnp.eye(2, dtype=complex), tnp.multiply(X, tnp.sin(x)))
+        return tnp.linalg.norm(turned) * tnp.sum(kept) / tnp.size(x)
+
+    x = torch.tensor(X, requires_grad=True)
+    value = torch.compile(loss, backend="aot_eager", fullgraph=True)(x)
+    expected, gradient = tnad.value_and_grad(loss)(X)
+    assert_close(value, expected)
+    assert_close(torch.autograd.grad(value, x)[0], gradient)

@@ -84,6 +84,18 @@ def test_one_array_given_twice_is_two_arguments(backend):
     assert_close(second, 2 * X**2)
 
 
+@pytest.mark.parametrize("backend", ["numpy", "torch"], indirect=True)
+def test_gradients_may_be_changed_in_place(backend):
+    cotangent = tnp.array(X)
+    first, second = tnad.vjp(tnp.add, X, X)[1](cotangent)
+    first += 1
+    assert_close(second, X)
+    assert_close(cotangent, X)
+    ones = tnad.grad(tnp.sum)(X)
+    ones[0] = 0
+    assert_close(ones, [0, 1, 1])
+
+
 def test_nested_derivatives_are_not_confused(backend):
     def forward(f):
         return lambda x: tnad.jvp(f, (x,), (1.0,))[1]

@@ -1,4 +1,7 @@
+import gc
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
@@ -38,8 +41,14 @@ DERIVATIVES = {
 }
 
 
-@pytest.mark.parametrize("f", [root, closed_root])
-@pytest.mark.parametrize("name", DERIVATIVES)
+@pytest.mark.parametrize(
+    ("backend", "name", "f"),
+    [
+        *product(["numpy", "torch"], DERIVATIVES, [root, closed_root]),
+        *product(["jax"], DERIVATIVES, [closed_root]),  # the harder case: jax is slow to compile
+    ],
+    indirect=["backend"],
+)
 def test_derivatives_of_a_square_root(backend, name, f):
     transform, expected = DERIVATIVES[name]
     assert_close(transform(f)(tnad.asarray(4.0)), expected, 1e-10)
@@ -89,6 +98,26 @@ def test_a_closure_that_is_rebound_later_keeps_its_meaning(backend):
         return roots[0] + roots[1]
 
     assert_close(tnad.grad(total)(4.0), 1 / 4 + 1 / 8)
+
+
+def test_a_closure_costs_no_order_of_a_decomposition(backend):
+    def size(t):
+        matrix = t * tnp.diag(tnp.array([2.0, 1.0]))
+
+        def step(m):
+            w, v = tnad.linalg.truncated_eigh(matrix + m / 8, 1)
+            return v @ w @ v.T
+
+        return tnp.sum(tnad.fixed_point(step, np.zeros((2, 2)), tol=1e-13) ** 2)
+
+    assert_close(tnad.grad(tnad.grad(size))(1.0), 2 * (16 / 7) ** 2, 1e-10)
+
+
+def test_an_iteration_in_another_thread_has_its_gradient():
+    with ThreadPoolExecutor(1) as pool:
+        for name in ("numpy", "torch"):
+            with tnad.config(backend=name):
+                assert_close(tnad.grad(lambda a: pool.submit(root, a).result())(4.0), 1 / 4)
 
 
 def test_the_start_gets_no_gradient(backend):
@@ -194,3 +223,15 @@ def test_jaxs_own_transforms():
         a = tnad.asarray(4.0)
     assert_close(jax.hessian(root)(a), -1 / 32)
     assert_close(jax.jit(jax.vjp(root, a)[1])(a / 4)[0], 1 / 4)
+
+
+def test_jax_keeps_nothing_of_a_finished_gradient():
+    import jax
+
+    counts = []
+    with tnad.config(backend="jax"):
+        for _ in range(2):
+            tnad.grad(root)(4.0)
+            gc.collect()
+            counts.append(len(jax.live_arrays()))
+    assert counts[1] <= counts[0]

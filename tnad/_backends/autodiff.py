@@ -40,6 +40,8 @@ class Operation(Protocol):
 class Autodiff(Protocol):
     """Derivatives and batching. Each backend's `transforms` module is one of these."""
 
+    order_is_exact: bool  # no more derivatives can follow than `derivative_order` says
+
     def vjp(
         self, f: FunctionWithAux, xs: Arrays, once: bool = False
     ) -> tuple[Arrays, Arrays, Function]:
@@ -56,6 +58,9 @@ class Autodiff(Protocol):
 
     def known_value(self, x: Array, whole_batch: bool = False) -> np.ndarray | None:
         """The values of `x`, or None if they are traced, or batched and not wanted as a batch."""
+
+    def is_differentiable(self, x: Any) -> bool:
+        """Whether `x` is already a real or complex array of this backend."""
 
     def is_known(self, x: Array) -> bool:
         """Whether the values of `x` can be read, inside `with_control_flow`."""
@@ -111,6 +116,7 @@ def _module(backend_name: str, part: str) -> Any:
     return importlib.import_module(f"tnad._backends.{backend_name}.{part}")
 
 
+@cache
 def autodiff_for(backend: Backend) -> Autodiff:
     return cast(Autodiff, _module(backend.name, "transforms"))
 

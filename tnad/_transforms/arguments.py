@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from tnad._backends.autodiff import Arrays, function_named
+from tnad._backends.autodiff import Arrays, autodiff_for, function_named
 from tnad._backends.host import NUMBERS
 from tnad._backends.protocol import Array, Backend
 from tnad._backends.selection import backend_for, owner_of
 from tnad._transforms.containers import Tree, leaves, leaves_like, rebuild
+
+# Stands for an array in a tree that is kept for its structure.
+HOLE = Ellipsis
 
 
 def is_array(x: Any) -> bool:
@@ -55,7 +58,10 @@ def arrays_of(backend: Backend, tree: Tree, what: str) -> Arrays:
 
 def inexact_arrays_of(backend: Backend, tree: Tree, what: str) -> Arrays:
     """Like `arrays_of`, with integers as float64."""
-    arrays = arrays_of(backend, tree, what)
+    found = leaves(tree)
+    if all(map(autodiff_for(backend).is_differentiable, found)):
+        return found
+    arrays = arrays_of(backend, found, what)
     return [x if is_inexact(backend, x) else cast(backend, x, "float64") for x in arrays]
 
 
@@ -63,6 +69,9 @@ def matching(backend: Backend, template: Tree, arrays: Arrays, given: Tree, what
     """Tangents or cotangents for the leaves `arrays` of `template`, with their shapes and types."""
     matched = []
     for x, part in zip(arrays, leaves_like(template, given, f"the {what}"), strict=True):
+        if type(part) is type(x) and part.dtype == x.dtype and part.shape == x.shape:
+            matched.append(part)
+            continue
         part = backend_for([x, part]).asarray(part, like=x)
         if tuple(part.shape) != tuple(x.shape):
             raise ValueError(
@@ -93,15 +102,12 @@ class Template:
     def __init__(self, tree: Tree, is_variable: Callable[[Any], bool]) -> None:
         found = leaves(tree)
         self.places = [i for i, leaf in enumerate(found) if is_variable(leaf)]
-        self.tree = rebuild(tree, [_HOLE if is_variable(leaf) else leaf for leaf in found])
+        self.tree = rebuild(tree, [HOLE if is_variable(leaf) else leaf for leaf in found])
 
     def __call__(self, arrays: Sequence[Array]) -> Tree:
         """The tree, with these arrays in the places of its own."""
         given = dict(zip(self.places, arrays, strict=True))
         return rebuild(self.tree, [given.get(i, leaf) for i, leaf in enumerate(leaves(self.tree))])
-
-
-_HOLE = Ellipsis
 
 
 def split_arrays(

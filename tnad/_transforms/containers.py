@@ -1,31 +1,46 @@
 """Nested lists, tuples and dicts, and objects with `get_params`, as flat lists of leaves."""
 
 import pickle
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 Tree = Any
 
 
-def _has_params(node: Any) -> bool:
-    """Block-sparse arrays (symmray) and networks (quimb) give up their arrays in this way."""
-    kind = type(node)
-    return hasattr(kind, "get_params") and hasattr(kind, "set_params") and hasattr(kind, "copy")
+class _LeafTypes(dict[type, bool]):
+    def __missing__(self, kind: type) -> bool:
+        # Block-sparse arrays (symmray) and networks (quimb) give up their arrays by these methods.
+        has_params = all(hasattr(kind, name) for name in ("get_params", "set_params", "copy"))
+        self[kind] = not (has_params or issubclass(kind, (list, tuple, dict, type(None))))
+        return self[kind]
+
+
+_IS_LEAF = _LeafTypes()
 
 
 def is_leaf(node: Any) -> bool:
-    return not (node is None or isinstance(node, list | tuple | dict) or _has_params(node))
+    return _IS_LEAF[type(node)]
+
+
+def _has_params(node: Any) -> bool:
+    return not (is_leaf(node) or node is None or isinstance(node, list | tuple | dict))
 
 
 def leaves(tree: Tree) -> list[Any]:
     """The leaves in order. None is an empty container."""
-    if isinstance(tree, list | tuple):
-        return [leaf for child in tree for leaf in leaves(child)]
-    if isinstance(tree, dict):
-        return leaves(list(tree.values()))
-    if tree is None:
-        return []
-    return leaves(tree.get_params()) if _has_params(tree) else [tree]
+    if _IS_LEAF[type(tree)]:
+        return [tree]
+    if not isinstance(tree, (list, tuple)):
+        tree = (
+            () if tree is None else tree.values() if isinstance(tree, dict) else [tree.get_params()]
+        )
+    found = []
+    for child in tree:
+        if _IS_LEAF[type(child)]:
+            found.append(child)
+        else:
+            found += leaves(child)
+    return found
 
 
 def rebuild(template: Tree, new_leaves: Iterable[Any]) -> Tree:
@@ -34,7 +49,9 @@ def rebuild(template: Tree, new_leaves: Iterable[Any]) -> Tree:
 
 
 def _rebuild(node: Tree, supply: Iterator[Any]) -> Tree:
-    if isinstance(node, list | tuple):
+    if _IS_LEAF[type(node)]:
+        return next(supply)
+    if isinstance(node, (list, tuple)):
         children = [_rebuild(child, supply) for child in node]
         return type(node)(*children) if hasattr(node, "_fields") else type(node)(children)
     if isinstance(node, dict):
@@ -43,18 +60,12 @@ def _rebuild(node: Tree, supply: Iterator[Any]) -> Tree:
         return rebuilt
     if node is None:
         return None
-    if _has_params(node):
-        rebuilt = node.copy()
-        rebuilt.set_params(_rebuild(node.get_params(), supply))
-        return rebuilt
-    return next(supply)
+    rebuilt = node.copy()
+    rebuilt.set_params(_rebuild(node.get_params(), supply))
+    return rebuilt
 
 
-def map_leaves(f: Callable[[Any], Any], tree: Tree) -> Tree:
-    return rebuild(tree, [f(leaf) for leaf in leaves(tree)])
-
-
-def structure_key(tree: Tree) -> Hashable:
+def structure_key(tree: Tree) -> tuple[Any, ...]:
     """Equal for trees of one structure whose leaves are equal and of one type."""
     if isinstance(tree, list | tuple):
         return type(tree), *map(structure_key, tree)

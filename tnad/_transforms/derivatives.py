@@ -11,6 +11,7 @@ from tnad._backends.autodiff import Arrays, autodiff_for
 from tnad._backends.protocol import Backend
 from tnad._config import transforming
 from tnad._transforms.arguments import (
+    HOLE,
     backend_of,
     converted,
     inexact_arrays_of,
@@ -35,7 +36,7 @@ class FlatFunction:
         with transforming(self.backend.name):
             result = self.f(*rebuild(self.primals, arrays))
             outputs = inexact_arrays_of(self.backend, result, "the function's results")
-        self.result = rebuild(result, [np.broadcast_to(0.0, y.shape) for y in outputs])
+        self.result = rebuild(result, [HOLE] * len(outputs))
         return outputs
 
 

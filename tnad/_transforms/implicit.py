@@ -57,13 +57,22 @@ def with_implicit_derivative(
     order = autodiff.derivative_order(sources)
     if order == 0:
         return x
+    try:
+        jacobian = _Jacobian(backend, _on(backend, residual, stop_gradient(params)), x)
+    except NotImplementedError:
+        # Through a closure, jax's running transforms differentiate the Jacobian as well, which
+        # may be an order too many. Tracing sees the closure, but takes long to compile.
+        if autodiff.compiler() is None:
+            raise
+        return tracing_for(backend).root(_on(backend, residual, params), x, solver)
     # Newton steps with a frozen Jacobian. Each is zero in value, and makes one more order of
     # derivative exact. `residual` runs in the open, so what it closes over gets its gradient.
-    jacobian = _Jacobian(backend, _on(backend, residual, stop_gradient(params)), x)
     for done in range(order):
         error = residual(x, params)
         newton = _Inverse(jacobian, solver, adjoint=False, higher_order=done > 0)
         x = x - autodiff.apply(newton, [error - autodiff.stop_gradient(error)])[0]
+    if autodiff.order_is_exact:
+        return x
     return limit_order(
         backend,
         x,

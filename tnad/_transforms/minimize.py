@@ -51,7 +51,7 @@ def minimize(
 
     args = args if isinstance(args, tuple) else (args,)
     problem = _Problem(f, x0, args, state, backend_of(x0, args, state))
-    given = {
+    given: dict[str, Any] = {
         name: options.pop(name) for name in ("tol", "bounds", "constraints") if name in options
     }
     given["options"] = (options.pop("options", None) or {}) | options

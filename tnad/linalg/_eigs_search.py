@@ -57,7 +57,8 @@ class Search:
             return (self._overwrite(state[0], i, self.matvec(rows[i])),)
 
         (images,) = for_loop(self.backend, 0, len(rows), add_image, (tnp.zeros_like(rows),))
-        return *_ritz_pairs(self.wanted, rows, images, scale), steps + len(rows)
+        values, vectors, error, scale = _ritz_pairs(self.wanted, rows, images, scale)
+        return values, vectors, error, scale, steps + len(rows)
 
     def _invariant_space(self) -> tuple[Array, Array, Any]:
         k = self.wanted.k
@@ -68,9 +69,9 @@ class Search:
         state = self._with_next(found, 0, scale, 0, self.start, self.first_image)
 
         def add_next(state: Any) -> Any:
-            found, _, _, steps = state
+            found, count, scale, steps = state
             v = self._fresh(steps + 0.5, found, found)
-            return self._with_next(*state, v, self.matvec(v))
+            return self._with_next(found, count, scale, steps, v, self.matvec(v))
 
         if k > 1:
             state = while_loop(self.backend, lambda state: state[1] < k, add_next, state)
@@ -103,7 +104,8 @@ class Search:
             basis, projection, kept, _, _, scale, steps = state
 
             def step(j: Any, state: Any) -> Any:
-                return grown(j, *state, self.matvec(state[0][j]), steps)
+                basis, projection = state
+                return grown(j, basis, projection, self.matvec(basis[j]), steps)
 
             basis, projection = for_loop(backend, kept, self.size, step, (basis, projection))
             scale = tnp.maximum(scale, abs(projection).max())

@@ -7,7 +7,7 @@ from numpy import complex64, complex128, e, float32, float64, inf, int32, int64,
 
 from tnad._contraction.diagonals import diag, diagonal, trace
 from tnad._contraction.einsum import einsum
-from tnad.numpy import linalg, random
+from tnad.numpy import _whole_calls, linalg, random
 from tnad.numpy._creation import (
     arange,
     array,
@@ -253,3 +253,5 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+_whole_calls.compile_all_whole(globals(), __all__)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tnad._backends.autodiff import function_named
+from tnad._backends.autodiff import autodiff_for, function_named
 from tnad._backends.host import NUMBERS
 from tnad._backends.protocol import Array, Backend
 from tnad._backends.selection import backend_for, owner_of
@@ -29,6 +29,8 @@ def operand(x: Any) -> tuple[Backend, Array]:
 def promoted(xs: Sequence[Any], inexact: bool = False) -> tuple[Backend, list[Array]]:
     """The operands on one backend and in one type, by numpy's rules: Python numbers are weak."""
     backend = backend_for(xs)
+    if all(map(autodiff_for(backend).is_differentiable, xs)) and len({x.dtype for x in xs}) == 1:
+        return backend, list(xs)
     like = next((x for x in xs if owner_of(type(x))), None)  # type: ignore[arg-type]
     arrays = [backend.asarray(x, like=like) for x in xs]
     names = [backend.dtype_name(x) for x in arrays]
@@ -56,7 +58,7 @@ def _common_type(kinds: frozenset[Any], inexact: bool) -> str:
 
 def axes_of(axis: Axes, ndim: int) -> tuple[int, ...]:
     """Non-negative axes. None stands for all of them."""
-    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)  # type: ignore[arg-type]
+    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
 
 def shape_tuple(shape: Shape) -> tuple[int, ...]:

@@ -80,8 +80,8 @@ logical_not = _elementwise("logical_not")
 
 def iscomplexobj(x: Any) -> bool:
     """Whether the type of `x` is complex."""
-    backend, x = operand(x)
-    return backend.dtype_name(x).startswith("complex")
+    dtype = operand(x)[1].dtype
+    return dtype.kind == "c" if isinstance(dtype, np.dtype) else dtype.is_complex
 
 
 def where(condition: Any, x: Any, y: Any) -> Array:

@@ -11,6 +11,7 @@ from tnad._backends.selection import backend_for
 from tnad.numpy._dispatch import call, promoted
 from tnad.numpy._elementwise import where
 from tnad.numpy._shapes import broadcast_to, moveaxis, ravel, reshape
+from tnad.numpy._whole_calls import compiled_whole
 
 
 def checked_indices(backend: Backend, indices: Any, a: Array, axis: int) -> Array:
@@ -27,6 +28,7 @@ def checked_indices(backend: Backend, indices: Any, a: Array, axis: int) -> Arra
     return backend.asarray(indices + size * (indices < 0), like=a)
 
 
+@compiled_whole
 def gather(a: Any, indices: Any, axis: int = 0) -> Array:
     """The slices of `a` at some positions along an axis, as `numpy.take` gives them.
 
@@ -47,6 +49,7 @@ def gather(a: Any, indices: Any, axis: int = 0) -> Array:
     return reshape(taken, (*a.shape[:axis], *positions.shape, *a.shape[axis + 1 :]))
 
 
+@compiled_whole
 def scatter(a: Any, indices: Any, values: Any, axis: int = 0, mode: str = "set") -> Array:
     """A copy of `a` with `values` written at some positions along an axis.
 

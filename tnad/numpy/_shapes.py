@@ -140,9 +140,9 @@ def pad(array: Any, pad_width: Any, *, constant_values: Any = 0) -> Array:
 
 def tril(m: Any, k: int = 0) -> Array:
     """The entries on and below the k-th diagonal of the last two axes, with zeros elsewhere."""
-    return where(np.tri(*shape(m)[-2:], k=k, dtype=bool), m, False)
+    return where(np.tril(np.ones(shape(m)[-2:], bool), k), m, False)
 
 
 def triu(m: Any, k: int = 0) -> Array:
     """The entries on and above the k-th diagonal of the last two axes, with zeros elsewhere."""
-    return where(np.tri(*shape(m)[-2:], k=k - 1, dtype=bool), False, m)
+    return where(np.triu(np.ones(shape(m)[-2:], bool), k), m, False)

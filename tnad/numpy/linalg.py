@@ -7,12 +7,14 @@ from tnad._backends.protocol import Array
 from tnad.numpy import _reductions as reductions
 from tnad.numpy._creation import astype
 from tnad.numpy._dispatch import Axes, axes_of, promoted
-from tnad.numpy._elementwise import abs, where
+from tnad.numpy._elementwise import abs
 from tnad.numpy._shapes import squeeze
+from tnad.numpy._whole_calls import compiled_whole
 
 __all__ = ["norm"]
 
 
+@compiled_whole
 def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Array:
     """A vector or matrix norm; by default the 2-norm of all entries. Its gradient at 0 is 0.
 
@@ -21,8 +23,8 @@ def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> 
     (x,) = promoted([x], inexact=True)[1]
     axes = axes_of(axis, x.ndim)
     if ord is None or (ord, len(axes)) in [(2, 1), ("fro", 2)]:
-        result = _root(reductions.sum(reductions.squared_magnitude(x), axes, keepdims=True), 2)
-    elif len(axes) == 1 and not isinstance(ord, str):
+        return _root(reductions.sum(reductions.squared_magnitude(x), axes, keepdims=keepdims), 2)
+    if len(axes) == 1 and not isinstance(ord, str):
         result = _vector_norm(abs(x), ord, axes[0])
     elif len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):
         summed, compared = axes if ord in (1, -1) else axes[::-1]
@@ -45,4 +47,4 @@ def _vector_norm(sizes: Array, ord: float, axis: int) -> Array:
 
 def _root(total: Array, degree: float) -> Array:
     is_zero = total == 0
-    return where(is_zero, 0, where(is_zero, 1, total) ** (1 / degree))
+    return (total + is_zero) ** (1 / degree) * ~is_zero

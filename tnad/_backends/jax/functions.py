@@ -17,6 +17,11 @@ def astype(x: Array, dtype: Any) -> Array:
     return x if x.dtype == dtype and not x.weak_type else x.astype(dtype)
 
 
+def abs(x: Array) -> Array:
+    # jax's slope at zero is 1, and the others' 0.
+    return jnp.where(x == 0, 0, jnp.abs(x)) if x.dtype.kind == "f" else jnp.abs(x)
+
+
 def matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 

@@ -1,5 +1,6 @@
 """Operations with their own rules, as a primitive: `custom_vjp` would block forward mode."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,12 +11,15 @@ from jax.interpreters import ad, batching, mlir
 from tnad._backends.autodiff import Arrays, Operation, loop_over_batch
 from tnad._backends.protocol import Array
 
+_Held = Callable[[], Operation]
+
 _primitive = Primitive("tnad_operation")
 _primitive.multiple_results = True
 
 
 def apply(operation: Operation, xs: Arrays) -> Arrays:
-    return list(_primitive.bind(*xs, operation=operation))
+    # jax's caches would keep the operation's arrays alive, but they hold functions weakly.
+    return list(_primitive.bind(*xs, operation=lambda: operation))
 
 
 def conjugated(xs: Arrays) -> Arrays:
@@ -32,38 +36,38 @@ def unwrapped(x: Array) -> Array:
     return x
 
 
-def _evaluate(*xs: Array, operation: Operation) -> Arrays:
-    return operation.evaluate([jnp.asarray(x) for x in xs])
+def _evaluate(*xs: Array, operation: _Held) -> Arrays:
+    return operation().evaluate([jnp.asarray(x) for x in xs])
 
 
-def _output_types(*inputs: Any, operation: Operation) -> list[Any]:
-    types = operation.output_types([(x.shape, x.dtype.name) for x in inputs])
+def _output_types(*inputs: Any, operation: _Held) -> list[Any]:
+    types = operation().output_types([(x.shape, x.dtype.name) for x in inputs])
     return [jax.core.ShapedArray(s, jax.dtypes.canonicalize_dtype(t)) for s, t in types]
 
 
-def _push_through(xs: Arrays, tangents: Arrays, *, operation: Operation) -> tuple[Arrays, Arrays]:
-    outputs = apply(operation, xs)
-    pushed = operation.jvp(_without_zeros(tangents), outputs, list(xs))
+def _push_through(xs: Arrays, tangents: Arrays, *, operation: _Held) -> tuple[Arrays, Arrays]:
+    outputs = apply(operation(), xs)
+    pushed = operation().jvp(_without_zeros(tangents), outputs, list(xs))
     pairs = zip(outputs, pushed, strict=True)
     return outputs, [ad.Zero(jax.typeof(y).to_tangent_aval()) if t is None else t for y, t in pairs]
 
 
-def _transpose(cotangents: Arrays, *xs: Array, operation: Operation) -> Arrays:
+def _transpose(cotangents: Arrays, *xs: Array, operation: _Held) -> Arrays:
     seeds = conjugated(_without_zeros(cotangents))
     if all(seed is None for seed in seeds):
         return [None] * len(xs)
     wanted = [ad.is_undefined_primal(x) for x in xs]
     known = [None if is_wanted else x for x, is_wanted in zip(xs, wanted, strict=True)]
-    found = conjugated(operation.vjp(seeds, [None] * len(seeds), known, wanted))
+    found = conjugated(operation().vjp(seeds, [None] * len(seeds), known, wanted))
     return [g if is_wanted else None for g, is_wanted in zip(found, wanted, strict=True)]
 
 
-def _batch(xs: Arrays, axes: list[int | None], *, operation: Operation) -> tuple[Arrays, list[int]]:
+def _batch(xs: Arrays, axes: list[int | None], *, operation: _Held) -> tuple[Arrays, list[int]]:
     mapped = {i: jnp.moveaxis(xs[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
 
     def one(entries: Arrays) -> Arrays:
         given = dict(zip(mapped, entries, strict=True))
-        return apply(operation, [given.get(i, x) for i, x in enumerate(xs)])
+        return apply(operation(), [given.get(i, x) for i, x in enumerate(xs)])
 
     if any(isinstance(unwrapped(x), jax.core.Tracer) for x in xs):
         outputs = jax.lax.map(one, list(mapped.values()))

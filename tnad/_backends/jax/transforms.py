@@ -12,6 +12,7 @@ from tnad._backends.jax.operations import apply as apply
 from tnad._backends.jax.operations import conjugated, unwrapped
 from tnad._backends.protocol import Array
 
+order_is_exact = True
 while_loop = jax.lax.while_loop
 
 
@@ -33,6 +34,10 @@ def known_value(x: Array, whole_batch: bool = False) -> np.ndarray | None:
     x = unwrapped(x) if whole_batch else x
     x = x.to_concrete_value() if isinstance(x, jax.core.Tracer) else x
     return None if x is None else np.asarray(x)
+
+
+def is_differentiable(x: Any) -> bool:
+    return isinstance(x, jax.Array) and x.dtype.kind in "fc"
 
 
 def is_known(x: Array) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from autograd.extend import defjvp, defvjp, primitive
 from autograd.tracer import getval, isbox
 
+from tnad._backends.numpy import primitives
 from tnad._backends.protocol import Array
 
 LIBRARY = "autograd"
@@ -16,18 +17,9 @@ def astype(x: Array, dtype: Any) -> Array:
     dtype = np.dtype(dtype)
     if x.dtype == dtype:
         return x
-    if x.dtype.kind == "c" and dtype.kind not in "cb":
-        x = anp.real(x)
-    return _cast(x if dtype.kind in "fc" else getval(x), dtype)
-
-
-@primitive
-def _cast(x: Array, dtype: np.dtype) -> Array:
-    return np.asarray(x).astype(dtype)
-
-
-defvjp(_cast, lambda _, x, dtype: lambda g: astype(anp.reshape(g, x.shape), x.dtype))
-defjvp(_cast, lambda t, _, x, dtype: _cast(t, dtype))
+    if dtype.kind == "b":
+        return getval(x).astype(bool)
+    return primitives.cast(x if dtype.kind in "fc" else getval(x), dtype)
 
 
 @primitive
@@ -98,7 +90,7 @@ def argsort(x: Array, axis: int) -> Array:
 
 
 def copy(x: Array) -> Array:
-    return _cast(x, x.dtype)
+    return primitives.cast(primitives.copy(x), x.dtype)  # an array, even with no axes
 
 
 @primitive

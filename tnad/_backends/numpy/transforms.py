@@ -1,17 +1,20 @@
 """Transforms on numpy, by autograd's tracer. Its cotangents are the conjugates of tnad's."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
 from autograd import tracer
 from autograd.builtins import make_sequence
-from autograd.core import JVPNode, VJPNode, backward_pass
+from autograd.core import JVPNode, VJPNode, add_outgrads
 from autograd.extend import defjvp_argnums, defvjp_argnums, primitive
-from autograd.tracer import getval, isbox, new_box
+from autograd.numpy.numpy_boxes import ArrayBox
+from autograd.tracer import Box, getval, isbox
+from autograd.util import toposort
 
 from tnad._backends.autodiff import (
     Arrays,
@@ -33,35 +36,79 @@ class _RisingTraces:
     """
 
     def __init__(self, start: int) -> None:
-        self._numbers = itertools.count(start)
+        self.numbers = itertools.count(start)
 
-    @contextmanager
-    def new_trace(self) -> Iterator[int]:
-        yield next(self._numbers)
+    def new_trace(self) -> nullcontext[int]:
+        return nullcontext(next(self.numbers))
 
 
 # Clear of any trace that is already running.
-tracer.trace_stack = _RisingTraces(start=2**20)
+tracer.trace_stack = _traces = _RisingTraces(start=2**20)
+
+order_is_exact = True
+
+
+class _Thread(threading.local):
+    # Traces up to this one may reach the running code through closures, but will be discarded.
+    frozen = -1
+
+
+_thread = _Thread()
 
 
 def vjp(f: FunctionWithAux, xs: Arrays, once: bool = False) -> tuple[Arrays, Arrays, Function]:
-    with tracer.trace_stack.new_trace() as trace:
-        outputs, aux = f(list(new_box(tuple(xs), trace, VJPNode.new_root())))
+    trace = next(_traces.numbers)
+    roots = [_node((), None) for _ in xs]
+    outputs, aux = f([ArrayBox(x, trace, root) for x, root in zip(xs, roots, strict=True)])
     reached = [i for i, y in enumerate(outputs) if _in_trace(y, trace)]
-    end = make_sequence(tuple, *(outputs[i] for i in reached))._node if reached else None
+    end = _node([outputs[i]._node for i in reached], iter)
 
     def pull_back(cotangents: Arrays) -> Arrays:
-        seeds = tuple(_conj(cotangents[i]) for i in reached)
-        found = [None] * len(xs) if end is None else backward_pass(seeds, end)
-        return [_shaped_like(x, _conj(g)) for x, g in zip(xs, found, strict=True)]
+        seeds = [_conj(cotangents[i]) for i in reached]
+        found = _cotangents_of_inputs(end, seeds)
+        taken = {_memory_of(g) for g in seeds}
+        return [_gradient(x, found.get(root), taken) for x, root in zip(xs, roots, strict=True)]
 
     return _unboxed(outputs, trace), _unboxed(aux, trace), pull_back
 
 
+def _node(parents: Any, rule: Callable[[Any], Any] | None) -> VJPNode:
+    node = VJPNode.__new__(VJPNode)
+    node.parents, node.vjp = parents, rule
+    return node
+
+
+def _cotangents_of_inputs(end: VJPNode, seeds: Arrays) -> dict[VJPNode, tuple[Array, bool]]:
+    """autograd's backward pass has one input, and would need the arguments packed in a tuple."""
+    sums = {end: (seeds, False)}
+    for node in toposort(end):
+        if node.parents:
+            for parent, part in zip(node.parents, node.vjp(sums.pop(node)[0]), strict=False):
+                sums[parent] = add_outgrads(sums.get(parent), part)
+    return sums
+
+
+def _gradient(x: Array, found: tuple[Array, bool] | None, taken: set[int]) -> Array:
+    """Copied if a rule has passed on a view of the seed, or of another argument's gradient."""
+    g = None if found is None else _conj(found[0])
+    if type(g) is np.ndarray and g.dtype == x.dtype and g.shape == x.shape:
+        memory = _memory_of(g)
+        if g.flags.writeable and memory not in taken:
+            taken.add(memory)
+            return g
+    return _shaped_like(x, g)
+
+
+def _memory_of(x: Array) -> int:
+    base = getattr(x, "base", None)
+    return id(x if base is None else base)
+
+
 def jvp(f: Function, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-    with tracer.trace_stack.new_trace() as trace:
-        pairs = zip(xs, tangents, strict=True)
-        outputs = f([new_box(x, trace, JVPNode.new_root(t)) for x, t in pairs])
+    trace = next(_traces.numbers)
+    outputs = f(
+        [ArrayBox(x, trace, JVPNode.new_root(t)) for x, t in zip(xs, tangents, strict=True)]
+    )
     pushed = [_shaped_like(y, y._node.g if _in_trace(y, trace) else None) for y in outputs]
     return _unboxed(outputs, trace), pushed
 
@@ -72,6 +119,12 @@ def stop_gradient(x: Array) -> Array:
 
 def known_value(x: Array, whole_batch: bool = False) -> np.ndarray | None:
     return np.asarray(getval(x))
+
+
+def is_differentiable(x: Any) -> bool:
+    while isinstance(x, Box):
+        x = x._value
+    return type(x) is np.ndarray and x.dtype.kind in "fc" and x.dtype.isnative
 
 
 def is_known(x: Array) -> bool:
@@ -88,7 +141,7 @@ def derivative_order(xs: Arrays) -> int:
         while isbox(x):
             traces.add(x._trace)
             x = x._value
-    return len(traces)
+    return sum(trace > _thread.frozen for trace in traces)
 
 
 def in_last_pass() -> bool:
@@ -96,7 +149,11 @@ def in_last_pass() -> bool:
 
 
 def linearized(f: Callable[[Array], Array], x: Array) -> Callable[[Array], Array]:
-    pull_back = vjp(lambda xs: ([f(xs[0])], []), [x])[2]
+    before, _thread.frozen = _thread.frozen, next(_traces.numbers)
+    try:
+        pull_back = vjp(lambda xs: ([f(xs[0])], []), [x])[2]
+    finally:
+        _thread.frozen = before
     return lambda cotangent: pull_back([cotangent])[0]
 
 
@@ -184,7 +241,7 @@ def with_control_flow(f: Callable[..., Any], name: str) -> Callable[..., Any]:
 
 
 def _in_trace(x: Array, trace: int) -> bool:
-    return isbox(x) and x._trace == trace
+    return isinstance(x, Box) and x._trace == trace
 
 
 def _unboxed(xs: Arrays, trace: int) -> Arrays:
@@ -192,7 +249,8 @@ def _unboxed(xs: Arrays, trace: int) -> Arrays:
 
 
 def _conj(x: Any) -> Any:
-    return anp.conj(x) if anp.iscomplexobj(x) else x
+    is_complex = x.dtype.kind == "c" if type(x) is np.ndarray else anp.iscomplexobj(x)
+    return anp.conj(x) if is_complex else x
 
 
 def _shaped_like(x: Array, derivative: Array | None) -> Array:

@@ -17,8 +17,6 @@ copy = torch.clone
 cumsum = torch.cumsum
 flip = torch.flip
 prod = torch.prod
-argmax = torch.argmax
-argmin = torch.argmin
 
 
 def astype(x: Array, dtype: Any) -> Array:
@@ -35,6 +33,14 @@ def conj(x: Array) -> Array:
 
 def imag(x: Array) -> Array:
     return x.imag.resolve_neg() if x.is_complex() else torch.zeros_like(x)
+
+
+def argmax(x: Array, axis: int) -> Array:
+    return torch.argmax(x.byte() if x.dtype == torch.bool else x, axis)
+
+
+def argmin(x: Array, axis: int) -> Array:
+    return torch.argmin(x.byte() if x.dtype == torch.bool else x, axis)
 
 
 def argsort(x: Array, axis: int) -> Array:

@@ -53,7 +53,13 @@ def vjp(f: FunctionWithAux, xs: Arrays, once: bool) -> tuple[Arrays, Arrays, Fun
             create_graph=again,
             allow_unused=True,
         )
-        return [_own_memory(x, g) for x, g in zip(inputs, found, strict=True)]
+        gradients = [
+            torch.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)
+        ]
+        if torch._C._are_functorch_transforms_active():
+            return gradients
+        taken = {g.untyped_storage().data_ptr() for g in seeds}
+        return [_in_own_memory(g, taken) for g in gradients]
 
     if nested:
         return outputs, aux, pull_back
@@ -93,7 +99,10 @@ def _new_leaf(x: Array) -> Array:
     return leaf
 
 
-def _own_memory(x: Array, gradient: Array | None) -> Array:
-    if gradient is None:
-        return torch.zeros_like(x)
-    return gradient.contiguous() if 0 in gradient.stride() else gradient.resolve_conj()
+def _in_own_memory(gradient: Array, taken: set[int]) -> Array:
+    """Copied if a rule has passed on a view of the seed, or of another argument's gradient."""
+    memory = gradient.untyped_storage().data_ptr()
+    if memory in taken or 0 in gradient.stride():
+        return gradient.clone()
+    taken.add(memory)
+    return gradient.resolve_conj()

@@ -13,6 +13,8 @@ from tnad._backends.protocol import Array
 from tnad._backends.torch import graph
 from tnad._backends.torch.operations import apply as apply
 
+order_is_exact = False
+
 
 class NeedsPlainTensors(NotImplementedError):
     """A loop that branches on values is inside `torch.func`. `jvp` and `vmap` then do without."""
@@ -73,6 +75,10 @@ def known_value(x: Array, whole_batch: bool = False) -> np.ndarray | None:
         return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
 
 
+def is_differentiable(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex())
+
+
 def is_known(x: Array) -> bool:
     return True
 
@@ -86,7 +92,8 @@ def derivative_order(xs: Arrays) -> int:
     if "user" in kinds:
         # Nothing says how often the user will call `backward`.
         return max(graph.running.depth + 1, 2)
-    return graph.running.depth if kinds else 0
+    # Outside any transform of this thread, another thread's must be recording.
+    return (graph.running.depth or 2) if kinds else 0
 
 
 def in_last_pass() -> bool:
