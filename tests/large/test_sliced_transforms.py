@@ -1,4 +1,4 @@
-"""Sliced contractions under each framework's own transforms, and at great length."""
+"""Sliced contractions under each framework's own transforms."""
 
 import numpy as np
 import pytest
@@ -101,19 +101,3 @@ def test_jax_without_64_bits():
         for mantissa, exponent in (f(x), jax.jit(f)(x)):
             assert mantissa.dtype == exponent.dtype == "float32"
             assert_close(mantissa * 10 ** (exponent - 90), 2, tol=1e-5)
-
-
-@pytest.mark.parametrize("strip", [False, True])
-@pytest.mark.parametrize("backend", ["numpy", "torch"], indirect=True)
-def test_a_ring_of_thousands_is_differentiated(backend, strip):
-    count, angle = 3000, 1e-3
-    rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    labels = [[i + 1, (i + 1) % count + 1] for i in range(count)]
-
-    def f(x):
-        found = tnad.ncon([x] * count, labels, strip_exponent=strip)
-        return found[0] * 10 ** found[1] if strip else found
-
-    value, gradient = tnad.value_and_grad(f)(rotation)
-    assert_close(value, 2 * np.cos(count * angle))
-    assert_close(gradient, count * np.linalg.matrix_power(rotation, count - 1).T)

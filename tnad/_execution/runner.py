@@ -6,6 +6,7 @@ from functools import partial
 from tnad._errors import NetworkError
 from tnad._execution.adaptive import adaptive_runner
 from tnad._execution.signature import Signature
+from tnad._execution.stepwise import stepwise_runner
 from tnad._execution.whole import environments_runner, whole_runner
 from tnad._planning.blueprint import Blueprint
 from tnad._planning.options import Options
@@ -26,9 +27,10 @@ def make_runner(blueprint: Blueprint, signature: Signature, options: Options) ->
     # A limit is checked against the one program that is planned ahead.
     value_runner = whole_runner if limit else adaptive_runner
     whole = environments_runner if network.environments else value_runner
+    make_whole = partial(whole, network, signature)
     if not blueprint.cuts and not options.strip_exponent and surely_fits(network, limit):
-        return whole(network, signature)
+        return stepwise_runner(network, signature, make_whole) or make_whole()
 
     from tnad._execution.limited import LimitedRunner
 
-    return LimitedRunner(blueprint, signature, options, partial(whole, network, signature))
+    return LimitedRunner(blueprint, signature, options, make_whole)
