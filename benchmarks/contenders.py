@@ -81,12 +81,12 @@ def _label_order(workload: Workload, path: list[tuple[int, ...]]) -> list[int]:
 
 
 def _on_numpy(functions: dict[str, Callable], arrays: list, cotangent: Any) -> Calls:
-    import autograd
+    """Gradients on both sides are autograd's, taken by `tnad.vjp`: its quickest way in."""
 
     def call(f: Callable) -> list:
         if cotangent is None:
             return [f(*arrays)]
-        pull_back, result = autograd.make_vjp(f, tuple(range(len(arrays))))(*arrays)
+        result, pull_back = tnad.vjp(f, *arrays)
         return [result, *pull_back(cotangent)]
 
     return {name: partial(call, f) for name, f in functions.items()}

@@ -39,7 +39,8 @@ def test_the_order_is_optimised_unless_given(backend):
         [(2, 1, 0)],
         ["einsum_path", (1, 2), (0, 1)],
         opt_einsum.DynamicProgramming(),
-        cotengra.AutoOptimizer(),
+        cotengra.GreedyOptimizer(),
+        lambda inputs, output, sizes, memory_limit: [(1, 2), (0, 1)],
         0.01,
     ],
 )

@@ -18,9 +18,9 @@ from tnad._planning.machine import Machine, streaming
 from tnad._planning.network import Labels, Network
 from tnad._planning.tree import node_labels, tree_cost
 
-_WIDTH = 8  # orders kept for each node
-_MOST_PRODUCTS = 32  # whose results' orders are looked at, for each node
-_FEW_TENSORS = 40  # beyond this, only large steps get the full width
+# How many orders a node keeps, by how much is at stake. It looks at eight times as many products.
+_NARROW, _USUAL, _WIDE = 1, 6, 20
+_FEW_TENSORS = 40  # beyond this, small steps are searched narrowly
 _LARGE_STEP = 1 << 16
 _WORTH_OWN_SEARCH = 300_000_000  # multiplications
 
@@ -75,14 +75,18 @@ def lay_out(
     if len(core.inputs) > _FEW_TENSORS:
         return _Search(core, machine, is_complex, wrt).run()
     # Similar sizes share a layout, so a sweep whose bonds keep changing rarely needs a search.
-    is_cheap = tree_cost(core, core.tree or ()) < _WORTH_OWN_SEARCH
-    similar = replace(core, sizes=_rounded(core.sizes) if is_cheap else core.sizes, names=())
+    similar = replace(core, sizes=_rounded(core.sizes, tree_cost(core, core.tree or ())), names=())
     return _shared_layout(similar, machine, is_complex, wrt)
 
 
-def _rounded(sizes: tuple[int, ...]) -> tuple[int, ...]:
-    """To two steps an octave."""
-    return tuple([x if x <= 12 else round(2 ** (round(2 * log2(x)) / 2)) for x in sizes])
+def _rounded(sizes: tuple[int, ...], cost: int) -> tuple[int, ...]:
+    """The cheaper the network, the more coarsely."""
+    if cost >= _WORTH_OWN_SEARCH:
+        return sizes
+    if cost < _WORTH_OWN_SEARCH // 300:  # here only the number of calls matters
+        return tuple([x if x <= 6 else 12 if x <= 24 else 48 for x in sizes])
+    exact, steps = (6, 1) if cost < _WORTH_OWN_SEARCH // 10 else (12, 2)  # steps in an octave
+    return tuple([x if x <= exact else round(2 ** (round(steps * log2(x)) / steps)) for x in sizes])
 
 
 @lru_cache(maxsize=1024)
@@ -121,14 +125,15 @@ class _Search:
         self.made_by: dict[int, dict[Labels, Step]] = {}
 
     def size(self, labels: Labels) -> int:
-        return prod([self.sizes[label] for label in labels])
+        return prod(map(self.sizes.__getitem__, labels))
 
     def run(self) -> Layout:
         for node, (a, b) in enumerate(self.tree, self.count):
             large = max(self.entries[node], self.entries[a], self.entries[b]) >= _LARGE_STEP
-            thorough = large or self.count <= _FEW_TENSORS
-            steps = self.steps(node, a, b, thorough)
-            kept = self.promising(node, steps, _WIDTH if thorough else 0)
+            few = self.count <= _FEW_TENSORS
+            width = _WIDE if large and few else _USUAL if large or few else _NARROW
+            steps = self.steps(node, a, b, width)
+            kept = self.promising(node, steps, width)
             self.made_by[node] = {order: steps[order] for order in kept}
             self.times.append({order: steps[order].time for order in kept})
         root = len(self.labels) - 1
@@ -171,10 +176,11 @@ class _Search:
             ]
             if runs.count(parent) <= 1:
                 usable.append((step.time + worry * len(runs), order))
-        return [quickest, *(order for _, order in sorted(usable)[: width or 1])]
+        return [quickest, *(order for _, order in sorted(usable)[:width])]
 
-    def steps(self, node: int, a: int, b: int, thorough: bool) -> dict[Labels, Step]:
+    def steps(self, node: int, a: int, b: int, width: int) -> dict[Labels, Step]:
         """The quickest way found to each order of the node."""
+        thorough = width > _NARROW
         common = self.labels[a] & self.labels[b]
         kept = common & self.labels[node]
         direct_a, direct_b = (self.direct_operands(n, common, kept, thorough) for n in (a, b))
@@ -200,7 +206,7 @@ class _Search:
         # Past this, copying the quickest result into any order would do better.
         too_slow = products[0][0] + 2 * self.machine.copy(self.entries[node], 8, True)
         best: dict[Labels, Step] = {}
-        for found in products[:_MOST_PRODUCTS]:
+        for found in products[: 8 * width]:
             if found[0] <= too_slow:
                 self.arrange(best, node, found)
         return best

@@ -32,10 +32,10 @@ class Network:
     names: tuple[Hashable, ...] = field(default=(), compare=False)
 
     def shape(self, labels: Iterable[int]) -> Shape:
-        return tuple(self.sizes[label] for label in labels)
+        return tuple([self.sizes[label] for label in labels])
 
     def size(self, labels: Iterable[int]) -> int:
-        return prod(self.shape(labels))
+        return prod(map(self.sizes.__getitem__, labels))
 
     @property
     def shapes(self) -> Shapes:

@@ -1,5 +1,7 @@
 """Chooses the tree: by dynamic programming where that is affordable, and by search otherwise."""
 
+import inspect
+import random
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -17,7 +19,7 @@ TRAFFIC = 48
 _FEW_TENSORS = 7
 _DP_TENSORS = 24
 _DP_PAIRS = 40_000  # pairs of subtrees that one run may look at
-_WORTH_COMPARING = 3_000_000  # the cost from which more than one order is laid out and timed
+_WORTH_COMPARING = 10_000_000  # the cost from which more than one order is laid out and timed
 
 
 def choose_tree(network: Network, optimize: Any = "auto", progress: bool = False) -> Tree:
@@ -49,7 +51,10 @@ def _automatic(network: Network, progress: bool) -> Tree:
     if len(network.inputs) <= 2:
         return ((0, 1),)[: len(network.inputs) - 1]
     core = reduce_network(network).core
-    core = replace(core, sizes=tuple(max(size, 1) for size in core.sizes))
+    if 0 in core.sizes:
+        core = replace(core, sizes=tuple(max(size, 1) for size in core.sizes))
+    if len(core.inputs) > _DP_TENSORS:
+        return _searched(core, None, progress)
     own = own_tree(core)
     # dp is quick only if it can discard every subtree that costs more than a good tree does.
     guess = own if len(core.inputs) <= _FEW_TENSORS else _searched(core, None, progress)
@@ -57,9 +62,9 @@ def _automatic(network: Network, progress: bool) -> Tree:
     if cheapest is None:
         return guess
     candidates = [own, cheapest]
-    if tree_cost(core, cheapest) < _WORTH_COMPARING:
-        return min(candidates, key=lambda tree: tree_cost(core, tree, TRAFFIC))
     with_traffic = tree_cost(core, cheapest, TRAFFIC)
+    if with_traffic < _WORTH_COMPARING:
+        return own if tree_cost(core, own, TRAFFIC) <= with_traffic else cheapest
     if lighter := _dynamic_programming(core, TRAFFIC, with_traffic):
         candidates.append(lighter)
     rivals = {
@@ -128,7 +133,9 @@ def _dynamic_programming(core: Network, per_entry: int, bound: int) -> Tree | No
             best[members] = (kept, cost, (tree1, tree2))
 
     holders: dict[int, int] = {}
-    optimizer: Any = DynamicProgramming(consider, bound, search_outer=count <= 4)  # type: ignore[arg-type]
+    optimizer: Any = DynamicProgramming(
+        consider, bound, search_outer=count <= 4 and bound > _WORTH_COMPARING
+    )  # type: ignore[arg-type]
     try:
         path = optimizer(list(map(set, core.inputs)), set(core.output), dict(enumerate(core.sizes)))
     except _OverBudget:
@@ -137,8 +144,6 @@ def _dynamic_programming(core: Network, per_entry: int, bound: int) -> Tree | No
 
 
 def _from_opt_einsum(network: Network, optimize: Any) -> Tree:
-    import random
-
     from opt_einsum import get_symbol, paths
 
     if isinstance(optimize, str):
@@ -154,9 +159,14 @@ def _from_opt_einsum(network: Network, optimize: Any) -> Tree:
     core = reduce_network(network).core
     inputs = [frozenset(map(get_symbol, labels)) for labels in core.inputs]
     sizes = {get_symbol(x): max(core.sizes[x], 1) for labels in core.inputs for x in labels}
+    arguments: tuple[Any, ...] = inputs, frozenset(map(get_symbol, core.output)), sizes
+    try:
+        inspect.signature(optimize).bind(*arguments)
+    except (TypeError, ValueError):  # it insists on a memory limit; some others take none
+        arguments += (None,)
     state = random.getstate()  # opt_einsum's random optimisers reseed the global generator
     try:
-        path = optimize(inputs, frozenset(map(get_symbol, core.output)), sizes, None)
+        path = optimize(*arguments)
     finally:
         random.setstate(state)
     return tree_from_path(path, len(inputs))

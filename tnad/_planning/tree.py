@@ -4,19 +4,28 @@ import heapq
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import chain
 from operator import index
 
 from tnad._errors import NetworkError
-from tnad._planning.network import Network, Tree
+from tnad._planning.network import Labels, Network, Tree
 
 Path = list[tuple[int, ...]]
+
+_CACHED_STEPS = 16  # planning a small network asks for the same labels many times
 
 
 def node_labels(network: Network, tree: Tree) -> list[frozenset[int]]:
     """The labels on each node. A label is summed as soon as nothing else needs it."""
-    holders = Counter(chain(*map(set, network.inputs), set(network.output)))
-    nodes = [frozenset(x for x in labels if holders[x] > 1) for labels in network.inputs]
+    find = _node_labels if len(tree) < _CACHED_STEPS else _node_labels.__wrapped__
+    return list(find(network.inputs, network.output, tuple(tree)))
+
+
+@lru_cache(maxsize=256)
+def _node_labels(inputs: tuple[Labels, ...], output: Labels, tree: Tree) -> list[frozenset[int]]:
+    holders = Counter(chain(*map(set, inputs), set(output)))
+    nodes = [frozenset(x for x in labels if holders[x] > 1) for labels in inputs]
     for left, right in tree:
         summed = []
         for label in nodes[left] & nodes[right]:

@@ -1,6 +1,7 @@
 """Conversion and types on numpy. A value that autograd is tracing is a `Box`."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import autograd.numpy as anp
@@ -38,10 +39,15 @@ def to_numpy(x: Array) -> np.ndarray:
 
 
 def dtype_name(x: Array) -> str:
-    return np.result_type(getval(x)).name
+    return _name(np.result_type(getval(x)))
+
+
+@cache
+def _name(dtype: np.dtype) -> str:
+    return dtype.name  # which numpy works out slowly, every time
 
 
 def result_dtype(operands: Sequence[Any]) -> str:
     # One of each kind, as numpy takes only so many arguments. Python numbers stay weak.
-    kinds = {type(x) if type(x) in NUMBERS else x.dtype.name: x for x in map(getval, operands)}
-    return np.result_type(*kinds.values()).name
+    kinds = {type(x) if type(x) in NUMBERS else _name(x.dtype): x for x in map(getval, operands)}
+    return _name(np.result_type(*kinds.values()))
