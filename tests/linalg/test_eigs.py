@@ -165,6 +165,17 @@ def test_complex_pairs_of_a_real_map_under_jit(backend):
     assert_close(gradient, slope.real, 1e-8)
 
 
+def test_torch_tensors_never_become_numpy_arrays(monkeypatch):
+    import torch
+
+    a = torch.tensor(with_spectrum(np.arange(N) * 1.0), requires_grad=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "numpy", None)
+        w, v = eigs(times, np.ones(N), a, k=2, hermitian=True)
+        (w[0] + v[1] @ v[1]).backward()
+    assert_close(a.grad, torch.outer(v[0], v[0]), 1e-8)
+
+
 def test_a_small_gap_is_differentiated():
     size = 300
 

@@ -19,6 +19,10 @@ def cubes(x):
     return tnp.sum(x**3)
 
 
+def forward(f):
+    return lambda x: tnad.jvp(f, (x,), (1.0,))[1]
+
+
 def test_the_complex_gradient_points_uphill(backend):
     assert_close(tnad.grad(lambda z: tnp.abs(z) ** 2)(1 + 2j), 2 + 4j)
 
@@ -97,9 +101,6 @@ def test_gradients_may_be_changed_in_place(backend):
 
 
 def test_nested_derivatives_are_not_confused(backend):
-    def forward(f):
-        return lambda x: tnad.jvp(f, (x,), (1.0,))[1]
-
     for outer in (tnad.grad, forward):
         for d in (tnad.grad, forward):
             assert_close(outer(lambda x, d=d: x * d(lambda y: x + y)(x))(1.0), 1.0)
@@ -184,8 +185,9 @@ def test_check_grads_catches_each_kind_of_mistake(backend):
         tnad.check_grads(lambda z: tnp.real(z) + 1j * tnad.stop_gradient(tnp.imag(z)), (Z,))
 
 
-def test_threads_whose_traces_interleave(backend):
-    entered, finished = threading.Event(), threading.Event()
+@pytest.mark.parametrize("d", [tnad.grad, forward])
+def test_threads_whose_traces_interleave(backend, d):
+    entered, started, finished = (threading.Event() for _ in range(3))
 
     def first():
         def f(x):
@@ -194,7 +196,7 @@ def test_threads_whose_traces_interleave(backend):
             return x * x
 
         with tnad.config(backend=backend):
-            result = tnad.grad(f)(1.0)
+            result = d(f)(1.0)
         finished.set()
         return result
 
@@ -202,13 +204,12 @@ def test_threads_whose_traces_interleave(backend):
         def f(x):
             started.set()
             finished.wait(10)
-            return x * tnad.grad(lambda y: x * y)(2.0)
+            return x * d(lambda y: x * y)(2.0)
 
         entered.wait(10)
         with tnad.config(backend=backend):
-            return tnad.grad(f)(3.0)
+            return d(f)(3.0)
 
-    started = threading.Event()
     with ThreadPoolExecutor(2) as pool:
         results = [pool.submit(first), pool.submit(second)]
     assert [float(future.result()) for future in results] == [2.0, 6.0]

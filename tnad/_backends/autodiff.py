@@ -116,7 +116,6 @@ def _module(backend_name: str, part: str) -> Any:
     return importlib.import_module(f"tnad._backends.{backend_name}.{part}")
 
 
-@cache
 def autodiff_for(backend: Backend) -> Autodiff:
     return cast(Autodiff, _module(backend.name, "transforms"))
 

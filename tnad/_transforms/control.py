@@ -88,7 +88,7 @@ def kernel(f: Callable[..., Any]) -> Callable[..., Any]:
             return f(static, *arrays)
 
     @cache
-    def version_for(backend: Backend) -> Callable[..., Any]:
+    def version_for(backend: Any) -> Callable[..., Any]:
         compile_it = autodiff_for(backend).compiler()
         return f if compile_it is None else compile_it(on_backend)
 

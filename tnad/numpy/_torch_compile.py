@@ -15,11 +15,8 @@ _QUERIES: dict[str, Any] = {
     "size": lambda a, axis=None: a.numel() if axis is None else a.shape[axis],
     "iscomplexobj": lambda a: a.is_complex(),
 }
-_TYPES = [
-    (kind, np.dtype(kind).name)
-    for kind in {bool, int, float, complex, *np.sctypeDict.values()}
-    if np.dtype(kind).kind in "biufc"
-]
+_CLASSES: set[Any] = {bool, int, float, complex, *np.sctypeDict.values()}
+_TYPES = [(kind, np.dtype(kind).name) for kind in _CLASSES if np.dtype(kind).kind in "biufc"]
 
 
 def record(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

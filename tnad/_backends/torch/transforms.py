@@ -1,6 +1,8 @@
 """Transforms on torch: by its plain autograd where that is sound, and else by `torch.func`."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -20,8 +22,31 @@ class NeedsPlainTensors(NotImplementedError):
     """A loop that branches on values is inside `torch.func`. `jvp` and `vmap` then do without."""
 
 
+class _ForwardMode:
+    """torch has one forward mode for all threads, and the first to leave it erases all tangents."""
+
+    def __init__(self) -> None:
+        self._lock, self.claims = threading.RLock(), 0
+
+    @contextmanager
+    def claimed(self) -> Iterator[bool]:
+        if not self._lock.acquire(blocking=False):
+            yield False
+            return
+        self.claims += 1
+        try:
+            yield True
+        finally:
+            self.claims -= 1
+            self._lock.release()
+
+
+_forward_mode = _ForwardMode()
+
+
 def inside_torch_func() -> bool:
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    has_own_duals = forward_ad._current_level >= 0 and not _forward_mode.claims
+    return has_own_duals or torch._C._are_functorch_transforms_active()
 
 
 def vjp(f: FunctionWithAux, xs: Arrays, once: bool = False) -> tuple[Arrays, Arrays, Function]:
@@ -33,16 +58,24 @@ def vjp(f: FunctionWithAux, xs: Arrays, once: bool = False) -> tuple[Arrays, Arr
 
 def jvp(f: Function, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
     try:
-        # A dual tensor cannot be made of one whose entries share memory.
-        outputs, pushed, *_ = torch.func.jvp(f, ([x.contiguous() for x in xs],), (tangents,))
-        return outputs, pushed
+        if torch.compiler.is_compiling():
+            return _in_forward_mode(f, xs, tangents)
+        with _forward_mode.claimed() as is_ours:
+            if is_ours:
+                return _in_forward_mode(f, xs, tangents)
     except NeedsPlainTensors:
         if inside_torch_func():
             raise
     # Jᴴ is linear, so its own pullback is J.
-    outputs, _, pull_back = graph.vjp(lambda xs: (f(xs), []), xs, once=False)
+    outputs, _, pull_back = vjp(lambda xs: (f(xs), []), xs)
     zeros = [torch.zeros_like(y) for y in outputs]
-    return outputs, graph.vjp(lambda gs: (pull_back(gs), []), zeros, once=False)[2](tangents)
+    return outputs, vjp(lambda cotangents: (pull_back(cotangents), []), zeros)[2](tangents)
+
+
+def _in_forward_mode(f: Function, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+    # A dual tensor cannot be made of one whose entries share memory.
+    outputs, pushed, *_ = torch.func.jvp(f, ([x.contiguous() for x in xs],), (tangents,))
+    return outputs, pushed
 
 
 def vmap(f: Function, xs: Arrays) -> Arrays:
