@@ -1,8 +1,8 @@
 """Fits the rates of tnad's cost model to matrix products of random shapes on this machine."""
 
 import argparse
-import time
 from collections.abc import Callable
+from itertools import count, islice
 
 import numpy as np
 from scipy.optimize import nnls
@@ -45,20 +45,20 @@ def sample(rng: np.random.Generator, backend: str) -> tuple[bool, list[float], f
     call = product_call(backend, a, b)
     call()
     each = [1, m * k * n, m * k, k * n, m * n, m * k * left_t, k * n * right_t]
-    counts = [batch * count for count in each] + [1, sum(map(streaming, sizes))]
+    counts = [batch * number for number in each] + [1, sum(map(streaming, sizes))]
     return m * k * n <= SMALL_PRODUCT, counts, interleaved({"": call}, 2, 0.002)[""] * 1e9
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", default="numpy", choices=["numpy", "torch", "jax"])
-    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--products", type=int, default=600)
     options = parser.parse_args()
-    rng, rows, end = np.random.default_rng(0), [], time.perf_counter() + options.seconds
-    while time.perf_counter() < end:
-        rows.append(sample(rng, options.backend))
+    rng = np.random.default_rng(0)
+    samples = filter(None, (sample(rng, options.backend) for _ in count()))
+    rows = list(islice(samples, max(options.products, 40)))
     for name, is_small in (("small", True), ("large", False)):
-        shares = np.array([np.divide(r[1], r[2]) for r in rows if r and r[0] == is_small])
+        shares = np.array([np.divide(r[1], r[2]) for r in rows if r[0] == is_small])
         rates = nnls(shares, np.ones(len(shares)))[0]
         print(f"{name} = {Rates(*(float(f'{rate:.2g}') for rate in rates[:-2]))}")
         print(f"  {len(shares)} products, scatter {np.std(np.log(shares @ rates)):.0%}")
