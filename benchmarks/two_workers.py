@@ -1,6 +1,6 @@
 """The speed-up of two single-threaded workers over one, on Dask and on a process pool.
 
-python benchmarks/two_workers.py
+python benchmarks/two_workers.py [BOND]
 """
 
 import os
@@ -23,7 +23,11 @@ import tnad
 
 def dask_client(stack, workers):
     cluster = LocalCluster(
-        n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
     )
     return stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
 
@@ -33,7 +37,9 @@ def process_pool(stack, workers):
 
 
 def main():
-    labels, shapes = large_networks.lattice((4, 4), 7, periodic=True)
+    labels, shapes = large_networks.lattice(
+        (4, 4), int(sys.argv[1]) if sys.argv[1:] else 7, periodic=True
+    )
     rng = np.random.default_rng(0)
     arrays = [rng.normal(size=shape) for shape in shapes]
     plan = tnad.plan(labels, shapes, memory_limit="12MB")
@@ -43,7 +49,7 @@ def main():
         with ExitStack() as stack:
             calls = {n: partial(plan, *arrays, executor=make(stack, n)) for n in (1, 2)}
             assert calls[1]() == calls[2]()
-            seconds = interleaved(calls, rounds=2)
+            seconds = interleaved(calls, rounds=3)
         speed_ups.append(seconds[1] / seconds[2])
         print(
             f"{make.__name__:13} one worker {seconds[1]:.2f} s, two {seconds[2]:.2f} s: "

@@ -1,9 +1,7 @@
-import _thread
 import gc
 import multiprocessing
 import os
 import signal
-import threading
 import time
 import weakref
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
@@ -41,7 +39,9 @@ def processes():
 def client():
     from distributed import Client, LocalCluster
 
-    how = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard": False}}
+    how = {"host": "127.0.0.1", "dashboard_address": None}
+    # With no dashboard the scheduler still serves its health, by default on a fixed port.
+    how["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **how) as cluster,
         Client(cluster, set_as_default=False) as connected,
@@ -103,8 +103,8 @@ def test_inputs_are_not_sent_with_each_task_and_few_tasks_are_in_flight(processe
     watched = Watched(processes)
     with tnad.config(executor=watched, memory_limit="40kB"):
         assert_close(tnad.ncon(TENSORS, LABELS), tnad.ncon(TENSORS, LABELS, executor=None))
-    assert len(watched.futures) >= 32
-    assert watched.with_inputs <= len(watched.futures) // 3
+    assert len(watched.futures) >= 16
+    assert watched.with_inputs <= len(watched.futures) // 2
     assert watched.most_in_flight <= 4
 
 
@@ -124,24 +124,24 @@ def test_dead_dask_workers_change_nothing(plan, client, monkeypatch, victims):
 
     def submit_and_kill(*arguments, **keywords):
         calls.append(submit(*arguments, **keywords))
-        for pid in pids[:victims] if len(calls) == 7 else ():
+        for pid in pids[:victims] if len(calls) == 10 else ():
             os.kill(pid, signal.SIGKILL)
         return calls[-1]
 
     monkeypatch.setattr(client, "submit", submit_and_kill)
     assert plan(*TENSORS, executor=client) == expected
-    assert len(calls) > 7
+    assert len(calls) > 10
 
 
 def test_ctrl_c_leaves_nothing_running():
     tensors, labels = torus(4, 4, 6)
     plan = tnad.plan(labels, tensors, memory_limit="2MB")
     with ThreadPoolExecutor(2) as pool:
-        watched = Watched(pool, at=3, action=threading.Timer(0.01, _thread.interrupt_main).start)
+        watched = Watched(pool, at=4, action=lambda: signal.raise_signal(signal.SIGINT))
         with pytest.raises(KeyboardInterrupt):
             plan(*tensors, executor=watched, progress=True)
         assert all(future.done() for future in watched.futures)
-        assert len(watched.futures) < 20
+        assert len(watched.futures) == 4
 
 
 def test_ctrl_c_leaves_nothing_on_a_dask_cluster(plan, client, monkeypatch):

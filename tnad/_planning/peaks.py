@@ -14,6 +14,7 @@ from tnad._planning.tree import node_labels, tree_cost
 
 # numpy buffers the operands of strided operations: so many entries by default, and in slices.
 _USUAL_BUFFER, SLICE_BUFFER = 8192, 512
+_BOOKKEEPING = 16384  # bytes of Python's own objects
 _SMALL_ENTRIES = 1 << 24
 
 
@@ -40,7 +41,8 @@ def whole_peak(network: Network, machine: Machine, dtype: str) -> int:
         large = routine.is_large()
         program = routine.program(machine if large else machine._replace(strided_results=False))
         words += peak_words(program, place(program) if large else None) + _buffers(program)
-    return words * itemsize_of(dtype) // (1 + routine.is_complex[0])
+    nbytes = words * itemsize_of(dtype) // (1 + routine.is_complex[0])
+    return nbytes + min(_BOOKKEEPING, nbytes // 16)
 
 
 def recorded_bound(network: Network, machine: Machine, dtype: str) -> int:
@@ -56,7 +58,7 @@ def recorded_bound(network: Network, machine: Machine, dtype: str) -> int:
 def sliced_peak(stages: Stages) -> int:
     """In bytes: its arrays, and room for buffers and bookkeeping unless the arrays are tiny."""
     network, task = stages.network, stages.task
-    overhead = 3 * SLICE_BUFFER * task.itemsize + 16384 + 1024 * len(network.inputs)
+    overhead = 3 * SLICE_BUFFER * task.itemsize + _BOOKKEEPING + 1024 * len(network.inputs)
     working = stages.array_bytes - result_entries(network, task.wanted) * task.itemsize
     return stages.array_bytes + min(overhead, working)
 
@@ -71,9 +73,10 @@ def _outside_core(network: Network, routine: Routine) -> int:
     for tensor, (given, reduced) in enumerate(zip(network.inputs, core.inputs, strict=True)):
         if given != reduced:
             entries += network.size(reduced) + network.size(given) * (tensor in core.environments)
-    if network.output != core.output or len(network.inputs) == 1:
-        entries += network.size(network.output)
-        entries += network.size(core.output) * (network.output != core.output)
+    if len(network.inputs) == 1:
+        entries += network.size(core.output) * (1 + (core.conj[0] and routine.is_complex[0]))
+    if network.output != core.output:
+        entries += network.size(network.output) + network.size(core.output)
     return entries * (1 + routine.is_complex[0])
 
 

@@ -103,7 +103,7 @@ def _fields(content: str | bytes) -> dict[str, Any]:
         raise NetworkError(f"it is cut short, damaged or not JSON ({error})") from None
     if not isinstance(fields, dict) or fields.get("format") != _FORMAT:
         raise NetworkError("it was not written by Plan.save")
-    version = fields.get("version")
+    version: Any = fields.get("version")
     _require(_is_count(version) and version >= 1, "version", "a whole number")
     if version != _VERSION:
         raise NetworkError(
@@ -119,7 +119,7 @@ def _whole_if_possible(digits: str) -> float:
     return int(number) if number.is_integer() else number
 
 
-def _plan(fields: dict[str, Any]) -> SavedPlan:
+def _plan(fields: Any) -> SavedPlan:
     network = _network(fields)
     dtype, limit = fields.get("dtype"), fields.get("memory_limit")
     _require(isinstance(dtype, str) and dtype in _DTYPES, "dtype", "the name of a type of numbers")
@@ -139,7 +139,7 @@ def _plan(fields: dict[str, Any]) -> SavedPlan:
     return SavedPlan(blueprint, dtype, fields["strip_exponent"])
 
 
-def _network(fields: dict[str, Any]) -> Network:
+def _network(fields: Any) -> Network:
     sizes, output = _counts(fields.get("sizes"), "sizes"), _counts(fields.get("output"), "output")
     inputs, steps = _rows(fields, "inputs"), _rows(fields, "steps", width=2)
     used = set(chain(*inputs))
@@ -155,7 +155,7 @@ def _network(fields: dict[str, Any]) -> Network:
     return Network(inputs, output, sizes, tuple(conj), steps, names=tuple(names))
 
 
-def _rows(fields: dict[str, Any], key: str, width: int | None = None) -> Any:
+def _rows(fields: Any, key: str, width: int | None = None) -> Any:
     rows = fields.get(key)
     _require(isinstance(rows, list), key, "a list")
     rows = tuple(_counts(row, key) for row in rows)

@@ -62,8 +62,8 @@ def usable_bytes(network: Network, wanted: tuple[int, ...], itemsize: int, limit
             f"the {'result takes' if is_value else many} {in_bytes(results)}, more than {limit}; "
             "slicing cannot help with that"
         )
-    # While gradients are computed the value and its cotangent are alive, so leave them some room.
-    held = 2 * network.size(network.output) * itemsize * are_gradients
+    # While gradients are computed the value, its cotangent and their copies are alive.
+    held = 4 * network.size(network.output) * itemsize * are_gradients
     return nbytes - min(held, (nbytes - results) * 3 // 4)
 
 

@@ -68,7 +68,7 @@ class Planner:
             if 64 * stages.array_bytes <= limit.nbytes:
                 return compiled
             needed = allocated_bytes(compiled, dict(types), power_type)
-            if needed is None or needed <= allowed:
+            if needed <= allowed:
                 return compiled
             share = min(0.7, (allowed - results) / max(needed - results, 1))
             aim = limit._replace(nbytes=results + int((stages.array_bytes - results) * share))
@@ -78,7 +78,7 @@ class Planner:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)  # jax and torch.compile look operations up by value
 class SlicedContraction:
     """A planner with the settings of one call, which hold for that call's derivatives too."""
 
@@ -89,13 +89,8 @@ class SlicedContraction:
     limit: Limit
     executor: Any
 
-    @property
-    def result_slot(self) -> int:
-        return len(self.planner.network.inputs)
-
-    @property
-    def strips(self) -> bool:
-        return self.planner.strips
+    def __post_init__(self) -> None:
+        self.result_slot, self.strips = len(self.planner.network.inputs), self.planner.strips
 
     def slot_type(self, slot: int) -> ArrayType:
         return self.planner.shapes[slot], self.planner.dtypes[slot]

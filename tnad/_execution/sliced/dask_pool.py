@@ -27,6 +27,10 @@ class DaskPool:
         self.workers = max(sum(self.client.nthreads().values()), 1)
         self.scattered = self.client.scatter(self.work, broadcast=True, hash=False)
 
+    def window(self) -> int:
+        # Dask assigns a task when it arrives, so with a short queue some workers would run dry.
+        return 4 * self.workers
+
     def submit(self, numbers: range) -> None:
         future = None  # if the work is lost already, the task waits until it is sent again
         with suppress(CancelledError):

@@ -1,6 +1,6 @@
 """The in-place operations that slices are made of, and numpy's version of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from math import prod
 from typing import Any, Protocol
@@ -20,10 +20,14 @@ class Kernels(Protocol):
 
     dtype: str
     view_bytes: int  # what one view of an array takes
-    matmul: Callable[[Array, Array, Array], Any]
-    multiply: Callable[[Array, Array, Array], Any]
-    conj: Callable[[Array, Array], Any]
-    transpose: Callable[[Array, tuple[int, ...]], Array]
+
+    def transpose(self, x: Array, axes: tuple[int, ...], /) -> Array: ...
+
+    def matmul(self, a: Array, b: Array, out: Array, /) -> Any: ...
+
+    def multiply(self, a: Array, b: Array, out: Array, /) -> Any: ...
+
+    def conj(self, x: Array, out: Array, /) -> Any: ...
 
     def copy(self, x: Array, out: Array) -> None: ...
 
@@ -53,8 +57,11 @@ class Kernels(Protocol):
 
 class NumpyKernels:
     view_bytes = 250
-    matmul, multiply, conj = np.matmul, np.multiply, np.conjugate
-    transpose = staticmethod(np.ndarray.transpose)
+    # Unwrapped, as a Python call would take as long as a small step does.
+    matmul: Any = np.matmul
+    multiply: Any = np.multiply
+    conj: Any = np.conjugate
+    transpose: Any = staticmethod(np.ndarray.transpose)
 
     def __init__(self, dtype: str, aligned: bool = False) -> None:
         self.dtype, self.aligned = dtype, aligned

@@ -15,7 +15,7 @@ _FEW_ENTRIES = 16
 
 class TorchKernels:
     view_bytes = 0  # torch's views are too slow to make again for each slice
-    transpose = staticmethod(torch.permute)
+    transpose: Any = staticmethod(torch.permute)
 
     def __init__(self, dtype: str, device: Any) -> None:
         self.dtype, self.device = dtype, device

@@ -32,11 +32,11 @@ def compile_pass(stages: Stages, dtype: str, dtypes: list[str], strips: bool) ->
     return jax.jit(lambda slots, power: _Pass(stages, slots, dtype, strips).run(dtypes, power))
 
 
-def allocated_bytes(compiled_pass: Any, slots: dict[int, Array], exponent: Array) -> int | None:
-    """What XLA, which lays out memory in its own way, says that it needs."""
+def allocated_bytes(compiled_pass: Any, slots: dict[int, Array], exponent: Array) -> int:
+    """What XLA, which lays out memory in its own way, says that it needs; 0 if it does not say."""
     types = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (slots, exponent))
     found = compiled_pass.lower(*types).compile().memory_analysis()
-    return None if found is None else found.temp_size_in_bytes + found.output_size_in_bytes
+    return 0 if found is None else found.temp_size_in_bytes + found.output_size_in_bytes
 
 
 class _Pass:

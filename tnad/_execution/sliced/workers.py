@@ -19,7 +19,7 @@ from tnad._planning.program import Operation
 from tnad._planning.stages import Load, Stages, reads
 
 # A task is a run of slices: long enough to be worth sending, short enough to wait for on Ctrl-C.
-_FEWEST_TASKS, _TASK_MULTIPLICATIONS = 32, 5 * 10**9
+_FEWEST_TASKS, _TASK_MULTIPLICATIONS = 16, 10**10
 _PER_ENTRY, _PER_INSTRUCTION = 40, 60_000
 
 PartialSums = list[tuple[int, tuple[int, ...], np.ndarray, float]]  # the arguments of a Sink
@@ -53,7 +53,8 @@ class Work:
 class Pool(Protocol):
     """A queue of tasks on some workers."""
 
-    workers: int
+    def window(self) -> int:
+        """How many tasks to keep in flight."""
 
     def submit(self, numbers: range) -> None: ...
 
@@ -79,13 +80,11 @@ def run_on_executor(
     try:
         submitted = 0
         for start in range(0, slices, length):
-            # One task a worker at first, so that each is sent the work once. Then one more waits.
-            in_flight = pool.workers * (2 if start else 1)
-            while submitted < min(slices, start + in_flight * length):
+            end = min(slices, start + pool.window() * length)
+            while submitted < end:
                 pool.submit(range(submitted, min(submitted + length, slices)))
                 submitted += length
-            for partial_sum in pool.oldest_result():
-                slot, block, x, exponent = partial_sum
+            for slot, block, x, exponent in pool.oldest_result():
                 sink(slot, block, x if x.flags.writeable else x.copy(), exponent)
             if bar is not None:
                 bar.update(min(length, slices - start))
@@ -137,6 +136,10 @@ class ExecutorPool:
         self.tasks: deque[_Task] = deque()
         self.submitted = 0
         _own[self.key] = work
+
+    def window(self) -> int:
+        # One task a worker at first, so that each is sent the work once. Then one more waits.
+        return self.workers * (2 if self.submitted else 1)
 
     def submit(self, numbers: range) -> None:
         self.tasks.append(self._task(numbers, with_work=self.submitted < self.workers))

@@ -36,7 +36,7 @@ class OrderSearch(PathOptimizer):
         self.seconds = seconds
         self.progress = progress
 
-    def __call__(  # type: ignore[override]
+    def __call__(
         self,
         inputs: Sequence[Iterable[Hashable]],
         output: Iterable[Hashable],
