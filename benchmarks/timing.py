@@ -6,13 +6,15 @@ from statistics import geometric_mean
 
 __all__ = ["geometric_mean", "interleaved", "print_row"]
 
+_LONG_CALL = 0.05  # seconds; after that long, the previous call's caches and threads do not matter
+
 
 def interleaved(
     calls: Mapping[str, Callable[[], object]], rounds: int = 5, seconds: float = 0.005
 ) -> dict[str, float]:
     """Seconds for each call: its best round, with all the calls taking turns in every round.
 
-    A round repeats a call for about `seconds`. The calls should have been warmed up.
+    A turn makes a call once to settle in, then repeats it for about `seconds`.
     """
     best = dict.fromkeys(calls, float("inf"))
     for _ in range(rounds):
@@ -20,7 +22,8 @@ def interleaved(
             start = time.perf_counter()
             call()
             once = time.perf_counter() - start
-            if repeats := int(seconds / once):
+            if once < _LONG_CALL:
+                repeats = max(int(seconds / once), 1)
                 start = time.perf_counter()
                 for _ in range(repeats):
                     call()

@@ -102,6 +102,7 @@ class _Search:
     ) -> None:
         assert core.tree is not None
         self.machine, self.tree, self.count = machine, core.tree, len(core.inputs)
+        self.complex_machine = machine.in_complex() if any(is_complex) else machine
         self.sizes = [size or 2 for size in core.sizes]
         inputs = tuple(tuple([x for x in row if core.sizes[x] != 1]) for row in core.inputs)
         self.output = tuple(x for x in core.output if core.sizes[x] != 1)
@@ -310,15 +311,16 @@ class _Search:
                 best[order] = Step(left, right, summed, shared, (*groups, right.side), total)
 
     def step_time(self, node: int, left: Operand, right: Operand, k: int) -> float:
-        machine, entries = self.machine, self.entries
+        both_complex = self.is_complex[left.node] and self.is_complex[right.node]
+        machine, entries = self.complex_machine if both_complex else self.machine, self.entries
         (m, left_dots, _), (n, right_dots, _) = left.look, right.look
         batch = entries[node] // (m * n)
         traffic = streaming(entries[left.node]) + streaming(entries[right.node])
         traffic += streaming(entries[node]) / 2
+        traffic *= 1 + both_complex
         time = machine.matmul(batch, m, k, n, not left_dots, right_dots) + traffic
-        if self.is_complex[left.node] and self.is_complex[right.node]:
-            time *= 3
-        elif self.is_complex[node]:
+        is_mixed = self.is_complex[node] and not both_complex
+        if is_mixed:
             # A real matrix multiplies a complex one's rows as they are, seen as real numbers.
             time *= 2 if self.is_complex[right.node] and not right_dots else 4
         for operand, other in ((left, right), (right, left)):
@@ -333,7 +335,7 @@ class _Search:
                     back = machine.matmul(batch, k, inner, side, other_dots, is_left)
                 if other.loops:  # one partial gradient for each turn of the loops, then their sum
                     back += machine.copy(batch * side * k, side * k, False)
-                time += (back + traffic) * (3 if self.is_complex[node] else 1)
+                time += (back + traffic) * (3 if is_mixed else 1)
         return time
 
 

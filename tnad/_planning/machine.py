@@ -1,7 +1,7 @@
 """What a backend's matmul can do without a copy, and roughly how long things take.
 
-Times are in nanoseconds for float64 on a CPU, fitted to products of random shapes by
-benchmarks/calibrate.py. They only rank layouts and orders, so their scale does not matter.
+Times are in nanoseconds for float64 on a CPU, rounded from fits to products of random shapes (see
+benchmarks/calibrate.py). They only rank layouts and orders, so their scale does not matter.
 """
 
 from typing import NamedTuple
@@ -55,6 +55,15 @@ class Machine(NamedTuple):
         calls = self.per_call + (batch > 1) * self.per_batch_call
         return calls + (left_t + right_t) * self.per_view + batch * each
 
+    def in_complex(self) -> "Machine":
+        """For products of two complex arrays, which BLAS has no quick small kernels for."""
+
+        def scaled(rates: Rates) -> Rates:
+            return Rates(rates.matrix * 2, rates.multiply * 4, *(rate * 3 for rate in rates[2:]))
+
+        small = scaled(self.small_dots)
+        return self._replace(small=small, small_dots=small, large=scaled(self.large))
+
     def copy(self, entries: int, run: int, gathers: bool) -> float:
         """A permuting copy whose inner loop is `run` long and, if it gathers, strided."""
         each = self.per_copied * (1.8 if gathers else 1) + self.per_copied_run / run
@@ -77,8 +86,8 @@ NUMPY = Machine(
     per_batch_call=800,
     small=Rates(28, 0.019, 0.08, 0.06, 0.05, 0, 0.05),
     small_dots=Rates(106, 0.028, 0.08, 0.06, 0.12, 0, 0.05),
-    large=Rates(5000, 0.012, 0.22, 0.12, 0.05, 0.11, 0.04),
-    per_copied=0.2,
+    large=Rates(5000, 0.012, 0.16, 0.2, 0.05, 0.18, 0.04),
+    per_copied=0.3,
     per_copied_run=3.5,
 )
 _TORCH_SMALL = Rates(48, 0.025, 0.3, 0.1, 0.15, 0.1, 0.03)
@@ -90,8 +99,8 @@ TORCH = NUMPY._replace(
     per_batch_call=1500,
     small=_TORCH_SMALL,
     small_dots=_TORCH_SMALL,
-    large=Rates(5000, 0.021, 0.3, 0.13, 0.06, 0.12, 0),
-    per_copied=0.17,
+    large=Rates(5000, 0.021, 0.2, 0.2, 0.06, 0.2, 0),
+    per_copied=0.3,
     per_copied_run=2.0,
 )
 _XLA_SMALL = Rates(45, 0.029, 0.35, 0.2, 0.22, 0, 0.5)
