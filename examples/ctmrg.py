@@ -15,7 +15,7 @@ from tnad.linalg import fix_gauge, qr, truncated_eigh
 
 # The direction of a smaller eigenvalue is too noisy ever to converge, and adds nothing.
 CUTOFF = 1e-7
-# At a cut with a smaller relative gap than this, the last directions settle very slowly.
+# Values closer than this, relatively, stay together: a cut between them settles very slowly.
 GAP = 0.01
 
 
@@ -36,7 +36,7 @@ def enlarged_corner(corner, edge, site):
 
 
 def truncated(matrix, chi):
-    return truncated_eigh(matrix, chi, CUTOFF, keep_multiplets=GAP, pad=True)
+    return truncated_eigh(matrix, chi, CUTOFF, keep_multiplets=True, multiplet_width=GAP, pad=True)
 
 
 def renormalised(corner, isometry, edge, site):
@@ -53,7 +53,7 @@ def normalised(tensor):
     return tensor / (tensor * tensor).sum() ** 0.5
 
 
-def approach(environment, site, tol, max_steps=100):
+def approach(environment, site, tol, max_steps=200):
     """A start for `fixed_point` that has all but converged, by steps that cost much less.
 
     The corner changes little from step to step, so the power method can follow its leading

@@ -6,7 +6,6 @@ differentiated through CTMRG's fixed point, and L-BFGS minimises it.
 
 import os
 import time
-from functools import partial
 
 import ctmrg
 import numpy as np
@@ -15,8 +14,8 @@ from command_line import Parser, figure, integer, output_file, positive, report
 import tnad
 import tnad.numpy as tnp
 
-# Energies per site of Hasik's optimised states, by (D, χ), and of quantum Monte Carlo.
-PUBLISHED = {(2, 16): -0.660231093, (3, 27): -0.6680369, (3, 216): -0.6681274}
+# Energies per site of Hasik's optimised states by D, converged in χ, and of quantum Monte Carlo.
+PUBLISHED = {2: -0.660231093, 3: -0.6681274}
 MONTE_CARLO = -0.66944
 
 # S·S on one bond, with every other spin turned about y so that one tensor serves both sublattices.
@@ -43,12 +42,14 @@ def first_environment(a, chi):
     return ctmrg.boundary(tnad.trace(double_layer(a)), tnp.eye(a.shape[1]).reshape(-1), chi)
 
 
-def energy(a, environment, tol=1e-9, **how):
+def energy(a, environment, tol=1e-9, max_steps=1000):
     """The energy per site, and the environment, converged from the one given."""
     open_site = double_layer(a)
     site = tnad.trace(open_site)
     start = ctmrg.approach(environment, site, tol)
-    corner, edge = environment = tnad.fixed_point(ctmrg.step, start, site, tol=tol, **how)
+    corner, edge = environment = tnad.fixed_point(
+        ctmrg.step, start, site, tol=tol, max_steps=max_steps
+    )
     half = tnad.ncon(
         [corner, edge, corner, edge, edge, open_site],
         [[1, 2], [2, 5, 3], [3, 4], [1, 6, -3], [4, 7, -5], [-1, -2, 6, 5, 7, -4]],
@@ -58,35 +59,31 @@ def energy(a, environment, tol=1e-9, **how):
     return 2 * bond / tnad.ncon([density], [[1, 2, 1, 2]]), environment
 
 
-def random_start(d, seed):
-    """Nearly a product state. Entries of one size add loops that use up χ and lower nothing."""
-    a = 0.1 * np.random.default_rng(seed).normal(size=(2, d, d, d, d))
-    a[0, 0, 0, 0, 0] = 1
-    return a
-
-
 def optimise(a, chi, iterations, tol, on_iteration):
     """The best tensor found and its energy. `on_iteration(a, energy)` follows the progress."""
-    environment = first_environment(a, chi)
+
+    def trial(a, state):
+        try:
+            value, environment = energy(a, state[-1], tol, max_steps=100)
+        except RuntimeError:  # CTMRG did not settle: a high energy sends the line search back
+            return 1 + 0 * a.sum(), state
+        return value, (a, value, environment)
+
+    def callback(intermediate_result):
+        on_iteration(*intermediate_result.state[:2])
+
+    best = a, *energy(a, first_environment(a, chi), tol)
+    options = {"maxcor": 50, "ftol": 1e-12, "gtol": 1e-9, "callback": callback}
     # The energy jumps a little where a value crosses the cut at χ. That can halt L-BFGS early.
     while iterations > 0:
-        result = tnad.minimize(
-            # A line search may try a state whose environment never settles, and then back away.
-            partial(energy, tol=tol, max_steps=300, on_fail="warn"),
-            10 * symmetrised(a),  # so that the first step, of length 1, is a modest one
-            state=environment,
-            callback=lambda intermediate_result: on_iteration(
-                intermediate_result.x, intermediate_result.fun
-            ),
-            maxiter=iterations,
-            maxcor=50,
-            ftol=1e-12,
-            gtol=1e-8,
-        )
-        a, environment, iterations = result.x, result.state, iterations - max(result.nit, 1)
-        if abs(result.jac).max() < 1e-6:
+        start = 100 * symmetrised(a)  # so that the first step, of length 1, is a small one
+        result = tnad.minimize(trial, start, state=best, maxiter=iterations, **options)
+        iterations -= max(result.nit, 1)
+        best = min(best, result.state, key=lambda state: float(state[1]))
+        a = result.x if result.fun < 1 else best[0]
+        if result.fun < 1 and abs(result.jac).max() < 1e-7:
             break
-    return a, energy(a, environment, tol)[0]
+    return best[:2]
 
 
 def save(a, path):
@@ -124,7 +121,7 @@ def main(args=None):
     d, chi, path = options.D, options.chi, options.state
     if chi < d * d:
         parser.error(f"--chi must be at least D² = {d * d}, not {chi}")
-    a = random_start(d, options.seed)
+    a = np.random.default_rng(options.seed).random((2, d, d, d, d))
     if path and path.exists():
         try:
             a = load(path, d)
@@ -135,7 +132,7 @@ def main(args=None):
     history, start = [], time.perf_counter()
 
     def on_iteration(a, value):
-        history.append(value)
+        history.append(value := float(value))
         if path:
             save(a, path)
         print(f"{len(history):4d}  {value:.10f}  {time.perf_counter() - start:6.1f} s", flush=True)
@@ -144,8 +141,8 @@ def main(args=None):
         _, best = optimise(a, chi, options.iterations, options.tol, on_iteration)
     except KeyboardInterrupt:
         parser.exit(130, f"\nstopped; --state {path} resumes\n" if path else "\nstopped\n")
-    source = "published" if (d, chi) in PUBLISHED else "Monte Carlo"
-    reference = PUBLISHED.get((d, chi), MONTE_CARLO)
+    source = "published" if d in PUBLISHED else "Monte Carlo"
+    reference = PUBLISHED.get(d, MONTE_CARLO)
     report("energy per site", best, reference, source)
 
     if options.plot:

@@ -81,7 +81,10 @@ def main(args=None):
         return *derivatives(beta), correlation_length(environment(beta, **how)[1])
 
     names = (*QUANTITIES, "correlation length")
-    compare(compute, options.beta, options.plot, f"CTMRG, χ = {options.chi}", exact, names)
+    try:
+        compare(compute, options.beta, options.plot, f"CTMRG, χ = {options.chi}", exact, names)
+    except RuntimeError as error:
+        parser.exit(1, f"{error}\nCTMRG is slow near the critical point: try --steps or --tol.\n")
 
 
 if __name__ == "__main__":

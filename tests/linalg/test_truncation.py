@@ -33,7 +33,7 @@ def planted(values, shape, kind=float, hermitian=False):
         ({"max_discarded": 1e-5, "max_rank": 3}, 3),
         ({"max_rank": 2, "keep_multiplets": True}, 1),
         ({"max_rank": 3, "keep_multiplets": True}, 3),
-        ({"max_rank": 3, "keep_multiplets": 0.01}, 1),
+        ({"max_rank": 3, "keep_multiplets": True, "multiplet_width": 0.01}, 1),
     ],
 )
 def test_rank_and_info(backend, how, rank):

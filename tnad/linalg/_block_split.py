@@ -36,7 +36,8 @@ def split_blocks(
     for (row, column), rank in ranks.items():
         block = blocks[row, column]
         block = library_of(block).on_derivative(block, 1, warn_of_cut_multiplet, splits_multiplet)
-        u, s, vh, _ = truncate(block, Truncation(max_rank=rank), root=absorb == "both")
+        by_rank = Truncation(max_rank=rank, multiplet_width=truncation.multiplet_width)
+        u, s, vh, _ = truncate(block, by_rank, root=absorb == "both")
         left[row, column] = u @ s if absorb in ("both", "left") else u
         middle[column, column] = s
         right[column, column] = s @ vh if absorb in ("both", "right") else vh

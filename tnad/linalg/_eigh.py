@@ -12,7 +12,6 @@ from tnad.linalg._subspace import Frame, standard_phases
 from tnad.linalg._ties import (
     any_tied,
     are_tied,
-    multiplet_width,
     narrow_width,
     noise_floor,
     ranking,
@@ -59,8 +58,7 @@ def truncated_eigh(
         cutoff: Drop magnitudes below this share of the largest.
         which: Which values are wanted: the greatest in "magnitude", the "smallest" or the
             "largest".
-        **how: `max_discarded`, `keep_multiplets`, `pad`, `return_info` and `method`, as in
-            `truncated_svd`.
+        **how: The further options of `truncated_svd`.
 
     Returns:
         `(w, v)`, with a ≈ v @ w @ vᴴ, and then a `TruncationInfo` if it was asked for. `w` is a
@@ -89,7 +87,7 @@ def truncated_eigh(
         cut.rank if truncation.pad else None,
         remainder,
         count=count,
-        width=multiplet_width(a),
+        width=truncation.width(a),
     )
     w, v = padded(padded(w, 0, cut.columns), 1, cut.columns), padded(v, 1, cut.columns)
     if not truncation.return_info:

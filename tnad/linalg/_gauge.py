@@ -32,8 +32,7 @@ def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
     Returns:
         `(qᴴ values q, qᴴ tensor q)`, for the unitary q that mixes only values of nearly equal
         magnitude and takes `tensor` to `old`, if one does. While the shapes of the two still
-        differ, the arguments are returned as they are. Derivatives are exact for all that does
-        not depend on the bond's basis.
+        differ, the arguments are returned as they are.
     """
     values, tensor, old = promoted([values, tensor, old], inexact=True)[1]
     values = checked_matrix(values, "fix_gauge", square=True)
@@ -90,9 +89,7 @@ def _by_rotation(
     So from a seed of that form, q is the isometric factor of what the sweeps make.
     """
     xp, size = library_of(tensor), len(values)
-    # A constant q would leave the phases free to drift in a derivative. Signs cannot.
-    new = tensor if is_complex(tensor) else xp.stop_gradient(tensor)
-    new, old = (_unit_sized(x.reshape(size, -1, size)) for x in (new, old))
+    new, old = (_unit_sized(x.reshape(size, -1, size)) for x in (tensor, old))
     seed = _seed(new, old, multiplets[0])
     new, old = new.reshape(-1, size), adjoint(old.reshape(size, -1))
 

@@ -70,6 +70,7 @@ def _search(
     if not xp.known_value(unit):
         return None
     a = a / unit
+    smallest_gap = max(_SMALLEST_GAP, truncation.width(a))
     span = block = _random(a.shape[1], width, a)
     for _ in range(max(30, 2 * min(a.shape) // width)):
         (values, *vectors), residuals, errors = xp.compiled(step)(a, span, width=width, **static)
@@ -81,7 +82,7 @@ def _search(
             only_zeros_follow = (
                 static.get("which", "magnitude") == "magnitude" and abs(last) <= floor
             )
-            if are_tied(last, following, _SMALLEST_GAP, 32 * floor) and not only_zeros_follow:
+            if are_tied(last, following, smallest_gap, 32 * floor) and not only_zeros_follow:
                 return None
             return [values[: count + 1] * unit, *(x[:, : count + 1] for x in vectors)], floor * unit
         span, block = xp.concatenate([vectors[0], residuals, block], 1), vectors[0]

@@ -31,8 +31,7 @@ def split(
         cutoff: Drop singular values below this share of the largest.
         absorb: Where the singular values go: their square root into "both" parts, or all into
             the "left" or the "right". With None they are returned as a matrix.
-        **how: `max_discarded`, `keep_multiplets`, `pad`, `return_info` and `method`, as in
-            `truncated_svd`.
+        **how: The further options of `truncated_svd`.
 
     Returns:
         `(left, right)`, or `(left, s, right)` if nothing absorbs `s`, and then a `TruncationInfo`

@@ -12,7 +12,6 @@ from tnad.linalg._subspace import Frame, lower_share, standard_phases
 from tnad.linalg._ties import (
     any_tied,
     are_tied,
-    multiplet_width,
     narrow_width,
     noise_floor,
     warn_of_cut_multiplet,
@@ -67,8 +66,9 @@ def truncated_svd(
     Keyword Args:
         max_discarded (float): The most weight to drop, as Σ dropped s² / Σ s². `max_rank` and
             `cutoff` may drop more.
-        keep_multiplets (bool | float): Lower the rank rather than cut through tied values. A
-            number, such as 0.01, also avoids any relative gap smaller than that.
+        keep_multiplets (bool): Lower the rank rather than cut through tied values.
+        multiplet_width (float): The relative gap up to which values count as tied, for the cut
+            and for derivatives. The default is 1e-5, and 1e-3 in single precision.
         pad (bool): Return `max_rank` columns whatever the rank, with zeros for those dropped.
             Under `jit` or `vmap`, a rank that depends on the values needs it.
         return_info (bool): Also return a `TruncationInfo`.
@@ -101,7 +101,7 @@ def truncate(
         cut.rank if truncation.pad else None,
         remainder,
         count=min(cut.columns, len(factors[1])),
-        width=multiplet_width(a),
+        width=truncation.width(a),
         root=root,
     )
     info = None

@@ -6,8 +6,6 @@ import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tnad._backends.decompositions import library_of
 from tnad._backends.protocol import Array
 from tnad.linalg._matrices import positions
@@ -44,10 +42,11 @@ class Truncation:
     max_rank: int | None = None
     cutoff: float | None = None
     max_discarded: float | None = None
-    keep_multiplets: bool | float = False
+    keep_multiplets: bool = False
     pad: bool = False
     return_info: bool = False
     method: str = "dense"
+    multiplet_width: float | None = None
 
     @classmethod
     def of(cls, max_rank: Any, cutoff: Any, how: dict[str, Any]) -> "Truncation":
@@ -63,8 +62,8 @@ class Truncation:
             object.__setattr__(self, "max_rank", operator.index(self.max_rank))
             if self.max_rank < 1:
                 raise ValueError(f"max_rank must be at least 1, not {self.max_rank}")
-        for name in ("cutoff", "max_discarded", "keep_multiplets"):
-            if (share := getattr(self, name)) is None or isinstance(share, bool | np.bool_):
+        for name in ("cutoff", "max_discarded", "multiplet_width"):
+            if (share := getattr(self, name)) is None:
                 continue
             if not isinstance(share, numbers.Real):
                 raise TypeError(f"{name} must be a number or None, not {share!r}")
@@ -80,6 +79,9 @@ class Truncation:
     def depends_on_values(self) -> bool:
         limited = self.cutoff is not None or self.max_discarded is not None
         return limited or bool(self.keep_multiplets)
+
+    def width(self, like: Array) -> float:
+        return multiplet_width(like) if self.multiplet_width is None else self.multiplet_width
 
     def cut(self, values: Array, size: int, unlisted_norm: float = 0.0) -> Cut:
         """Where to cut a list of values.
@@ -97,18 +99,15 @@ class Truncation:
                 "max_discarded or keep_multiplets gives; pass pad=True to fix the shapes"
             )
         values = values if known is None else known
-        floor, width = noise_floor(values, size), multiplet_width(values)
+        floor, width = noise_floor(values, size), self.width(values)
         ranks = positions(len(values), values) + 1
         # A cut among zeros loses nothing, if only zeros follow.
         before_zeros = ranks[:-1] < ((abs(values) > 32 * floor) * ranks).max()
-        harmful = are_tied(values[:-1], values[1:], width, floor) & before_zeros
+        tied = are_tied(values[:-1], values[1:], width, floor)
 
         rank = self._rank_allowed(values, unlisted_norm)
         if self.keep_multiplets and len(values) > 1:
-            if isinstance(self.keep_multiplets, float):
-                width = max(width, self.keep_multiplets)
-            apart = ~are_tied(values[:-1], values[1:], width, floor)
-            lower = (apart * (ranks[:-1] <= rank) * ranks[:-1]).max()
+            lower = (~tied * (ranks[:-1] <= rank) * ranks[:-1]).max()
             if known is not None and lower == 0 and rank < len(values) and before_zeros[rank - 1]:
                 raise ValueError(
                     f"keep_multiplets would keep nothing, as the first {rank + 1} values are tied "
@@ -117,7 +116,7 @@ class Truncation:
             rank = rank + (lower - rank) * ((lower > 0) & (rank < len(values)))
         rank = rank if known is None else int(rank)
         columns = (self.max_rank or len(values)) if self.pad else rank
-        return Cut(rank, columns, (harmful & (ranks[:-1] == rank)).any())
+        return Cut(rank, columns, (tied & before_zeros & (ranks[:-1] == rank)).any())
 
     def _rank_allowed(self, values: Array, unlisted_norm: float) -> Any:
         """The rank that the limits give. It is at least 1."""
