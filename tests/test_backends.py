@@ -66,6 +66,18 @@ def test_config_is_restored_after_an_error():
     assert isinstance(tnad.ncon([S, S], PAIR), np.ndarray)
 
 
+def test_values_can_be_read_inside_a_derivative(backend):
+    seen = []
+
+    def f(x):
+        seen.append(tnad.to_numpy(x))
+        return x.sum()
+
+    tnad.grad(f)(S)
+    tnad.jvp(f, (S,), (S,))
+    assert_close(np.array(seen), [S, S])
+
+
 def test_the_device_applies_to_converted_arrays():
     with tnad.config(backend="torch", device="meta"):
         assert tnad.ncon([S, S], PAIR).device.type == "meta"

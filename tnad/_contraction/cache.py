@@ -1,7 +1,7 @@
 """A bounded cache whose look-up is a plain dictionary's."""
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 
@@ -17,6 +17,16 @@ class BoundedCache:
 
     def __len__(self) -> int:
         return len(self._values)
+
+    def remembered(self, key: Hashable, weight: int, make: Callable[[], Any]) -> Any:
+        """The key's value, made if need be. A key that cannot be hashed is never stored."""
+        try:
+            value = self.get(key)
+        except TypeError:
+            return make()
+        if value is None:
+            self.put(key, value := make(), weight)
+        return value
 
     def put(self, key: Hashable, value: Any, weight: int) -> None:
         with self._lock:

@@ -35,7 +35,7 @@ def _operand(a: Any) -> tuple[Contractor, Array]:
         from tnad._backends.torch import contraction
         from tnad._contraction.torch_compile import as_tensors
 
-        return contraction, as_tensors([a])[0]  # type: ignore[return-value]
+        return contraction, as_tensors([a])[0]
     backend = backend_for([a])
     return contractor_named(backend.name), backend.asarray(a)
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,8 @@ def contract(
 
         return contract_while_compiling(read, notation, tensors, given)
     options = current_options(given) if given or settings.options else None
-    key = [read, notation, options, settings.transforming, settings.backend or process.backend]
+    chosen = settings.backend or process.backend
+    key: list[Any] = [read, notation, options, settings.transforming, chosen]
     try:
         for x in tensors:
             kind = type(x)
@@ -103,16 +105,12 @@ def blueprint_for(
     if len(shapes) > _MOST_TENSORS:
         raise NetworkError(f"a network has at most {_MOST_TENSORS:,} tensors, not {len(shapes):,}")
     key = read, notation, shapes, dtype, options._replace(backend=None, executor=None)
-    try:
-        blueprint, hashable = _blueprints.get(key), True
-    except TypeError:
-        blueprint, hashable = None, False
-    if blueprint is None:
+
+    def make() -> Blueprint:
         found = read(notation, shapes)
-        blueprint = found if isinstance(found, Blueprint) else draw_up(found, dtype, options)
-        if hashable:
-            _blueprints.put(key, blueprint, len(shapes) + _ENTRY_WEIGHT)
-    return blueprint
+        return found if isinstance(found, Blueprint) else draw_up(found, dtype, options)
+
+    return _blueprints.remembered(key, len(shapes) + _ENTRY_WEIGHT, make)
 
 
 def _prepare(
@@ -136,21 +134,10 @@ def _prepare(
     # How jax promotes depends on weak types and on its 64-bit mode, which the key leaves out.
     native = not numbers and all(x is y for x, y in zip(arrays, tensors, strict=True))
     reusable = backend.name != "jax" or (native and len(set(dtypes)) == 1)
-    key = None if reusable else (blueprint, signature, options)
-    run = _runners.get(key) if key and _is_hashable(key) else None
-    if run is None:
-        run = make_runner(blueprint, signature, options)
-        if key and _is_hashable(key):
-            _runners.put(key, run, len(tensors) + _ENTRY_WEIGHT)
+    make = partial(make_runner, blueprint, signature, options)
+    weight = len(tensors) + _ENTRY_WEIGHT
+    run = make() if reusable else _runners.remembered((blueprint, signature, options), weight, make)
     return run if native else _converting(run, backend, numbers), reusable
-
-
-def _is_hashable(key: Any) -> bool:
-    try:
-        hash(key)
-    except TypeError:
-        return False
-    return True
 
 
 def number_dtype(number: complex, dtype: str) -> str:

@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from tnad._backends.protocol import Array
-from tnad._contraction.dispatch import blueprint_for, contract, current_options
+from tnad._contraction.dispatch import Reader, blueprint_for, contract, current_options
 from tnad._contraction.display.steps import Steps
 from tnad._contraction.display.table import tabulate
 from tnad._errors import NetworkError
@@ -156,7 +156,8 @@ def plan(
     """
     checked = tuple(_shape(shape, tensor) for tensor, shape in enumerate(shapes))
     name = _dtype_name(dtype)
-    read: Any
+    read: Reader
+    notation: Hashable
     if isinstance(network, str):
         if order is not None or forder is not None:
             raise NetworkError(

@@ -29,7 +29,7 @@ def with_stand_ins(
     missing = [i for i, x in enumerate(tensors) if x is None]
     if not missing:
         return tensors
-    sizes = {}
+    sizes: dict[Any, int] = {}
     for x, row in zip(tensors, rows, strict=False):
         if x is not None:
             sizes.update(zip(row, x.shape if hasattr(x, "shape") else np.shape(x), strict=False))
@@ -44,5 +44,5 @@ def with_stand_ins(
                     f"tensor {i} is None, but no other tensor gives the size of its label "
                     f"{label!r}; pass the tensor itself"
                 )
-        filled[i] = np.zeros([sizes[label] for label in labels], bool)
+        filled[i] = np.zeros([sizes[label] for label in labels], np.bool_)
     return filled

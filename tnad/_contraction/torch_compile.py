@@ -52,7 +52,7 @@ def contract_while_compiling(
         *[
             x if isinstance(x, torch.Tensor) else torch.ones((), dtype=dtype, device=devices[0]) * x
             for x, dtype in zip(operands, dtypes, strict=True)
-        ]
+        ],
     )
 
 
@@ -66,7 +66,7 @@ def _planned(
     read: Reader, notation: Hashable, kinds: tuple[Any, ...], given: tuple[tuple[str, Any], ...]
 ) -> tuple[int, tuple[torch.dtype, ...]]:
     options = current_options(dict(given))
-    stand_ins = [
+    stand_ins: list[Any] = [
         torch.ones((1,) * len(shape), dtype=kind) if isinstance(kind, torch.dtype) else kind
         for shape, kind in kinds
     ]

@@ -135,7 +135,7 @@ def _dynamic_programming(core: Network, per_entry: int, bound: int) -> Tree | No
     holders: dict[int, int] = {}
     optimizer: Any = DynamicProgramming(
         consider, bound, search_outer=count <= 4 and bound > _WORTH_COMPARING
-    )  # type: ignore[arg-type]
+    )
     try:
         path = optimizer(list(map(set, core.inputs)), set(core.output), dict(enumerate(core.sizes)))
     except _OverBudget:

@@ -22,7 +22,7 @@ from tnad._planning.program import Operation, Program, View
 #   lazy_conj(x)       a conjugate that matmul reads without its being written
 #   strided(x, shape, strides) and contiguous(x)   to make any view in one call
 #   scalar(x)          to convert a result that has no axes
-Kernels = Mapping[str, Callable[..., Any]]
+Kernels = Mapping[str, Any]
 
 _CACHED_SOURCE_LENGTH = 20_000
 
@@ -35,7 +35,7 @@ def compile_program(program: Program, kernels: Kernels, in_place: bool = False) 
     writer = _Writer(program, kernels, in_place)
     source = writer.source()
     code = (_compile if len(source) < _CACHED_SOURCE_LENGTH else _compile.__wrapped__)(source)
-    namespace = {"__name__": __name__, **kernels, **writer.constants}
+    namespace: dict[str, Any] = {"__name__": __name__, **kernels, **writer.constants}
     exec(code, namespace)
     return namespace.pop("run")
 

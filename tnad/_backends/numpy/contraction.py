@@ -14,7 +14,7 @@ from autograd.extend import defvjp_argnums, primitive
 from autograd.tracer import Box, getval
 from autoray import get_lib_fn
 
-from tnad._backends.numpy import primitives
+from tnad._backends.numpy import functions, primitives
 from tnad._backends.protocol import Array
 from tnad._backends.workspace import compile_in_workspace
 from tnad._planning.machine import NUMPY
@@ -24,7 +24,7 @@ from tnad._planning.source import compile_program
 
 machine = NUMPY
 copy, cast = primitives.copy, primitives.cast
-broadcast, diagonal = primitives.broadcast, primitives.diagonal
+broadcast, diagonal = functions.broadcast_to, primitives.diagonal
 transpose = get_lib_fn("autograd", "transpose")
 
 

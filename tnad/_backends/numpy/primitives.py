@@ -1,8 +1,7 @@
-"""The derivative rules that autograd lacks: diagonals over chosen axes, and broadcasts."""
+"""The derivative rules that autograd lacks: diagonals over chosen axes, copies and casts."""
 
 from typing import Any
 
-import autograd.numpy as anp
 import numpy as np
 from autograd.extend import def_linear, defvjp, primitive
 
@@ -30,11 +29,6 @@ def fill_diagonal(x: Array, shape: tuple[int, ...], offset: int, axis1: int, axi
 
 
 @primitive
-def broadcast(x: Array, shape: tuple[int, ...]) -> Array:
-    return np.broadcast_to(x, shape)
-
-
-@primitive
 def cast(x: Array, dtype: Any) -> Array:
     """Casting to a real type keeps the real part, which makes it the adjoint of the way back."""
     x = np.asarray(x)
@@ -44,7 +38,6 @@ def cast(x: Array, dtype: Any) -> Array:
 defvjp(copy, lambda _, x: lambda g: g)
 defvjp(diagonal, lambda _, x, *where: lambda g: fill_diagonal(g, x.shape, *where))
 defvjp(fill_diagonal, lambda _, x, shape, *where: lambda g: diagonal(g, *where))
-defvjp(broadcast, lambda _, x, shape: lambda g: anp.sum(g, tuple(range(len(shape) - x.ndim))))
 defvjp(cast, lambda _, x, dtype: lambda g: cast(g, x.dtype))
-for _linear in (copy, diagonal, fill_diagonal, broadcast, cast):
+for _linear in (copy, diagonal, fill_diagonal, cast):
     def_linear(_linear)

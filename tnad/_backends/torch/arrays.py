@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._C import _functorch
 
 from tnad._backends.host import NUMBERS, holds, host_array
 from tnad._backends.protocol import Array
@@ -37,7 +38,20 @@ def asarray(x: Any, dtype: Any = None, like: Array = None) -> Array:
 def to_numpy(x: Array) -> np.ndarray:
     if not isinstance(x, torch.Tensor):
         return host_array(x)
-    return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
+    values = unwrapped_values(x)
+    if values is None:
+        raise TypeError("inside vmap, an array stands for a whole batch and has no one value")
+    return values
+
+
+def unwrapped_values(x: Array, whole_batch: bool = False) -> np.ndarray | None:
+    """From under torch.func's wrappers. None for a batch, unless all of it is wanted."""
+    while _functorch.is_functorch_wrapped_tensor(x):
+        if _functorch.is_batchedtensor(x) and not whole_batch:
+            return None
+        x = _functorch.get_unwrapped(x)
+    with torch._C._DisableFuncTorch():
+        return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
 
 
 def dtype_name(x: Array) -> str:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._C import _functorch
 from torch.autograd import forward_ad
 
 from tnad._backends.autodiff import Arrays, Function, FunctionWithAux, loop_over_batch
 from tnad._backends.protocol import Array
 from tnad._backends.torch import graph
+from tnad._backends.torch.arrays import unwrapped_values
 from tnad._backends.torch.operations import apply as apply
 
 order_is_exact = False
@@ -100,12 +100,7 @@ def stop_gradient(x: Array) -> Array:
 def known_value(x: Array, whole_batch: bool = False) -> np.ndarray | None:
     if torch.compiler.is_compiling() or x.is_meta:
         return None
-    while _functorch.is_functorch_wrapped_tensor(x):
-        if _functorch.is_batchedtensor(x) and not whole_batch:
-            return None
-        x = _functorch.get_unwrapped(x)
-    with torch._C._DisableFuncTorch():
-        return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
+    return unwrapped_values(x, whole_batch)
 
 
 def is_differentiable(x: Any) -> bool:
