@@ -75,9 +75,8 @@ def iterative(rng, size=1500, rank=16):
         u, s, vh = truncated_svd(a, rank, method=method)
         return (weights * (u @ s @ vh)).sum()
 
-    print(
-        f"\n{f'numpy, {size}², keeping {rank} of s = 1/n':<40}{'iterative':>12}{'dense':>12}   ratio"
-    )
+    title = f"numpy, {size}², keeping {rank} of s = 1/n"
+    print(f"\n{title:<40}{'iterative':>12}{'dense':>12}   ratio")
     for name, f in [("forward", loss), ("value and gradient", tnad.value_and_grad(loss))]:
         show(name, *(lambda m=m, f=f: f(a, m) for m in ("iterative", "dense")), 3)
 

@@ -73,16 +73,16 @@ def optimise(a, chi, iterations, tol, on_iteration):
         on_iteration(*intermediate_result.state[:2])
 
     best = a, *energy(a, first_environment(a, chi), tol)
-    options = {"maxcor": 50, "ftol": 1e-12, "gtol": 1e-9, "callback": callback}
-    # The energy jumps a little where a value crosses the cut at χ. That can halt L-BFGS early.
+    options = {"maxcor": 50, "ftol": 1e-12, "gtol": 1e-10, "callback": callback}
+    # The energy jumps where a value crosses the cut at χ. If that halts L-BFGS, step over it.
     while iterations > 0:
-        start = 100 * symmetrised(a)  # so that the first step, of length 1, is a small one
+        start = 1000 * symmetrised(a)  # so that the first step, of length 1, is a small one
         result = tnad.minimize(trial, start, state=best, maxiter=iterations, **options)
         iterations -= max(result.nit, 1)
         best = min(best, result.state, key=lambda state: float(state[1]))
-        a = result.x if result.fun < 1 else best[0]
-        if result.fun < 1 and abs(result.jac).max() < 1e-7:
+        if result.fun < 1 and abs(result.jac).max() < 1e-8:
             break
+        a = result.x - 2 * ctmrg.normalised(result.jac) if result.fun < 1 else best[0]
     return best[:2]
 
 

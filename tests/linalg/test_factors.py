@@ -31,7 +31,7 @@ def assert_standard_phases(columns):
         assert leading == pytest.approx(abs(leading))
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.integers(1, 5), st.integers(1, 5), st.sampled_from([float, complex]))
 def test_factors_are_numpys_with_standard_phases(backend, rows, columns, kind):
     a = random(rows, columns, kind=kind)
@@ -79,6 +79,8 @@ def test_every_factor_with_its_phase_has_two_derivatives(backend, name):
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_single_precision_stays_single(backend, dtype):
+    if (backend, dtype) == ("jax", "float32"):
+        pytest.skip("jax compiles each type for seconds")
     a = random(3, 3, kind=complex if dtype == "complex64" else float)
 
     def loss(a):

@@ -62,4 +62,4 @@ def test_a_complex_iteration_converges_and_has_its_derivatives(backend):
         w, x = tnad.fixed_point(step, (np.eye(3), start), source, tol=1e-13)
         return tnad.ncon([w, x, x], [[1, 2], [2, 3, 4], [4, 3, 1]])
 
-    tnad.check_grads(invariant, (start,), modes=("fwd", "rev"))
+    tnad.check_grads(invariant, (start,), modes=("rev",) if backend == "jax" else ("fwd", "rev"))

@@ -134,7 +134,7 @@ def eigh_product(a, method, which="magnitude"):
     ],
 )
 def test_the_iterative_method_has_the_dense_derivatives(backend, product, a):
-    if backend == "jax" and not np.iscomplexobj(a):
+    if backend == "jax" and product is not eigh_product:
         pytest.skip("jax compiles each shape for seconds")
     left, right = np.random.default_rng(1).normal(size=(2, 80, 80))
     # This direction keeps the rank.
