@@ -1,6 +1,6 @@
 """Measured peaks under a memory limit, and the time against cotengra's at the same peak.
 
-    python benchmarks/memory_limit.py [NETWORK...]
+    python benchmarks/memory_limit.py [--networks NAME...] [--factors 16 256]
 
 The limits are 16 and 256 times below the unsliced peak. Peaks are tracemalloc's, on numpy.
 cotengra bounds only its largest tensor, so that target is halved until its measured peak is within
@@ -8,6 +8,7 @@ the limit. It searches with slicing and reordering together, under two objective
 tree counts. Times are CPU times on one thread, the better of two turns each, without planning.
 """
 
+import argparse
 import sys
 import time
 import tracemalloc
@@ -76,7 +77,7 @@ def relative_error(found, expected):
     return max(np.abs(x - y).max() / np.abs(y).max() for x, y in pairs)
 
 
-def compare(name, network):
+def compare(name, network, factors):
     """Print a row for each limit, and return whether the targets are met."""
     rng = np.random.default_rng(0)
     arrays = [rng.normal(size=shape) for shape in network[1]]
@@ -84,7 +85,7 @@ def compare(name, network):
     value, unsliced_peak = traced(lambda: whole(*arrays))
     gradients = gradients_of(whole, arrays)
     met = True
-    for factor in (16, 256):
+    for factor in factors:
         limit = unsliced_peak // factor
         plan = tnad.plan(*network, memory_limit=limit)
         gradient = partial(gradients_of, plan, arrays)
@@ -109,10 +110,14 @@ def compare(name, network):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--factors", nargs="+", type=int, default=[16, 256])
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     threadpool_limits(1)
     print(f"{'':22}      limit  value  gradient    error      tnad  cotengra speed-up")
-    met = [compare(name, NETWORKS[name]) for name in sys.argv[1:] or NETWORKS]
+    met = [compare(name, NETWORKS[name], arguments.factors) for name in arguments.networks]
     sys.exit(not all(met))
 
 

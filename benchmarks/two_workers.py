@@ -1,6 +1,6 @@
 """The speed-up of two single-threaded workers over one, on Dask and on a process pool.
 
-python benchmarks/two_workers.py [BOND]
+python benchmarks/two_workers.py
 """
 
 import os
@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
+import dask
 import large_networks
 import numpy as np
 from distributed import Client, LocalCluster
@@ -22,6 +23,8 @@ import tnad
 
 
 def dask_client(stack, workers):
+    # Dask's sampling profiler, and its scheduler, compete with the workers for the same cores.
+    stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
     cluster = LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
@@ -37,19 +40,20 @@ def process_pool(stack, workers):
 
 
 def main():
-    labels, shapes = large_networks.lattice(
-        (4, 4), int(sys.argv[1]) if sys.argv[1:] else 7, periodic=True
-    )
+    labels, shapes = large_networks.lattice((4, 4), 7, periodic=True)
     rng = np.random.default_rng(0)
     arrays = [rng.normal(size=shape) for shape in shapes]
     plan = tnad.plan(labels, shapes, memory_limit="12MB")
     print(f"{plan.slices} slices, {plan.cost:.1e} multiplications")
     speed_ups = []
     for make in (dask_client, process_pool):
-        with ExitStack() as stack:
-            calls = {n: partial(plan, *arrays, executor=make(stack, n)) for n in (1, 2)}
-            assert calls[1]() == calls[2]()
-            seconds = interleaved(calls, rounds=3)
+        seconds, values = {}, set()
+        for workers in (1, 2):  # one cluster at a time, as even an idle one takes CPU time
+            with ExitStack() as stack:
+                call = partial(plan, *arrays, executor=make(stack, workers))
+                values.add(call())
+                seconds |= interleaved({workers: call}, rounds=3)
+        assert len(values) == 1
         speed_ups.append(seconds[1] / seconds[2])
         print(
             f"{make.__name__:13} one worker {seconds[1]:.2f} s, two {seconds[2]:.2f} s: "

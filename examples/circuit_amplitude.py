@@ -3,7 +3,7 @@
 The circuit is Sycamore's kind: random one-qubit gates, then fSim gates on one of four patterns of
 neighbours. Its state vector is never formed, except to check circuits of up to 20 qubits.
 
-    python examples/circuit_amplitude.py --rows 6 --columns 6 --depth 12 --memory-limit 20MB
+    python examples/circuit_amplitude.py --rows 6 --columns 6 --depth 10 --memory-limit 5MB
     python examples/circuit_amplitude.py --workers 2                 # on a local Dask cluster
     python examples/circuit_amplitude.py --scheduler tcp://host:8786 # on a running one
 """
@@ -107,7 +107,7 @@ def main():
         parser.error(str(error))
     print(
         f"{qubits} qubits, {len(tensors)} tensors: {plan.cost:.2e} multiplications, "
-        f"{plan.slices} slices, a peak of {plan.peak_bytes / 1e6:.3g} MB"
+        f"{plan.slices} slice{'s' * (plan.slices > 1)}, a peak of {plan.peak_bytes / 1e6:.3g} MB"
     )
     with ExitStack() as stack:
         try:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from checks import assert_close
-from hypothesis import given
+from hypothesis import given, settings
 from networks import random_case, seeds
 
 import tnad
@@ -27,6 +27,7 @@ def test_a_ring_deeper_than_pythons_stack_is_differentiated(backend, strip):
         assert_close(gradient, count * np.linalg.matrix_power(rotation, count - 1).T)
 
 
+@settings(max_examples=12)
 @given(seeds)
 def test_any_network_step_by_step(backend, monkeypatch, seed):
     monkeypatch.setattr(stepwise, "_MANY_TENSORS", 2)

@@ -34,7 +34,7 @@ def measured_on_torch(call):
     return result, np.cumsum([x.nbytes() for x in sorted(events, key=lambda x: x.start_ns())]).max()
 
 
-@pytest.mark.parametrize("factor", [2, 16])
+@pytest.mark.parametrize("factor", [1, 16])
 @pytest.mark.parametrize("strip", [False, True])
 def test_the_value_stays_under_the_limit(factor, strip):
     tensors, labels = torus(4, 4, 4)

@@ -60,7 +60,8 @@ def draw_up(network: Network, dtype: str, options: Options) -> Blueprint:
     def fits_whole(candidate: Network) -> bool:
         if surely_fits(candidate, given):
             return True
-        return whole_peak(candidate, NUMPY, dtype) <= (given or machine_limit()).nbytes
+        peak = Blueprint(candidate).peak_bytes(dtype, options.strip_exponent)
+        return peak <= (given or machine_limit()).nbytes
 
     # If a short search shows that slices are needed, half of the time goes to choosing them.
     shares_time = bool(seconds and given and may_reorder and not fits_whole(ordered(seconds / 10)))

@@ -23,7 +23,9 @@ class Evaluator(Protocol):
     strips: bool
     backend: Backend
     autodiff: Autodiff
-    apply: Callable[[Operation, Arrays], Arrays]
+
+    @property
+    def apply(self) -> Callable[[Operation, Arrays], Arrays]: ...
 
     def evaluate(self, wanted: tuple[int, ...], slots: Slots, exponent: Array) -> Arrays:
         """The gradients times 10**-exponent. If it strips and finds that itself, then it too."""
