@@ -22,12 +22,7 @@ def contenders(workload: Workload, backend: str, mode: str, dtype: str) -> Calls
     functions = {"tnad": lambda *arrays: tnad.ncon(list(arrays), workload.labels)}
     functions |= _peers(workload, backend, mode)
     arrays = workload.arrays(dtype)
-    sizes = {
-        label: size
-        for row, shape in zip(workload.labels, workload.shapes, strict=True)
-        for label, size in zip(row, shape, strict=True)
-    }
-    shape = tuple(sizes[label] for label in sorted(sizes, reverse=True) if label < 0)
+    shape = workload.result_shape
     cotangent = random_array(np.random.default_rng(1), shape, dtype) if mode != "value" else None
     run_on = {"numpy": _on_numpy, "torch": _on_torch, "jax": _on_jax}[backend]
     calls = run_on(functions, arrays, cotangent)

@@ -1,6 +1,7 @@
 """The networks that the contraction benchmarks run."""
 
 import json
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,11 @@ class Workload(NamedTuple):
         letters = {label: opt_einsum.get_symbol(i) for i, label in enumerate(labels)}
         inputs = ",".join("".join(letters[label] for label in row) for row in self.labels)
         return inputs + "->" + "".join(letters[label] for label in labels if label < 0)
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        sizes = dict(zip(chain(*self.labels), chain(*self.shapes), strict=True))
+        return tuple(sizes[label] for label in sorted(sizes, reverse=True) if label < 0)
 
     def dp_path(self, minimize: str = "flops") -> list[tuple[int, ...]]:
         optimizer = opt_einsum.DynamicProgramming(minimize=minimize)
