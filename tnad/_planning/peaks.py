@@ -58,7 +58,7 @@ def recorded_bound(network: Network, machine: Machine, dtype: str) -> int:
 def sliced_peak(stages: Stages) -> int:
     """In bytes: its arrays, and room for buffers and bookkeeping unless the arrays are tiny."""
     network, task = stages.network, stages.task
-    records = 1024 * (len(network.inputs) + len(task.wanted))  # a framework's, of each array
+    records = 1024 * (len(network.inputs) + 2 * len(task.wanted))  # a framework's, of each array
     overhead = 3 * SLICE_BUFFER * task.itemsize + _BOOKKEEPING + records
     working = stages.array_bytes - result_entries(network, task.wanted) * task.itemsize
     return stages.array_bytes + min(overhead, working)

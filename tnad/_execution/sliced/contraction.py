@@ -60,8 +60,8 @@ class Planner:
         dtypes = [self.dtypes[slot] for slot in wanted]
         copied = frozenset(slot for slot, x in types if x.dtype.name != self.dtype)
         results = result_entries(self.network, wanted) * itemsize_of(self.dtype)
-        # Inside a larger program XLA needs more than for the pass alone.
-        aim, allowed = limit, results + (limit.nbytes - results) * 3 // 4 + _XLA_SLACK
+        # XLA may not share memory between a value's loop and its gradient's, so each gets half.
+        aim, allowed = limit, results + (limit.nbytes - results) // 2 + _XLA_SLACK
         for _ in range(_XLA_ATTEMPTS):
             stages = self.stages(wanted, XLA, aim, copied)
             compiled = compile_pass(stages, self.dtype, dtypes, self.strips)

@@ -61,7 +61,7 @@ def _run_slices(interpreter: Interpreter, sums: "_Sums", manner: Manner) -> None
     slices = slice_count(stages.network, stages.cuts)
     view_bytes = (3 + manner.strips) * interpreter.kernels.view_bytes
     spare = manner.limit_bytes - sliced_peak(stages)
-    keep_views = slices > 1 and view_bytes * len(stages.within.instructions) <= spare
+    keep_views = slices > 1 and view_bytes * len(stages.within.instructions) <= spare // 2
     bar = progress_bar(manner.progress and slices > 1, "Contracting", slices)
     try:
         if manner.executor is not None and slices > 1:

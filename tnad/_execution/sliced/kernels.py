@@ -56,7 +56,7 @@ class Kernels(Protocol):
 
 
 class NumpyKernels:
-    view_bytes = 250
+    view_bytes = 400
     # Unwrapped, as a Python call would take as long as a small step does.
     matmul: Any = np.matmul
     multiply: Any = np.multiply
