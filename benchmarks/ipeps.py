@@ -147,14 +147,14 @@ def main():
     _, peer_seconds, peer_growth = medians("hand-written")
     peer_gradient = np.array(runs["hand-written"][0][4])
     print(
-        "version       first call  next call  speed-up   memory  share          energy  gradient off by"
+        "version       first call  next call  speed-up   memory  share          energy  grad. error"
     )
     for version, results in runs.items():
         first, seconds, growth = medians(version)
         off = np.linalg.norm(results[0][4] - peer_gradient) / np.linalg.norm(peer_gradient)
         print(
             f"{version:<13}{first:9.3f} s{seconds:9.3f} s{peer_seconds / seconds:9.2f}×"
-            f"{growth / 1e6:6.0f} MB{growth / peer_growth:7.2f}{results[0][3]:16.10f}{off:17.1e}"
+            f"{growth / 1e6:6.0f} MB{growth / peer_growth:7.2f}{results[0][3]:16.10f}{off:13.1e}"
         )
 
 

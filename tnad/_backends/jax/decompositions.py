@@ -35,7 +35,7 @@ def svd(a: Array) -> tuple[Array, Array, Array]:
     factors = by(None)
     return lax.while_loop(
         lambda state: state[0],
-        lambda _: (False, by(lax.linalg.SvdAlgorithm.QR)),
+        lambda _: (jnp.array(False), by(lax.linalg.SvdAlgorithm.QR)),
         (jnp.isnan(factors[1][0]) & jnp.isfinite(a.sum()), factors),
     )[1]
 
