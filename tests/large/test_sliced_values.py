@@ -9,6 +9,7 @@ from slicing_cases import cut_at_random, gradients_by_einsum, torus
 
 import tnad
 import tnad.numpy as tnp
+from tnad._planning.program import Operation, View
 
 MIXED = ("float64", "complex128")
 
@@ -134,3 +135,16 @@ def test_environments_under_a_limit(backend, seed):
     for x, y in zip(found, expected, strict=True):
         assert x.dtype == y.dtype
         assert_close(x, y)
+
+
+@pytest.mark.parametrize("lacking", [0, 1])
+def test_a_compiled_product_whose_operand_lacks_the_batch_axis(lacking):
+    from tnad._execution.sliced.traced import _computed
+
+    arrays = list(np.random.default_rng(0).normal(size=(2, 3, 3, 3)))
+    arrays[lacking] = arrays[lacking][0]
+    views = tuple(View(i, x.shape, tuple(range(x.ndim))) for i, x in enumerate(arrays))
+    product = Operation("matmul", views, View(2, (3, 3, 3), (0, 1, 2)))
+    with tnad.config(backend="jax"):
+        found = _computed(product, {i: (tnad.asarray(x), 0) for i, x in enumerate(arrays)})
+    assert_close(found, arrays[0] @ arrays[1])

@@ -61,7 +61,7 @@ def sliced_peak(stages: Stages) -> int:
     records = 1024 * (len(network.inputs) + 2 * len(task.wanted))  # a framework's, of each array
     overhead = 3 * SLICE_BUFFER * task.itemsize + _BOOKKEEPING + records
     working = stages.array_bytes - result_entries(network, task.wanted) * task.itemsize
-    return stages.array_bytes + min(overhead, working)
+    return stages.array_bytes + min(overhead + working // 64, working)
 
 
 def _routine(network: Network, dtype: str) -> Routine:

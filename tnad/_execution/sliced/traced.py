@@ -185,7 +185,12 @@ def _seen(view: View, registers: dict[int, _Scaled]) -> Array:
 
 def _computed(operation: Operation, registers: dict[int, _Scaled]) -> Array:
     operands: list[Any] = [_seen(view, registers) for view in operation.operands]
-    if operation.kind == "sum":
+    if operation.kind == "matmul":  # XLA's product would take a missing batch axis for a free one
+        batch = operation.target.seen[:-2]
+        operands = [jnp.broadcast_to(x, batch + x.shape[-2:]) for x in operands]
+    elif operation.kind == "sum":
         operands.append(operation.axes)
     axes = operation.target.axes
-    return _KERNELS[operation.kind](*operands).transpose([axes.index(i) for i in range(len(axes))])
+    result = _KERNELS[operation.kind](*operands)
+    assert result.shape == operation.target.seen  # a reshape would hide misplaced axes
+    return result.transpose([axes.index(i) for i in range(len(axes))])
