@@ -39,7 +39,7 @@ def whole_peak(network: Network, machine: Machine, dtype: str) -> int:
     words = _outside_core(network, routine)
     if len(network.inputs) > 1:
         large = routine.is_large()
-        program = routine.program(machine if large else machine._replace(strided_results=False))
+        program = routine.program(machine)
         words += peak_words(program, place(program) if large else None) + _buffers(program)
     nbytes = words * itemsize_of(dtype) // (1 + routine.is_complex[0])
     return nbytes + min(_BOOKKEEPING, nbytes // 16)

@@ -42,6 +42,8 @@ class Routine(NamedTuple):
         return gradient_programs(self.core, self._lay_out(machine, wrt), self.is_complex, wrt)
 
     def _lay_out(self, machine: Machine, wrt: tuple[int, ...]) -> Layout:
+        if not self.is_large():  # only in a workspace does a matmul write where it is told
+            machine = machine._replace(strided_results=False)
         return lay_out(self.core, machine, self.is_complex, wrt or self.core.environments)
 
     def _lower(self, layout: Layout) -> Program:

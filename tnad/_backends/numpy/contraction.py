@@ -84,7 +84,6 @@ _TRACED = {
 
 def bind(routine: Routine, traced: bool = False) -> Callable:
     large = routine.is_large()
-    target = machine if large else machine._replace(strided_results=False)
 
     def compiled(program: Program) -> Callable:
         if large:
@@ -92,7 +91,7 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
         return compile_program(program, _PLAIN)
 
     if not traced:
-        return compiled(routine.program(target))
+        return compiled(routine.program(machine))
 
     @cache
     def traceable() -> Callable:
@@ -100,7 +99,7 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
 
     @lru_cache(maxsize=16)
     def planned(wrt: tuple[int, ...]) -> tuple[Callable, Callable]:
-        forward, backward = routine.gradient_programs(target, wrt)
+        forward, backward = routine.gradient_programs(machine, wrt)
         backward_compiled = compiled(backward)
         backward_traceable = cache(lambda: compile_program(backward, _TRACED))
         real = [i for i, tensor in enumerate(wrt) if not routine.is_complex[tensor]]
