@@ -133,7 +133,10 @@ def test_dead_dask_workers_change_nothing(plan, client, monkeypatch, victims):
     assert len(calls) > 10
 
 
-def test_ctrl_c_leaves_nothing_running():
+def test_ctrl_c_leaves_nothing_running(request):
+    # A process that a shell starts in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     tensors, labels = torus(4, 4, 6)
     plan = tnad.plan(labels, tensors, memory_limit="2MB")
     with ThreadPoolExecutor(2) as pool:
