@@ -24,7 +24,8 @@ from tnad._planning.search.starts import (
     plain_greedy_tree,
     sweep_tree,
 )
-from tnad._planning.search.steps import essentials, tree_cost
+from tnad._planning.search.steps import essentials
+from tnad._planning.tree import tree_cost
 
 LARGE = json.loads((Path(__file__).parents[2] / "benchmarks/networks/large.json").read_text())
 

@@ -11,7 +11,8 @@ from math import exp, log2
 from random import Random
 
 from tnad._planning.network import Network, Shape, Tree
-from tnad._planning.search.steps import append_tree, essentials, legs_of_nodes
+from tnad._planning.search.steps import append_tree, essentials
+from tnad._planning.tree import node_labels
 
 _COLDEST = 0.08
 _STAGES = 16
@@ -35,7 +36,7 @@ def anneal(
     tensors = len(network.inputs)
     if tensors <= _PIECE:
         return _anneal_whole(network, tree, schedule, random, stop)
-    legs = legs_of_nodes(network, tree)
+    legs = node_labels(network, tree)
     steps: list[tuple[int, int]] = []
     renamed = {node: node for node in range(tensors)}
     for top, leaves, piece in _pieces(tree, random.randint(_PIECE // 4, _PIECE // 2)):
@@ -105,7 +106,7 @@ class _State:
     def __init__(self, network: Network, tree: Tree, traffic: int) -> None:
         masks, self.sizes = _bit_masks(network.sizes)
         self.prices = [traffic * size for size in self.sizes] if traffic else None
-        self.legs = [sum(map(masks.__getitem__, legs)) for legs in legs_of_nodes(network, tree)]
+        self.legs = [sum(map(masks.__getitem__, legs)) for legs in node_labels(network, tree)]
         tensors = len(network.inputs)
         self.left = [0] * tensors + [left for left, _ in tree]
         self.right = [0] * tensors + [right for _, right in tree]

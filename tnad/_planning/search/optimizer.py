@@ -8,7 +8,7 @@ from opt_einsum.paths import PathOptimizer, ssa_to_linear
 
 from tnad._planning.network import Network
 from tnad._planning.search import search_tree
-from tnad._planning.search.steps import legs_of_nodes
+from tnad._planning.tree import node_labels
 
 
 class OrderSearch(PathOptimizer):
@@ -47,7 +47,7 @@ class OrderSearch(PathOptimizer):
         network = _numbered(inputs, output, size_dict)
         tree = search_tree(network, self.seconds, self.progress)
         if memory_limit is not None and memory_limit > 0:
-            intermediates = legs_of_nodes(network, tree)[len(inputs) : -1]
+            intermediates = node_labels(network, tree)[len(inputs) : -1]
             largest = max(map(network.size, intermediates), default=0)
             if largest > memory_limit:
                 raise ValueError(

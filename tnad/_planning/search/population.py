@@ -13,7 +13,8 @@ from tnad._planning.search.starts import (
     plain_greedy_tree,
     sweep_tree,
 )
-from tnad._planning.search.steps import count_holders, tree_cost
+from tnad._planning.search.steps import count_holders
+from tnad._planning.tree import tree_cost
 
 # What other work is worth, in sweeps of annealing.
 _SWEEPS_PER_START, _SWEEPS_PER_SETUP = 100, 30

@@ -1,38 +1,16 @@
-"""The labels and the cost of each step of a tree."""
+"""What the searches share: a network cut down to its essentials, and the joining of trees."""
 
 from collections import Counter
 from collections.abc import Iterable
-from math import prod
 
 from tnad._planning.network import Network, Shape, Tree
 
 Legs = frozenset[int]
 
 
-def legs_of_nodes(network: Network, tree: Tree) -> list[Legs]:
-    """For each node, the labels that it shares with the rest of the network or with the output."""
-    holders = count_holders(network)
-    legs = [frozenset(x for x in labels if holders[x] > 1) for labels in network.inputs]
-    for left, right in tree:
-        shared = legs[left] & legs[right]
-        for label in shared:
-            holders[label] -= 1
-        legs.append((legs[left] | legs[right]) - {x for x in shared if holders[x] == 1})
-    return legs
-
-
 def count_holders(network: Network) -> Counter[int]:
     """How many tensors hold each label. The output counts as one."""
     return Counter(label for labels in (*network.inputs, network.output) for label in set(labels))
-
-
-def tree_cost(network: Network, tree: Tree, traffic: int = 0) -> int:
-    """The multiplications, and `traffic` more for each element of an intermediate."""
-    legs, size = legs_of_nodes(network, tree), network.sizes.__getitem__
-    cost = sum(prod(map(size, legs[left] | legs[right])) for left, right in tree)
-    if traffic:
-        cost += traffic * sum(prod(map(size, labels)) for labels in legs[len(network.inputs) :])
-    return cost
 
 
 def essentials(inputs: Iterable[Iterable[int]], output: Iterable[int], sizes: Shape) -> Network:
