@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -36,11 +37,12 @@ def matmul_peak(backend: str, dtype: str) -> float:
 def measure(workload: Workload, backend: str, mode: str, dtype: str, rounds: int) -> dict:
     calls = contenders(workload, backend, mode, dtype)
     check_agreement(calls, dtype)
-    first = interleaved(calls, 1 if workload.size == "large" else 2)
+    race = partial(interleaved, own_threads=("pytblis", "torch.einsum") * (backend == "numpy"))
+    first = race(calls, 1 if workload.size == "large" else 2)
     quickest = min(time for name, time in first.items() if name != "tnad")
     # Peers that are far behind cannot be the fastest, and would only use up time.
     close = {name: calls[name] for name in calls if name == "tnad" or first[name] < 1.5 * quickest}
-    times = {name: min(time, first[name]) for name, time in interleaved(close, rounds).items()}
+    times = {name: min(time, first[name]) for name, time in race(close, rounds).items()}
     ours = times.pop("tnad")
     peer = min(times, key=times.__getitem__)
     return {"name": workload.name, "size": workload.size, "tnad": ours, "peer": peer,

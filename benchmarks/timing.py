@@ -1,24 +1,33 @@
 """Side-by-side timing, shared by the benchmarks."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from statistics import geometric_mean
 
 __all__ = ["geometric_mean", "interleaved", "print_row"]
 
 _LONG_CALL = 0.05  # seconds; after that long, the previous call's caches and threads do not matter
+_SPINNING = 0.04  # seconds; a thread pool keeps its cores busy for nearly this long after a call
 
 
 def interleaved(
-    calls: Mapping[str, Callable[[], object]], rounds: int = 5, seconds: float = 0.005
+    calls: Mapping[str, Callable[[], object]],
+    rounds: int = 5,
+    seconds: float = 0.005,
+    own_threads: Container[str] = (),
 ) -> dict[str, float]:
     """Seconds for each call: its best round, with all the calls taking turns in every round.
 
-    A turn makes a call once to settle in, then repeats it for about `seconds`.
+    A turn makes a call once to settle in, then repeats it for about `seconds`. The calls named in
+    `own_threads` use other threads than the rest do, so their turns are set apart by pauses.
     """
     best = dict.fromkeys(calls, float("inf"))
+    previous = next(reversed(best))
     for _ in range(rounds):
         for name, call in calls.items():
+            if name in own_threads or previous in own_threads:
+                time.sleep(_SPINNING)
+            previous = name
             start = time.perf_counter()
             call()
             once = time.perf_counter() - start

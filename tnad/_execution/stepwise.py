@@ -10,11 +10,11 @@ from tnad._backends.selection import contractor_named
 from tnad._execution.signature import Signature
 from tnad._planning.network import Labels, Network
 from tnad._planning.reduction import reduce_network
+from tnad._planning.routine import BLAS_DTYPES
 from tnad._planning.tree import node_labels
 
 _MANY_TENSORS = 1000
 _FEW_ENTRIES = 1 << 12
-_DTYPES = ("float32", "float64", "complex64", "complex128")
 
 
 def stepwise_runner(
@@ -26,7 +26,7 @@ def stepwise_runner(
     """
     if len(network.inputs) < _MANY_TENSORS or network.environments or network.tree is None:
         return None
-    is_uniform = set(signature.dtypes) == {signature.dtype} and signature.dtype in _DTYPES
+    is_uniform = set(signature.dtypes) == {signature.dtype} and signature.dtype in BLAS_DTYPES
     if not is_uniform or (signature.backend == "torch" and signature.traced):
         return None
     kept = node_labels(network, network.tree)

@@ -9,17 +9,19 @@ gradients are wanted, that time includes the two products that each step needs o
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain, permutations, product
+from itertools import chain, islice, permutations, product
 from math import log2, prod
 from operator import itemgetter
 from typing import NamedTuple
 
+from tnad._planning import direct
 from tnad._planning.machine import Machine, streaming
 from tnad._planning.network import Labels, Network
 from tnad._planning.tree import node_labels, tree_cost
 
 # How many orders a node keeps, by how much is at stake. It looks at eight times as many products.
 _NARROW, _USUAL, _WIDE = 1, 6, 20
+_DIRECT_WIDTH = 4
 _FEW_TENSORS = 40  # beyond this, small steps are searched narrowly
 _LARGE_STEP = 1 << 16
 _WORTH_OWN_SEARCH = 300_000_000  # multiplications
@@ -54,6 +56,7 @@ class Step(NamedTuple):
     shared: Labels  # on both operands and on the result
     groups: tuple[Labels, ...]  # the result's runs, as they lie in memory
     time: float  # of the whole subtree
+    is_direct: bool = False  # run on its operands as they lie; then only their orders matter
 
     @property
     def order(self) -> Labels:
@@ -124,6 +127,12 @@ class _Search:
         self.rank = {label: position for position, label in enumerate(anchors)}
         self.times: list[dict[Labels, float]] = [{labels: 0.0} for labels in inputs]
         self.made_by: dict[int, dict[Labels, Step]] = {}
+        self.direct: dict[int, _DirectSearch] = {}
+        for node, (a, b) in enumerate(self.tree if machine.direct_below else (), self.count):
+            search = _DirectSearch(self, (a, b, node))
+            n, m, k, batch = search.extents
+            if direct.suits(batch, m, n, k, machine.direct_below):
+                self.direct[node] = search
 
     def size(self, labels: Labels) -> int:
         return prod(map(self.sizes.__getitem__, labels))
@@ -133,7 +142,8 @@ class _Search:
             large = max(self.entries[node], self.entries[a], self.entries[b]) >= _LARGE_STEP
             few = self.count <= _FEW_TENSORS
             width = _WIDE if large and few else _USUAL if large or few else _NARROW
-            steps = self.steps(node, a, b, width)
+            search = self.direct.get(node)
+            steps = search.steps(large) if search else self.steps(node, a, b, width)
             kept = self.promising(node, steps, width)
             self.made_by[node] = {order: steps[order] for order in kept}
             self.times.append({order: steps[order].time for order in kept})
@@ -168,6 +178,8 @@ class _Search:
             return [min(steps, key=lambda order: steps[order].time + self.finish_time(order))]
         quickest = min(steps, key=lambda order: steps[order].time)
         fate, parent = self.fate, self.parent[node]
+        if parent in self.direct:
+            return self.direct[parent].distinct(node, steps)
         worry = 0.25 * self.machine.copy(self.entries[node], 16, False)
         usable = []
         for order, step in steps.items():
@@ -261,10 +273,13 @@ class _Search:
         operands = []
         for before, after in dict.fromkeys(shapes):
             order = shared + before + summed + after
-            if order != source or not thorough or not (summed or after):
+            loops = (before,) if before and after else ()
+            side = after or before
+            if node in self.direct:  # it can be made in that order at once
+                step = self.made_by[node].setdefault(order, self.direct[node].step(order))
+                operands.append(self.operand(node, order, order, summed, side, loops, step.time))
+            elif order != source or not thorough or not (summed or after):
                 extra = 0.0 if order == source else copies * self.copy_time(node, source, order)
-                loops = (before,) if before and after else ()
-                side = after or before
                 operands.append(
                     self.operand(node, source, order, summed, side, loops, time + extra)
                 )
@@ -337,6 +352,53 @@ class _Search:
                     back += machine.copy(batch * side * k, side * k, False)
                 time += (back + traffic) * (3 if is_mixed else 1)
         return time
+
+
+class _DirectSearch:
+    """The ways to run one step as a direct product."""
+
+    def __init__(self, search: _Search, nodes: tuple[int, int, int]) -> None:
+        self.search, self.nodes = search, nodes
+        self.labels = [search.labels[node] for node in nodes]
+        self.extents = direct.extents_of(self.labels, search.sizes)
+        self.made = [2] + [i for i in (0, 1) if search.wanted[nodes[i]]]
+        self.known: dict[direct.Factor, tuple[float, Labels, Labels]] = {}
+
+    def factor(self, node: int, order: Labels) -> direct.Factor:
+        return direct.factor(order, self.labels, self.search.is_complex[node])
+
+    def distinct(self, node: int, steps: dict[Labels, Step]) -> list[Labels]:
+        """Of an operand's orders, the quickest few that this step can tell apart."""
+        orders: dict[direct.Factor, Labels] = {}
+        for order in sorted(steps, key=lambda order: steps[order].time):
+            orders.setdefault(self.factor(node, order), order)
+        return list(orders.values())[:_DIRECT_WIDTH]
+
+    def steps(self, thorough: bool) -> dict[Labels, Step]:
+        search, (a, b, node) = self.search, self.nodes
+        orders = [search.output] if node not in search.parent else []
+        if thorough or not orders:
+            pairs = product(*(islice(search.times[x], None if thorough else 1) for x in (a, b)))
+            for pair in pairs:
+                orders += direct.result_orders(*pair, self.labels[2], search.fate)
+        return {order: self.step(order) for order in dict.fromkeys(orders)}
+
+    def step(self, order: Labels) -> Step:
+        search, (a, b, node) = self.search, self.nodes
+        result = self.factor(node, order)
+        if result not in self.known:
+            pairs = product(search.times[a].items(), search.times[b].items())
+            self.known[result] = min(
+                (x_time + y_time + self.time((self.factor(a, x), self.factor(b, y), result)), x, y)
+                for (x, x_time), (y, y_time) in pairs
+            )
+        time, x, y = self.known[result]
+        left, right = (search.operand(n, o, o, (), (), (), 0) for n, o in ((a, x), (b, y)))
+        return Step(left, right, (), (), (order,), time, is_direct=True)
+
+    def time(self, factors: tuple[direct.Factor, ...]) -> float:
+        sizes = self.search.sizes
+        return sum([direct.product_time(factors, self.extents, sizes, i)[0] for i in self.made])
 
 
 def _meeting(order: Labels, common: frozenset[int], kept: frozenset[int]) -> tuple[Labels, Labels]:

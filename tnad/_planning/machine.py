@@ -38,6 +38,7 @@ class Machine(NamedTuple):
     per_copied_run: float
     left_transposed: float = 1  # the slow-down of a product whose left operand is transposed
     writes_broadcasts: bool = False  # whether an operand is copied along batch axes that it lacks
+    direct_below: int = 0  # tnad's own kernel takes products with a shorter side; 0 if it is absent
 
     def matmul(self, batch: int, m: int, k: int, n: int, left_t: bool, right_t: bool) -> float:
         """A batch of (m × k)(k × n) products, without the traffic to main memory."""

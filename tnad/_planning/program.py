@@ -8,10 +8,13 @@ from itertools import pairwise
 from math import prod
 from typing import Literal, NamedTuple
 
+from tnad._planning.direct import Nest, nest
 from tnad._planning.layout import Layout, Operand, Step
 from tnad._planning.network import Labels, Network, Shape
 
-Kind = Literal["copy", "conj", "matmul", "multiply", "sum"]
+Kind = Literal["copy", "conj", "direct", "matmul", "multiply", "sum"]
+
+_FEW_AXES = 8  # up to here, a direct product's register has an axis for each label
 
 
 class View(NamedTuple):
@@ -31,6 +34,7 @@ class Operation(NamedTuple):
     operands: tuple[View, ...]
     target: View
     axes: tuple[int, ...] = ()  # those that a sum removes
+    nest: Nest | None = None  # the loops of a direct product
 
 
 class Register(NamedTuple):
@@ -54,6 +58,7 @@ class Program(NamedTuple):
 class Value(NamedTuple):
     register: int
     order: Labels
+    is_conj: bool = False  # whether it is the register's conjugate; only direct products read such
 
 
 def value_program(core: Network, layout: Layout, is_complex: tuple[bool, ...]) -> Program:
@@ -111,8 +116,11 @@ class _Lowering:
         for step in self.steps:
             for operand in (step.left, step.right):
                 source = Value(made[operand.node], operand.source)
-                self.used[operand.node] = self.rearrange(source, operand.order, operand.node)
+                self.used[operand.node] = self.read_by(step, source, operand.order, operand.node)
             left, right = self.used[step.left.node], self.used[step.right.node]
+            if step.is_direct:
+                made.append(self.direct_product(left, right, step.order).register)
+                continue
             sides = step.left.side, step.summed, step.right.side
             made.append(self.product(left, right, step.order, _batch(step), *sides).register)
         order = self.steps[-1].order
@@ -133,17 +141,21 @@ class _Lowering:
                 cotangents[node] = self.rearrange(value, value.order, node, copy=is_input)
             elif node in cotangents:
                 step = self.steps[node - self.count]
-                cotangent = self.rearrange(cotangents[node], step.order, node)
-                for operand, other in ((step.left, step.right), (step.right, step.left)):
+                cotangent = self.read_by(step, cotangents[node], step.order, node)
+                # Once the smaller operand has its cotangent, the larger one's memory is free.
+                pair = sorted((step.left, step.right), key=lambda x: self.core.size(x.order))
+                for operand, other in (pair, pair[::-1]):
                     if operand.node in wanted:
                         cotangents[operand.node] = self.pull_back(cotangent, step, operand, other)
         return tuple(self.labelled(cotangents[i], self.core.inputs[i]) for i in wrt)
 
     def pull_back(self, cotangent: Value, step: Step, operand: Operand, other: Operand) -> Value:
         """The step with one operand and the result exchanged."""
+        partner = self.used[other.node]
+        if step.is_direct:
+            return self.direct_product(cotangent, partner, operand.order)
         order = sum(other.loops, ()) + operand.order
         batch = sorted(_batch(step), key=lambda run: order.index(run[0]))
-        partner = self.used[other.node]
         if operand.side and order[-1] == operand.side[-1]:
             sides = step.summed, other.side, operand.side
             value = self.product(partner, cotangent, order, batch, *sides)
@@ -173,6 +185,20 @@ class _Lowering:
             "matmul" if summed else "multiply", operands, order, [*batch, rows, columns]
         )
 
+    def direct_product(self, a: Value, b: Value, order: Labels) -> Value:
+        kinds = [self.registers[x.register].is_complex for x in (a, b)]
+        orders, conj = (a.order, b.order, order), (a.is_conj, b.is_conj)
+        loops, right = nest(orders, kinds, conj, self.core.sizes)
+        operands = tuple([self.view(x, [x.order]) for x in ((a, b) if right else (b, a))])
+        groups = [(label,) for label in order] if len(order) <= _FEW_AXES else [order]
+        return self.emit("direct", operands, order, groups, loops=loops)
+
+    def read_by(self, step: Step, value: Value, order: Labels, node: int) -> Value:
+        """A direct product takes any order, and conjugates as it reads."""
+        if step.is_direct:
+            return value._replace(is_conj=node in self.conjugated)
+        return self.rearrange(value, order, node)
+
     def rearrange(self, value: Value, order: Labels, node: int, copy: bool = False) -> Value:
         """The value in this order, conjugated if the node is on its way to its parent."""
         conjugate = node in self.conjugated
@@ -188,12 +214,13 @@ class _Lowering:
         order: Labels,
         groups: Sequence[Labels],
         axes: tuple[int, ...] = (),
+        loops: Nest | None = None,
     ) -> Value:
         value = Value(len(self.registers), order)
         target = self.view(value, groups)
         is_complex = any([self.registers[view.register].is_complex for view in operands])
         self.registers.append(Register(target.shape, is_complex))
-        self.operations.append(Operation(kind, operands, target, axes))
+        self.operations.append(Operation(kind, operands, target, axes, loops))
         return value
 
     def view(self, value: Value, groups: Sequence[Labels]) -> View:
@@ -257,8 +284,9 @@ def _conjugations(core: Network, layout: Layout, is_complex: tuple[bool, ...]) -
 
     for step in layout.steps:
         for operand in (step.left, step.right):
-            copied = operand.order != operand.source  # a copy conjugates for nothing
-            flips[operand.node] = 1 if copied else 1000 + core.size(operand.order)
+            # A copy conjugates for nothing, and so does a direct product.
+            is_free = operand.order != operand.source or step.is_direct
+            flips[operand.node] = 1 if is_free else 1000 + core.size(operand.order)
         a, b = step.left.node, step.right.node
         making.append((having(a, 0) + having(b, 0), having(a, 1) + having(b, 1)))
     root = len(making) - 1

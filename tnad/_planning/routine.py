@@ -13,6 +13,7 @@ from tnad._planning.program import (
 )
 from tnad._planning.tree import node_labels
 
+BLAS_DTYPES = ("float32", "float64", "complex64", "complex128")
 _LARGE_ENTRIES = 1 << 14  # from here on, fresh memory costs more than managing a workspace
 
 
@@ -36,7 +37,8 @@ class Routine(NamedTuple):
     def traceable_program(self, machine: Machine) -> Program:
         """For a framework that will differentiate the program's own operations."""
         everything = tuple(range(len(self.core.inputs)))
-        return self._lower(self._lay_out(machine._replace(strided_results=False), everything))
+        machine = machine._replace(strided_results=False, direct_below=0)
+        return self._lower(self._lay_out(machine, everything))
 
     def gradient_programs(self, machine: Machine, wrt: tuple[int, ...]) -> tuple[Program, Program]:
         return gradient_programs(self.core, self._lay_out(machine, wrt), self.is_complex, wrt)
@@ -44,6 +46,8 @@ class Routine(NamedTuple):
     def _lay_out(self, machine: Machine, wrt: tuple[int, ...]) -> Layout:
         if not self.is_large():  # only in a workspace does a matmul write where it is told
             machine = machine._replace(strided_results=False)
+        if self.dtype not in BLAS_DTYPES or 0 in self.core.sizes:
+            machine = machine._replace(direct_below=0)
         return lay_out(self.core, machine, self.is_complex, wrt or self.core.environments)
 
     def _lower(self, layout: Layout) -> Program:

@@ -22,6 +22,11 @@ from tnad._planning.program import Operation, Program, View
 #   lazy_conj(x)       a conjugate that matmul reads without its being written
 #   strided(x, shape, strides) and contiguous(x)   to make any view in one call
 #   scalar(x)          to convert a result that has no axes
+# A backend with direct products gives:
+#   direct(operation, program)   makes a function that fills its third argument from the others
+#   dense(x)           a contiguous array, whose memory holds just its values
+#   empty(shape, is_complex)     makes a function that allocates a result
+#   address(x)         if that is what a direct product takes
 Kernels = Mapping[str, Any]
 
 _CACHED_SOURCE_LENGTH = 20_000
@@ -48,7 +53,7 @@ def _compile(source: str) -> CodeType:
 class _Writer:
     def __init__(self, program: Program, kernels: Kernels, in_place: bool) -> None:
         self.program, self.kernels, self.in_place = program, kernels, in_place
-        self.constants: dict[str, tuple[int, ...]] = {}
+        self.constants: dict[str, Any] = {}
         self.arguments = set(program.arguments)
         self.returned = {view.register for view in program.results}
 
@@ -56,10 +61,15 @@ class _Writer:
         program, dies = self.program, last_reads(self.program)
         arguments = ["new"] * self.in_place + [f"r{register}" for register in program.arguments]
         lines = [f"def run({', '.join(arguments)}):"]
-        if "strided" in self.kernels:
-            lines += [f"r{r} = contiguous(r{r})" for r in program.arguments]
+        direct = [operation for operation in program.operations if operation.kind == "direct"]
+        dense = {view.register for operation in direct for view in operation.operands}
+        for r in program.arguments:
+            if r in dense or "strided" in self.kernels:
+                lines.append(f"r{r} = {'dense' if r in dense else 'contiguous'}(r{r})")
         for position, operation in enumerate(program.operations):
             lines.append(self.statement(operation))
+            if operation.kind != "direct" and (r := operation.target.register) in dense:
+                lines.append(f"r{r} = dense(r{r})")
             read = dict.fromkeys(view.register for view in operation.operands)
             lines += [f"del r{register}" for register in read if dies.get(register) == position]
         results = [self.result(view) for view in program.results]
@@ -69,6 +79,8 @@ class _Writer:
     def statement(self, operation: Operation) -> str:
         kind: str = operation.kind
         target, name = operation.target, f"r{operation.target.register}"
+        if kind == "direct":
+            return self.direct(operation)
         if kind == "matmul":
             kind, operands = self.matmul(operation)
         else:
@@ -86,6 +98,18 @@ class _Writer:
         if "strided" in self.kernels and (value != call or kind == "multiply"):
             value = f"contiguous({value})"
         return f"{name} = {value}"
+
+    def direct(self, operation: Operation) -> str:
+        target = operation.target.register
+        arrays = [f"r{view.register}" for view in (*operation.operands, operation.target)]
+        if "address" in self.kernels:
+            arrays = [f"address({name})" for name in arrays]
+        if self.in_place:
+            new = f"new({target})"
+        else:
+            new = self.constant(self.kernels["empty"](*self.program.registers[target])) + "()"
+        fill = self.constant(self.kernels["direct"](operation, self.program))
+        return f"r{target} = {new}; {fill}({', '.join(arrays)})"
 
     def matmul(self, operation: Operation) -> tuple[str, list[str]]:
         """The kernel, and the operands as it needs them."""
@@ -134,7 +158,7 @@ class _Writer:
             return text
         return f"transpose({text}, {self.constant(axes)})"
 
-    def constant(self, value: Shape) -> str:
+    def constant(self, value: Any) -> str:
         name = f"c{len(self.constants)}"
         self.constants[name] = value
         return name

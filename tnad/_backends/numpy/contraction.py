@@ -4,25 +4,29 @@ Under one level of autograd's reverse mode, a whole contraction is one primitive
 backward program. Under anything else, autograd traces the program's own operations.
 """
 
-from collections.abc import Callable
-from functools import cache, lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
-from autograd.core import VJPNode
+from autograd.core import VJPNode, make_vjp
 from autograd.extend import defvjp_argnums, primitive
 from autograd.tracer import Box, getval
 from autoray import get_lib_fn
+from numpy._core import _multiarray_umath
 
+from tnad._backends.native.kernel import direct_product, with_kernel
+from tnad._backends.native.teams import openblas_team
 from tnad._backends.numpy import functions, primitives
 from tnad._backends.protocol import Array
 from tnad._backends.workspace import compile_in_workspace
-from tnad._planning.machine import NUMPY
+from tnad._planning.machine import NUMPY, Machine
 from tnad._planning.program import Program
 from tnad._planning.routine import Routine
 from tnad._planning.source import compile_program
 
-machine = NUMPY
+_TEAM = openblas_team(_multiarray_umath.__file__)
+machine, _CPU = NUMPY, with_kernel(NUMPY, _TEAM)
 copy, cast = primitives.copy, primitives.cast
 broadcast, diagonal = functions.broadcast_to, primitives.diagonal
 transpose = get_lib_fn("autograd", "transpose")
@@ -44,6 +48,10 @@ def embed(x: Array, offset: int) -> Array:
 
 def staged(function: Callable) -> Callable:
     return function
+
+
+def machine_for(arrays: Sequence[Array]) -> Machine:
+    return _CPU
 
 
 def memory_order(x: Array) -> tuple[int, ...] | None:
@@ -70,6 +78,7 @@ _PLAIN = _SHARED | {
     "copy": np.ndarray.copy,
     "sum": np.add.reduce,
     "scalar": lambda x: x[()],
+    "dense": np.ascontiguousarray,
 }
 _IN_PLACE = _PLAIN | {
     "dot": _SHARED["matmul"],
@@ -83,15 +92,19 @@ _TRACED = {
 
 
 def bind(routine: Routine, traced: bool = False) -> Callable:
-    large = routine.is_large()
+    large, dtype = routine.is_large(), np.dtype(routine.dtype)
+
+    def empty(shape: tuple[int, ...], is_complex: bool) -> Callable:
+        return partial(np.empty, shape, dtype if is_complex else np.finfo(dtype).dtype)
 
     def compiled(program: Program) -> Callable:
+        direct = {"direct": partial(direct_product, _TEAM, routine.dtype), "empty": empty}
         if large:
-            return compile_in_workspace(program, _IN_PLACE, routine.dtype)
-        return compile_program(program, _PLAIN)
+            return compile_in_workspace(program, _IN_PLACE | direct, routine.dtype)
+        return compile_program(program, _PLAIN | direct)
 
     if not traced:
-        return compiled(routine.program(machine))
+        return compiled(routine.program(_CPU))
 
     @cache
     def traceable() -> Callable:
@@ -99,25 +112,23 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
 
     @lru_cache(maxsize=16)
     def planned(wrt: tuple[int, ...]) -> tuple[Callable, Callable]:
-        forward, backward = routine.gradient_programs(machine, wrt)
+        forward, backward = routine.gradient_programs(_CPU, wrt)
         backward_compiled = compiled(backward)
-        backward_traceable = cache(lambda: compile_program(backward, _TRACED))
         real = [i for i, tensor in enumerate(wrt) if not routine.is_complex[tensor]]
         to_real = real if any(routine.is_complex) else []
 
-        def pull_back(cotangent: Array, saved: list[np.ndarray]) -> list[Array]:
+        def pull_back(cotangent: Array, arrays: tuple, saved: list[np.ndarray]) -> list[Array]:
             if type(cotangent) is not np.ndarray or cotangent.dtype != dtype:
                 cotangent = cast(cotangent, dtype)
-            run = backward_traceable() if isinstance(cotangent, Box) else backward_compiled
-            found = run(cotangent, *saved)
+            if isinstance(cotangent, Box):
+                return _pull_back_traced(traceable(), arrays, wrt, cotangent)
+            found = backward_compiled(cotangent, *saved)
             gradients = list(found) if len(wrt) > 1 else [found]
             for i in to_real:
                 gradients[i] = cast(gradients[i], np.finfo(dtype).dtype)
             return gradients
 
         return compiled(forward), pull_back
-
-    dtype = np.dtype(routine.dtype)
 
     def run(*arrays: Array) -> Array:
         wrt = () if routine.core.environments else _first_order(arrays)
@@ -126,6 +137,18 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
         return _contract(*arrays, programs=planned(wrt), saved=[])
 
     return run
+
+
+def _pull_back_traced(
+    run: Callable, arrays: tuple[Array, ...], wrt: tuple[int, ...], cotangent: Array
+) -> list[Array]:
+    """Starts again from the inputs, as autograd cannot follow the planned way back."""
+
+    def of_wanted(wanted: list[Array]) -> Array:
+        replaced = dict(zip(wrt, wanted, strict=True))
+        return run(*(replaced.get(i, x) for i, x in enumerate(arrays)))
+
+    return list(make_vjp(of_wanted, [arrays[i] for i in wrt])[0](cotangent))
 
 
 def _first_order(arrays: tuple[Array, ...]) -> tuple[int, ...]:
@@ -150,5 +173,5 @@ def _contract(*arrays: Array, programs: tuple[Callable, Callable], saved: list[A
 
 defvjp_argnums(
     _contract,
-    lambda _argnums, _result, _arrays, how: lambda g: how["programs"][1](g, how["saved"]),
+    lambda _argnums, _result, arrays, how: lambda g: how["programs"][1](g, arrays, how["saved"]),
 )

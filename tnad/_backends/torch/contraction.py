@@ -4,23 +4,26 @@ A contraction of plain tensors is one `Function` with a planned backward program
 forward mode or a tracer, torch sees and differentiates the program's own operations instead.
 """
 
-from collections.abc import Callable
-from functools import cache, lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import torch
 from autoray import get_lib_fn
 from torch.autograd import forward_ad
 
+from tnad._backends.native.kernel import direct_product, with_kernel
+from tnad._backends.native.teams import openmp_team
 from tnad._backends.protocol import Array
 from tnad._backends.torch.arrays import native_dtype
 from tnad._backends.workspace import compile_in_workspace
-from tnad._planning.machine import TORCH
+from tnad._planning.machine import TORCH, Machine
 from tnad._planning.program import Program
-from tnad._planning.routine import Routine
+from tnad._planning.routine import BLAS_DTYPES, Routine
 from tnad._planning.source import Kernels, compile_program
 
-machine = TORCH
+_TEAM = openmp_team(torch._C.__file__, torch.get_num_threads)
+machine, _CPU = TORCH, with_kernel(TORCH, _TEAM)
 conj, transpose = get_lib_fn("torch", "conj"), get_lib_fn("torch", "permute")
 broadcast, diagonal = torch.broadcast_to, torch.diagonal
 embed = torch.diag_embed
@@ -42,11 +45,20 @@ def staged(function: Callable) -> Callable:
     return function
 
 
+def machine_for(tensors: Sequence[Array]) -> Machine:
+    return _CPU if all([x.is_cpu for x in tensors]) else machine
+
+
 def memory_order(x: Array) -> tuple[int, ...] | None:
     if x.is_contiguous():
         return None
     axes = tuple(sorted(range(x.ndim), key=lambda axis: -x.stride(axis)))
     return axes if x.permute(axes).is_contiguous() else None
+
+
+def _dense(x: Array) -> Array:
+    is_lazy = x.is_conj() or x.is_neg() or x._is_zerotensor()
+    return x if x.is_contiguous() and not is_lazy else x.new_empty(x.shape).copy_(x)
 
 
 def _copy_into(x: Array, out: Array) -> None:
@@ -82,6 +94,8 @@ _SHARED = {
     "multiply": get_lib_fn("torch", "mul"),
     "sum": torch.sum,
     "lazy_conj": conj,
+    "dense": _dense,
+    "address": torch.Tensor.data_ptr,
 }
 _PLAIN = _SHARED | {
     "copy": copy,
@@ -101,7 +115,6 @@ _IN_PLACE = (
     }
 )
 _PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter])
-_PLANNED_DTYPES = ("float32", "float64", "complex64", "complex128")
 
 
 def bind(routine: Routine, traced: bool = False) -> Callable:
@@ -113,35 +126,39 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
     def traceable() -> Callable:
         return compile_program(routine.traceable_program(machine), kernels)
 
-    if traced or routine.dtype not in _PLANNED_DTYPES:
+    if traced or routine.dtype not in BLAS_DTYPES:
         return traceable()
-    large = routine.is_large()
+    large, dtype = routine.is_large(), _DTYPES[routine.dtype]
 
-    def compiled(program: Program, in_workspace: bool) -> Callable:
-        if in_workspace:
-            return compile_in_workspace(program, _IN_PLACE, routine.dtype, torch.from_numpy)
-        return compile_program(program, _PLAIN | _STRIDED)
+    def empty(shape: tuple[int, ...], is_complex: bool) -> Callable:
+        kind = dtype if is_complex else dtype.to_real()
+        return partial(torch.empty(0, dtype=kind, device="cpu").new_empty, shape)
+
+    def compiled(program: Program, on_cpu: bool) -> Callable:
+        direct = {"direct": partial(direct_product, _TEAM, routine.dtype), "empty": empty}
+        if large and on_cpu:  # accelerators' allocators already reuse memory
+            return compile_in_workspace(program, _IN_PLACE | direct, routine.dtype, torch.from_numpy)
+        return compile_program(program, _PLAIN | _STRIDED | direct)
 
     @cache
-    def value(in_workspace: bool) -> Callable:
-        return compiled(routine.program(machine), in_workspace)
+    def value(on_cpu: bool) -> Callable:
+        return compiled(routine.program(_CPU if on_cpu else machine), on_cpu)
 
     @lru_cache(maxsize=16)
-    def planned(wrt: tuple[int, ...], in_workspace: bool) -> tuple[Any, ...]:
-        forward, backward = routine.gradient_programs(machine, wrt)
-        return wrt, compiled(forward, in_workspace), compiled(backward, in_workspace), traceable
+    def planned(wrt: tuple[int, ...], on_cpu: bool) -> tuple[Any, ...]:
+        forward, backward = routine.gradient_programs(_CPU if on_cpu else machine, wrt)
+        return wrt, compiled(forward, on_cpu), compiled(backward, on_cpu), traceable
 
     def run(*tensors: Array) -> Array:
         if not _are_plain(tensors):
             return traceable()(*tensors)
-        # Accelerators' allocators already reuse memory.
-        in_workspace = large and all([x.is_cpu for x in tensors])
+        on_cpu = all([x.is_cpu for x in tensors])
         wrt = tuple([i for i, x in enumerate(tensors) if x.requires_grad])
         if not wrt or not torch.is_grad_enabled():
-            return value(in_workspace)(*tensors)
+            return value(on_cpu)(*tensors)
         if routine.core.environments:
             return traceable()(*tensors)
-        return _Contraction.apply(planned(wrt, in_workspace), *tensors)
+        return _Contraction.apply(planned(wrt, on_cpu), *tensors)
 
     return run
 

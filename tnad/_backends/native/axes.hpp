@@ -1,0 +1,71 @@
+// Several strided axes, counted through as if they were one.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+using Index = std::int64_t;
+using std::max;
+using std::min;
+
+enum Array { LEFT, RIGHT, RESULT };
+
+struct Axis {
+    Index size;
+    Index stride[3];  // by Array, in real numbers; 0 where the array lacks the axis
+};
+
+struct Axes {
+    const Axis *axis;  // innermost first; there is at least one
+    Index count;
+
+    Index size() const {
+        Index product = 1;
+        for (Index i = 0; i < count; i++) product *= axis[i].size;
+        return product;
+    }
+
+    Index offset(Array array, Index position) const {
+        Index total = 0;
+        for (Index i = 0; position; position /= axis[i++].size)
+            total += position % axis[i].size * axis[i].stride[array];
+        return total;
+    }
+
+    // The offsets of `length` positions, from `start` on.
+    void list(Array array, Index start, Index length, Index *out) const {
+        const Index run = axis[0].size, stride = axis[0].stride[array];
+        Index digit[64], base = 0;
+        for (Index i = 0; i < count; i++) {
+            digit[i] = start ? start % axis[i].size : 0;
+            start = start ? start / axis[i].size : 0;
+            base += i ? digit[i] * axis[i].stride[array] : 0;
+        }
+        for (Index first = digit[0];; first = 0) {
+            const Index taken = min(run - first, length);
+            for (Index j = 0, at = base + first * stride; j < taken; j++, at += stride) *out++ = at;
+            if (!(length -= taken)) return;
+            Index i = 1;
+            for (; ++digit[i] == axis[i].size; digit[i++] = 0)
+                base -= (axis[i].size - 1) * axis[i].stride[array];
+            base += axis[i].stride[array];
+        }
+    }
+};
+
+inline Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+
+// A range cut into blocks of nearly one length, which is a multiple of `unit`.
+struct Blocks {
+    Index total, length, count;
+
+    Blocks(Index total, Index longest, Index unit) : total(total), length(total), count(1) {
+        if (total <= longest) return;
+        const Index units = ceil_div(total, unit);
+        length = unit * ceil_div(units, ceil_div(units, max<Index>(longest / unit, 1)));
+        count = ceil_div(total, length);
+    }
+
+    Index start(Index block) const { return block * length; }
+    Index size(Index block) const { return min(length, total - start(block)); }
+};

@@ -1,0 +1,76 @@
+// Cuts a product into blocks, and shares them among threads.
+#pragma once
+
+#include <cstdlib>
+
+#include "block.hpp"
+#include "team.hpp"
+
+constexpr Index PARTIAL_BYTES = 512 << 10;  // for each thread
+
+inline thread_local Scratch my_scratch;
+
+// `flatten` compiles all of a block's code anew for these instructions.
+template <class Real>
+__attribute__((target("avx2,fma"), flatten, noinline)) void run(const Block<Real, 32, 2> block) {
+    block.run();
+}
+
+template <class Real>
+__attribute__((target("avx512f,fma"), flatten, noinline)) void run(const Block<Real, 64, 4> block) {
+    block.run();
+}
+
+// Returns false if memory runs out.
+template <class Tiling, class Real>
+bool multiply(const Product &product, const Real *left, const Real *right, Real *result,
+              const Team &team) {
+    const Index batch = product.batch.size(), m = product.rows.size();
+    const Index n = product.columns.size(), k = product.summed.size(), entries = batch * m * n;
+    const Index fitting = PACKED_BYTES / sizeof(Real) / min(k, MOST_SUMMED);
+    Blocks columns(n, min(fitting, MOST_COLUMNS) / Tiling::PANEL * Tiling::PANEL, Tiling::PANEL);
+    Blocks rows(m, MOST_ROWS, Tiling::ROWS), parts(k, k, 2);
+
+    // With several tasks for each thread, none waits long for the last.
+    const Index wanted = team.threads > 1 ? 8 * team.threads : 1;
+    const auto tasks = [&] { return batch * rows.count * columns.count * parts.count; };
+    if (tasks() < wanted && 8 * m * n < k * (m + n)) {
+        const Index affordable = 1 + team.threads * PARTIAL_BYTES / (entries * sizeof(Real));
+        const Index count = min(ceil_div(wanted, tasks()), affordable);
+        parts = Blocks(k, max(2 * ceil_div(k, 2 * count), MOST_SUMMED), 2);
+    }
+    while (tasks() < wanted && (rows.length > 96 || columns.length > 64)) {
+        if (rows.length > 96 && (rows.length > 2 * columns.length || columns.length <= 64))
+            rows = Blocks(m, rows.length / 2 + Tiling::ROWS, Tiling::ROWS);
+        else
+            columns = Blocks(n, columns.length / 2 + Tiling::PANEL / 2, Tiling::PANEL);
+    }
+
+    // Each part of a long sum has a result of its own. They are added in one fixed order.
+    Real *partial = nullptr;
+    if (parts.count > 1) {
+        partial = static_cast<Real *>(std::malloc((parts.count - 1) * entries * sizeof(Real)));
+        if (!partial) return false;
+    }
+    team.share(tasks(), [&](Index task) {
+        const auto next = [&](Index count) {
+            const Index digit = count > 1 ? task % count : 0;
+            task = count > 1 ? task / count : task;
+            return digit;
+        };
+        const Index i = next(rows.count), j = next(columns.count), part = next(parts.count);
+        Real *into = part ? partial + (part - 1) * entries : result;
+        run(Tiling{product,
+                   left + product.batch.offset(LEFT, task),
+                   right + product.batch.offset(RIGHT, task),
+                   into + product.batch.offset(RESULT, task),
+                   {rows.start(i), rows.size(i)},
+                   {columns.start(j), columns.size(j)},
+                   {parts.start(part), parts.size(part)},
+                   my_scratch});
+    });
+    for (Index part = 1; part < parts.count; part++)
+        for (Index i = 0; i < entries; i++) result[i] += partial[(part - 1) * entries + i];
+    std::free(partial);
+    return true;
+}

@@ -1,0 +1,172 @@
+"""Direct products: steps that tnad's own kernel runs on arrays as they lie, with no copy.
+
+The kernel takes any axis orders. It is quickest where the result and one operand, the right one,
+end in the same long run of labels, so an array's *tail* is all that its time depends on.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from tnad._planning.machine import streaming
+from tnad._planning.network import Labels
+
+_TINY = 4096  # multiplications; below this, the number of calls is all that matters
+_WORTH_A_TASK = 256  # multiplications for each position of a batch
+
+Axis = tuple[int, int, int, int]  # its size, and its strides in the left, the right and the result
+
+
+class Nest(NamedTuple):
+    """A direct product's loops, innermost first. Strides count entries, and are 0 where absent."""
+
+    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    columns: tuple[Axis, ...]
+    summed: tuple[Axis, ...]
+    conj: tuple[bool, bool]
+
+
+class Factor(NamedTuple):
+    """One of the three arrays of a product, as far as the time goes."""
+
+    tail: Labels
+    lacked_by: int  # which of the three arrays does not have the tail's labels; 3 for none
+    is_complex: bool
+
+
+def suits(batch: int, m: int, n: int, k: int, fat: int) -> bool:
+    """BLAS is better at products with three long sides, at vectors, and at a batch of tiny ones."""
+    if batch * max(m * n * k, _WORTH_A_TASK) <= _TINY:
+        return True
+    return min(m, n) > 1 and min(m, n, k) < fat and m * n * k >= _WORTH_A_TASK
+
+
+def factor(order: Labels, labels: Sequence[frozenset[int]], is_complex: bool) -> Factor:
+    """`labels` are those of the product's two operands and its result."""
+    a, b, c = labels
+    tail_kind, start = 3, len(order)
+    for label in reversed(order):
+        kind = 0 if label not in a else 1 if label not in b else 2 if label not in c else 3
+        if start < len(order) and kind != tail_kind:
+            break
+        tail_kind, start = kind, start - 1
+    return Factor(order[start:], tail_kind, is_complex)
+
+
+def product_time(
+    factors: Sequence[Factor], extents: Sequence[int], sizes: Sequence[int], result: int = 2
+) -> tuple[float, int]:
+    """The time to make one of the three arrays from the others, and which to take as the right.
+
+    `extents[i]` is the size of the labels that array `i` lacks, and `extents[3]` that of the batch.
+    """
+    first, second = (i for i in range(3) if i != result)
+    made, options = factors[result], []
+    for left, right in ((first, second), (second, first)):
+        a, b = factors[left], factors[right]
+        if a.is_complex and not b.is_complex:
+            continue
+        stored = made.tail if made.lacked_by == left else ()
+        loaded = b.tail if b.lacked_by == left else ()
+        if stored and loaded:
+            loaded = _common_tail(stored, loaded)
+        runs = [prod([sizes[x] for x in run]) for run in (stored, loaded, a.tail, b.tail)]
+        m, n, k = extents[right], extents[left], extents[result]
+        time = _time(m, n, k, *runs, a.lacked_by == result, 1 + a.is_complex, 1 + b.is_complex)
+        traffic = sum([streaming(extents[3] * entries) for entries in (m * k, k * n, m * n)])
+        options.append((extents[3] * time + traffic * (1 + made.is_complex), right))
+    return min(options)
+
+
+@lru_cache(maxsize=4096)
+def _time(
+    m: int, n: int, k: int, stored: int, loaded: int, left_run: int, right_run: int,
+    left_is_rows: bool, left_parts: int, right_parts: int,
+) -> float:  # fmt: skip
+    """In the nanoseconds of `machine`. The runs are the lengths of contiguous stretches."""
+    n, stored, loaded, right_run = (x * right_parts for x in (n, stored, loaded, right_run))
+    depth, lanes = k * left_parts, max(-(-n // 4) * 4, 6)
+    packing = 0.05 + 0.13 * _broken(loaded) + 0.8 / max(right_run, 4)
+    storing = 0.04 + 0.2 * _broken(stored) + 0.8 / max(stored, 4)
+    reading = (0.02 if left_is_rows else 0.1) + 0.4 / max(left_run * left_parts, 4)
+    return (
+        100
+        + 0.5 * (m + n + depth)
+        + 0.012 * m * depth * lanes
+        + packing * k * n * -(-m // 768)
+        + storing * m * n * -(-depth // 256)
+        + reading * m * depth * (1 + n * min(depth, 256) / 16384)
+    )
+
+
+def _broken(run: int) -> float:
+    """The share of vectors, of four or eight lanes, that straddle two runs."""
+    return sum([min((lanes - 1) / run, 1) / 2 for lanes in (4, 8) if run % lanes])
+
+
+def _common_tail(a: Labels, b: Labels) -> Labels:
+    length = 0
+    while length < min(len(a), len(b)) and a[-1 - length] == b[-1 - length]:
+        length += 1
+    return a[len(a) - length :]
+
+
+def extents_of(labels: Sequence[frozenset[int]], sizes: Sequence[int]) -> list[int]:
+    a, b, c = labels
+    return [prod([sizes[x] for x in part]) for part in (b - a, a - b, a - c, a & b & c)]
+
+
+def result_orders(a: Labels, b: Labels, kept: frozenset[int], fate: Sequence[int]) -> list[Labels]:
+    """Orders worth trying for the result. A label's fate says how late it is summed."""
+    orders = []
+    for left, right in ((a, b), (b, a)):
+        columns = tuple([x for x in right if x not in left])
+        others = tuple([x for x in left if x in kept])
+        tail = _common_tail(right, columns)
+        head = columns[: len(columns) - len(tail)]
+        by_fate = tuple(sorted(columns, key=fate.__getitem__))
+        orders += [others + columns, head + others + tail, others + by_fate]
+    return list(dict.fromkeys(orders))
+
+
+def nest(
+    orders: Sequence[Labels],
+    is_complex: Sequence[bool],
+    conj: Sequence[bool],
+    sizes: Sequence[int],
+) -> tuple[Nest, int]:
+    """The loops that make the third array from the first two, and which of those is the right."""
+    labels = list(map(frozenset, orders))
+    kinds = (*is_complex, any(is_complex))
+    factors = [factor(order, labels, kind) for order, kind in zip(orders, kinds, strict=True)]
+    extents = extents_of(labels, sizes)
+    right = product_time(factors, extents, sizes)[1]
+    left = 1 - right
+    strides = [_strides(orders[i], sizes) for i in (left, right, 2)]
+
+    def loops(lacked_by: int, *leaders: int) -> tuple[Axis, ...]:
+        """In the order of the first leader whose tail they are."""
+        leader = next((i for i in leaders if factors[i].lacked_by == lacked_by), leaders[0])
+        axes: list[Axis] = []
+        for x in reversed(orders[leader]):
+            if x not in labels[lacked_by] if lacked_by < 3 else all([x in held for held in labels]):
+                i, j, k = (stride.get(x, 0) for stride in strides)
+                if axes and (i, j, k) == tuple([axes[-1][0] * step for step in axes[-1][1:]]):
+                    axes[-1] = (axes[-1][0] * sizes[x], *axes[-1][1:])
+                else:
+                    axes.append((sizes[x], i, j, k))
+        return tuple(axes)
+
+    m, n, k = extents[right], extents[left], extents[2]
+    rows = loops(right, *((left, 2) if k > n else (2, left)))
+    summed = loops(2, *((left, right) if m > n else (right, left)))
+    return Nest(loops(3, 2), rows, loops(left, 2, right), summed, (conj[left], conj[right])), right
+
+
+def _strides(order: Labels, sizes: Sequence[int]) -> dict[int, int]:
+    strides, stride = {}, 1
+    for label in reversed(order):
+        strides[label], stride = stride, stride * sizes[label]
+    return strides
