@@ -10,7 +10,10 @@ kernel = Extension(
     "tnad._backends.native._compiled",
     sources=["tnad/_backends/native/module.cpp"],
     depends=sorted(glob("tnad/_backends/native/*.hpp")),
-    extra_compile_args=["-std=c++17", "-O2", "-g0", "-ffp-contract=fast", "-fno-exceptions"],
+    extra_compile_args=[
+        *("-std=c++17", "-O2", "-g0", "-fno-exceptions"),
+        *("-ffp-contract=fast", "-fopenmp-simd"),  # the second links to no OpenMP library
+    ],
     py_limited_api=True,
     optional=True,
 )

@@ -43,7 +43,9 @@ struct Axes {
         }
         for (Index first = digit[0];; first = 0) {
             const Index taken = min(run - first, length);
-            for (Index j = 0, at = base + first * stride; j < taken; j++, at += stride) *out++ = at;
+#pragma omp simd
+            for (Index j = 0; j < taken; j++) out[j] = base + (first + j) * stride;
+            out += taken;
             if (!(length -= taken)) return;
             Index i = 1;
             for (; ++digit[i] == axis[i].size; digit[i++] = 0)

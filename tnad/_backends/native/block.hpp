@@ -4,7 +4,7 @@
 // through lists of offsets. So any strides will do, and nothing is transposed in memory.
 #pragma once
 
-#include "axes.hpp"
+#include "prefetch.hpp"
 
 // For each position of the batch, result[row, column] = Σ left[row, summed] right[summed, column].
 //
@@ -13,6 +13,7 @@
 struct Product {
     Axes batch, rows, columns, summed;
     bool is_complex, conj_left, conj_right;
+    bool left_is_far, right_is_far;  // too large to be in any cache
 };
 
 struct Span {
@@ -21,12 +22,19 @@ struct Span {
 
 constexpr Index MOST_ROWS = 768, MOST_COLUMNS = 512, MOST_SUMMED = 256, PACKED_BYTES = 128 << 10;
 
-struct alignas(64) Scratch {
-    char packed[PACKED_BYTES];
-    Index left_row[MOST_ROWS], result_row[MOST_ROWS];
+// As much of the right operand as is packed at once.
+struct Piece {
+    Index columns, depth;
+    bool is_first;  // of those that add up to its columns of the result
     Index right_column[MOST_COLUMNS], result_column[MOST_COLUMNS];
     Index left_summed[MOST_SUMMED], right_summed[MOST_SUMMED];
     bool whole_in_right[MOST_COLUMNS], whole_in_result[MOST_COLUMNS];  // by vector
+};
+
+struct alignas(64) Scratch {
+    char packed[PACKED_BYTES];
+    Index left_row[MOST_ROWS], result_row[MOST_ROWS];
+    Piece pieces[2];
 };
 
 // A tile of the result is held in ROWS × VECTORS registers of BYTES each.
@@ -40,30 +48,50 @@ struct Block {
     Real *result;
     Span rows, columns, summed;
     Scratch &scratch;
+    Piece *piece = &scratch.pieces[0], *next = &scratch.pieces[1];
 
-    void run() const {
+    void run() {
         product.rows.list(LEFT, rows.start, rows.length, scratch.left_row);
         product.rows.list(RESULT, rows.start, rows.length, scratch.result_row);
-        list_columns(RIGHT, scratch.right_column, scratch.whole_in_right);
-        list_columns(RESULT, scratch.result_column, scratch.whole_in_result);
         const Blocks depths(summed.length, MOST_SUMMED, 2);
-        for (Index i = 0; i < depths.count; i++) {
-            const Index start = summed.start + depths.start(i), depth = depths.size(i);
-            product.summed.list(LEFT, start, depth, scratch.left_summed);
-            product.summed.list(RIGHT, start, depth, scratch.right_summed);
-            pack(depth);
-            sweep_rows(depth, i > 0);
-        }
+        const Index fitting = PACKED_BYTES / sizeof(Real) / depths.length;
+        const Blocks widths(columns.length, min(fitting, MOST_COLUMNS) / PANEL * PANEL, PANEL);
+        list_next(widths, 0, depths, 0);
+        for (Index j = 0; j < widths.count; j++)
+            for (Index k = 0; k < depths.count; k++) {
+                std::swap(piece, next);
+                if (k + 1 < depths.count) list_next(widths, j, depths, k + 1);
+                else if (j + 1 < widths.count) list_next(widths, j + 1, depths, 0);
+                else next->columns = next->depth = 0;
+                pack();
+                sweep_rows();
+            }
     }
 
 private:
-    Index vectors() const { return ceil_div(columns.length, LANES); }
+    static Index vectors(const Piece *piece) { return ceil_div(piece->columns, LANES); }
+
+    void list_next(const Blocks &widths, Index j, const Blocks &depths, Index k) const {
+        next->columns = widths.size(j), next->depth = depths.size(k), next->is_first = !k;
+        const Index column = columns.start + widths.start(j), from = summed.start + depths.start(k);
+        list_columns(RIGHT, column, next->right_column, next->whole_in_right);
+        list_columns(RESULT, column, next->result_column, next->whole_in_result);
+        product.summed.list(LEFT, from, next->depth, next->left_summed);
+        product.summed.list(RIGHT, from, next->depth, next->right_summed);
+    }
 
     // Also marks the vectors whose lanes are neighbours. Spare lanes repeat the last column.
-    void list_columns(Array array, Index *offset, bool *whole) const {
-        product.columns.list(array, columns.start, columns.length, offset);
-        std::fill(offset + columns.length, offset + vectors() * LANES, offset[columns.length - 1]);
-        for (Index v = 0; v < vectors(); v++, offset += LANES) {
+    void list_columns(Array array, Index start, Index *offset, bool *whole) const {
+        const Index length = next->columns, count = vectors(next);
+        product.columns.list(array, start, length, offset);
+        std::fill(offset + length, offset + count * LANES, offset[length - 1]);
+        const Axis &inner = product.columns.axis[0];
+        if (inner.stride[array] == 1 && (product.columns.count == 1 || inner.size % LANES == 0)) {
+            std::fill(whole, whole + count, true);
+            whole[count - 1] = length % LANES == 0;
+            return;
+        }
+        for (Index v = 0; v < count; v++, offset += LANES) {
             Index apart = 0;
             for (int lane = 1; lane < LANES; lane++) apart |= offset[lane] - offset[0] - lane;
             whole[v] = !apart;
@@ -75,21 +103,29 @@ private:
         return reinterpret_cast<Vector *>(scratch.packed) + at;
     }
 
-    void pack(Index depth) const {
-        const Index step = 1 + product.is_complex, count = vectors();
-        const Index *column = scratch.right_column, *along = scratch.right_summed;
+    void pack() const {
+        const Index step = 1 + product.is_complex, count = vectors(piece), depth = piece->depth;
+        const Index *column = piece->right_column, *along = piece->right_summed;
         // A few rows at a time, so that the processor sees where the reading is going.
-        for (Index first = 0; first < depth; first += 8)
-            for (Index v = 0; v < count; v++) {
-                if (!scratch.whole_in_right[v]) continue;
-                const Real *from = right + column[v * LANES];
-                Vector *to = packed(v, depth);
-                for (Index k = first; k < min(first + 8, depth); k += step)
-                    to[k * VECTORS] = *reinterpret_cast<const Vector *>(from + along[k]);
+        for (Index k = 0; k < depth; k += 4 * step) {
+            const Real *from[4];
+            Index into[4];
+            for (int i = 0; i < 4; i++) {
+                const Index row = min(k + i * step, depth - step);
+                from[i] = right + along[row], into[i] = row * VECTORS;
             }
+            for (Index v = 0; v < count; v++) {
+                if (!piece->whole_in_right[v]) continue;
+                Vector *to = packed(v, depth);
+                const Index at = column[v * LANES];
+#pragma GCC unroll 4
+                for (int i = 0; i < 4; i++)
+                    to[into[i]] = *reinterpret_cast<const Vector *>(from[i] + at);
+            }
+        }
         for (Index v = 0; v < count; v++) {
             Vector *to = packed(v, depth);
-            if (!scratch.whole_in_right[v]) gather(column + v * LANES, depth, to);
+            if (!piece->whole_in_right[v]) gather(column + v * LANES, depth, to);
             if (product.conj_right) conjugate(to, depth);
             if (product.is_complex) add_times_i(to, depth);
         }
@@ -99,7 +135,7 @@ private:
         const Real *from[LANES];
         for (int lane = 0; lane < LANES; lane++) from[lane] = right + column[lane];
         for (Index k = 0, step = 1 + product.is_complex; k < depth; k += step) {
-            const Index at = scratch.right_summed[k];
+            const Index at = piece->right_summed[k];
             Vector lanes;
 #pragma GCC unroll 16
             for (int lane = 0; lane < LANES; lane++) lanes[lane] = from[lane][at];
@@ -127,75 +163,92 @@ private:
         }
     }
 
-    void sweep_rows(Index depth, bool add) const {
+    void sweep_rows() const {
+        const Index panels = ceil_div(piece->columns, PANEL);
+        Prefetcher<Real> next_left, next_right;
+        if (product.right_is_far) next_right = right_after(panels * ceil_div(rows.length, ROWS));
         // A tile of one or two rows would leave the processor waiting for its own sums.
         for (Index row = 0, height; row < rows.length; row += height) {
             const Index rest = rows.length - row;
             height = rest <= ROWS ? rest : rest < 2 * ROWS ? (rest + 1) / 2 : ROWS;
-            sweep_panels<ROWS>(height, row, depth, add);
+            if (product.left_is_far) next_left = left_from(row + height, panels);
+            sweep_panels<ROWS>(height, row, next_left, next_right);
         }
     }
 
+    Prefetcher<Real> right_after(Index calls) const {
+        const Offsets along{next->right_summed, next->depth};
+        return {right, along, {next->right_column, next->columns}, calls};
+    }
+
+    Prefetcher<Real> left_from(Index row, Index calls) const {
+        const Piece *then = row < rows.length ? piece : next;
+        const Offsets along{then->left_summed, then->depth};
+        if (row >= rows.length) row = 0;
+        // Where rows are neighbours, the next cache line starts further on.
+        else if (!along.starts_densely()) row = min(row + ROWS, rows.length - 1);
+        return {left, {scratch.left_row + row, min<Index>(ROWS, rows.length - row)}, along, calls};
+    }
+
     template <int HEIGHT>
-    void sweep_panels(Index height, Index row, Index depth, bool add) const {
+    void sweep_panels(Index height, Index row, Prefetcher<Real> &a, Prefetcher<Real> &b) const {
         if constexpr (HEIGHT > 1)
-            if (height < HEIGHT) return sweep_panels<HEIGHT - 1>(height, row, depth, add);
+            if (height < HEIGHT) return sweep_panels<HEIGHT - 1>(height, row, a, b);
         const Real *from[HEIGHT];
         for (int r = 0; r < HEIGHT; r++) from[r] = left + scratch.left_row[row + r];
-        const Index *along = scratch.left_summed, count = vectors();
-        if (along[depth - 1] - along[0] > 8 * depth) {  // the processor would not foresee these
-            const Real *soon = left + scratch.left_row[min(row + 2 * ROWS, rows.length - 1)];
-            for (Index k = 0; k < depth; k++) __builtin_prefetch(soon + along[k], 0, 2);
+        const bool prefetches = !a.is_done() || !b.is_done();
+        for (Index v = 0, count = vectors(piece); v < count; v += VECTORS) {
+            if (prefetches) a.advance(), b.advance();
+            tile<HEIGHT, VECTORS>(count - v, from, scratch.result_row + row, v);
         }
-        for (Index v = 0; v < count; v += VECTORS)
-            tile<HEIGHT, VECTORS>(count - v, from, along, depth, row, v, add);
     }
 
     template <int HEIGHT, int WIDTH>
-    void tile(Index width, const Real *const *from, const Index *along, Index depth, Index row,
-              Index vector, bool add) const {
+    void tile(Index width, const Real *const *from, const Index *to, Index vector) const {
         if constexpr (WIDTH > 1)
-            if (width < WIDTH)
-                return tile<HEIGHT, WIDTH - 1>(width, from, along, depth, row, vector, add);
+            if (width < WIDTH) return tile<HEIGHT, WIDTH - 1>(width, from, to, vector);
+        const Index depth = piece->depth, *along = piece->left_summed;
         const Vector *panel = packed(vector, depth);
-        if (row + 2 * HEIGHT <= rows.length)  // the tile below this one
-#pragma GCC unroll 8
-            for (int r = HEIGHT; r < 2 * HEIGHT; r++)
-                for (int lane = 0; lane < WIDTH * LANES; lane += 64 / sizeof(Real))
-                    __builtin_prefetch(result + scratch.result_column[vector * LANES + lane] +
-                                       scratch.result_row[row + r]);
         Vector sum[WIDTH][HEIGHT] = {};
-#pragma GCC unroll 2
-        for (Index k = 0; k < depth; k++, panel += VECTORS)
+        const auto add = [&](Index k) {
 #pragma GCC unroll 8
             for (int r = 0; r < HEIGHT; r++)
 #pragma GCC unroll 4
-                for (int v = 0; v < WIDTH; v++) sum[v][r] += from[r][along[k]] * panel[v];
+                for (int v = 0; v < WIDTH; v++)
+                    sum[v][r] += from[r][along[k]] * panel[k * VECTORS + v];
+        };
+        if constexpr (VECTORS > 2) {  // unrolled, so wide a tile would run out of registers
+            for (Index k = 0; k < depth; k++) add(k);
+        } else {
+#pragma GCC unroll 2
+            for (Index k = 0; k < depth; k++) add(k);
+        }
 #pragma GCC unroll 4
-        for (int v = 0; v < WIDTH; v++) store(sum[v], row, vector + v, add);
+        for (int v = 0; v < WIDTH; v++)
+            if (piece->is_first) store<false>(sum[v], to, vector + v);
+            else store<true>(sum[v], to, vector + v);
     }
 
-    template <int HEIGHT>
-    void store(const Vector (&sum)[HEIGHT], Index row, Index vector, bool add) const {
-        const Index *column = scratch.result_column + vector * LANES;
-        const Index *below = scratch.result_row + row;
-        if (scratch.whole_in_result[vector]) {
-            Real *top = result + column[0];
+    template <bool ADD, int HEIGHT>
+    void store(const Vector (&sum)[HEIGHT], const Index *to, Index vector) const {
+        const Index *column = piece->result_column + vector * LANES;
+        if (__builtin_expect(piece->whole_in_result[vector], true)) {
+            Real *const at = result + column[0];
 #pragma GCC unroll 8
             for (int r = 0; r < HEIGHT; r++) {
-                Vector &to = *reinterpret_cast<Vector *>(top + below[r]);
-                to = add ? to + sum[r] : sum[r];
+                Vector &entries = *reinterpret_cast<Vector *>(at + to[r]);
+                entries = ADD ? entries + sum[r] : sum[r];
             }
             return;
         }
         Real spilled[HEIGHT][LANES];
 #pragma GCC unroll 8
         for (int r = 0; r < HEIGHT; r++) *reinterpret_cast<Vector *>(spilled[r]) = sum[r];
-        for (Index lane = 0; lane < min<Index>(LANES, columns.length - vector * LANES); lane++)
+        for (Index lane = 0; lane < min<Index>(LANES, piece->columns - vector * LANES); lane++)
 #pragma GCC unroll 8
             for (int r = 0; r < HEIGHT; r++) {
-                Real &to = result[column[lane] + below[r]];
-                to = add ? to + spilled[r][lane] : spilled[r][lane];
+                Real &entry = result[to[r] + column[lane]];
+                entry = ADD ? entry + spilled[r][lane] : spilled[r][lane];
             }
     }
 };

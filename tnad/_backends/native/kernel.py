@@ -22,8 +22,8 @@ except ImportError:  # installed without a compiler, or for another kind of proc
 # The width of the vectors to use. With 0, every product goes to the backend's own matmul.
 VECTOR_BYTES = _compiled.vector_bytes() if _compiled and os.getenv("TNAD_KERNEL") != "0" else 0
 
-_FAT = int(os.getenv("FAT", 128))  # a product with three sides this long goes to BLAS
-_WORTH_SHARING = int(os.getenv("SHARE", 300_000))  # multiplications, where moving an entry counts as eight
+_FAT = 128  # a product with three sides this long goes to BLAS
+_WORTH_SHARING = 300_000  # multiplications, where moving an entry counts as eight
 _NO_LOOP: Axis = (1, 0, 0, 0)
 
 

@@ -6,6 +6,8 @@
 
 namespace {
 
+constexpr Index FAR_BYTES = 4 << 20;
+
 // Followed by the axes: batch, rows, columns, summed.
 struct Header {
     Index vector_bytes, real_bytes, is_shared;
@@ -49,7 +51,8 @@ bool multiply_as(const Header &header, const Buffer *arrays, const Team &team) {
     Axes groups[4];
     for (int i = 0; i < 4; axis += header.counts[i++]) groups[i] = {axis, header.counts[i]};
     const Product product{groups[0], groups[1], groups[2], groups[3],
-                          bool(header.is_complex), bool(header.conj_left), bool(header.conj_right)};
+                          bool(header.is_complex), bool(header.conj_left), bool(header.conj_right),
+                          header.bytes[LEFT] >= FAR_BYTES, header.bytes[RIGHT] >= FAR_BYTES};
     const auto left = static_cast<const Real *>(arrays[LEFT].buf);
     const auto right = static_cast<const Real *>(arrays[RIGHT].buf);
     const auto result = static_cast<Real *>(arrays[RESULT].buf);

@@ -12,12 +12,12 @@ inline thread_local Scratch my_scratch;
 
 // `flatten` compiles all of a block's code anew for these instructions.
 template <class Real>
-__attribute__((target("avx2,fma"), flatten, noinline)) void run(const Block<Real, 32, 2> block) {
+__attribute__((target("avx2,fma"), flatten, noinline)) void run(Block<Real, 32, 2> block) {
     block.run();
 }
 
 template <class Real>
-__attribute__((target("avx512f,fma"), flatten, noinline)) void run(const Block<Real, 64, 4> block) {
+__attribute__((target("avx512f,fma"), flatten, noinline)) void run(Block<Real, 64, 4> block) {
     block.run();
 }
 
@@ -27,12 +27,10 @@ bool multiply(const Product &product, const Real *left, const Real *right, Real 
               const Team &team) {
     const Index batch = product.batch.size(), m = product.rows.size();
     const Index n = product.columns.size(), k = product.summed.size(), entries = batch * m * n;
-    const Index fitting = PACKED_BYTES / sizeof(Real) / min(k, MOST_SUMMED);
-    Blocks columns(n, min(fitting, MOST_COLUMNS) / Tiling::PANEL * Tiling::PANEL, Tiling::PANEL);
-    Blocks rows(m, MOST_ROWS, Tiling::ROWS), parts(k, k, 2);
+    Blocks rows(m, MOST_ROWS, Tiling::ROWS), columns(n, n, 1), parts(k, k, 1);
 
     // With several tasks for each thread, none waits long for the last.
-    const Index wanted = team.threads > 1 ? 8 * team.threads : 1;
+    const Index wanted = team.threads > 1 ? 4 * team.threads : 1;
     const auto tasks = [&] { return batch * rows.count * columns.count * parts.count; };
     if (tasks() < wanted && 8 * m * n < k * (m + n)) {
         const Index affordable = 1 + team.threads * PARTIAL_BYTES / (entries * sizeof(Real));
