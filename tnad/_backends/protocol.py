@@ -32,7 +32,10 @@ class Backend(Protocol):
 class Contractor(Protocol):
     """Contraction and its companions, all differentiable. Each `contraction` module is one."""
 
-    machine: Machine
+    machine: Machine  # for arrays on the default device
+
+    def machine_for(self, arrays: Sequence[Array]) -> Machine:
+        """For the device that these arrays are on."""
 
     def bind(self, routine: Routine, traced: bool = False) -> Callable:
         """A function from the routine's tensors to its result, or to its environments.

@@ -10,7 +10,7 @@ import numpy as np
 from tnad._backends.generic import library_for
 from tnad._backends.host import NUMBERS
 from tnad._backends.protocol import Array, Backend
-from tnad._backends.selection import backend_for, owner_of
+from tnad._backends.selection import backend_for, contractor_named, owner_of
 from tnad._config import process, settings
 from tnad._contraction.cache import BoundedCache
 from tnad._contraction.generic import contract_in_library
@@ -108,7 +108,9 @@ def blueprint_for(
 
     def make() -> Blueprint:
         found = read(notation, shapes)
-        return found if isinstance(found, Blueprint) else draw_up(found, dtype, options)
+        if isinstance(found, Blueprint):
+            return found
+        return draw_up(found, dtype, contractor_named("numpy").machine, options)
 
     return _blueprints.remembered(key, len(shapes) + _ENTRY_WEIGHT, make)
 

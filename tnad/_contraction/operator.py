@@ -57,7 +57,7 @@ def operator(
     backend = backend_for(arrays, options.get("backend"))
     dtype, settled = backend.result_dtype(arrays), current_options(options)
     blueprint = blueprint_for(read_labels, notation, shapes, dtype, settled)
-    machine = contractor_named(backend.name).machine
+    machine = contractor_named(backend.name).machine_for([x for x in arrays if hasattr(x, "shape")])
     parts, rest = _hoist(blueprint.network, varying, blueprint.may_reorder, machine)
 
     whole = options | {"strip_exponent": False}

@@ -12,6 +12,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from tnad._backends.protocol import Array
+from tnad._backends.selection import contractor_named
 from tnad._contraction.dispatch import Reader, blueprint_for, contract, current_options
 from tnad._contraction.display.steps import Steps
 from tnad._contraction.display.table import tabulate
@@ -57,7 +58,8 @@ class Plan:
     @cached_property
     def peak_bytes(self) -> int:
         """The most memory that a call on contiguous numpy arrays allocates at one time."""
-        return self._blueprint.peak_bytes(self._dtype, bool(self._options.get("strip_exponent")))
+        strips = bool(self._options.get("strip_exponent"))
+        return self._blueprint.peak_bytes(self._dtype, contractor_named("numpy").machine, strips)
 
     @property
     def sliced(self) -> tuple[Hashable, ...]:

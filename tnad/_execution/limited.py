@@ -37,9 +37,10 @@ class LimitedRunner:
         self.given_limit = options.memory_limit or blueprint.limit
         self.always_sliced = bool(blueprint.cuts) or options.strip_exponent
         self.whole = cache(whole)
-        plan = self.network, self.ops.machine, signature.dtype
-        self.whole_peak = cache(lambda: whole_peak(*plan))
-        self.recorded_bound = cache(lambda: recorded_bound(*plan))
+        network = self.network
+        self.whole_peak = cache(lambda machine: whole_peak(network, machine, signature.dtype))
+        traceable = self.ops.machine._replace(direct_below=0)
+        self.recorded_bound = cache(lambda: recorded_bound(network, traceable, signature.dtype))
 
         dtype = signature.dtype
         if options.strip_exponent and not _is_inexact(dtype):
@@ -123,7 +124,7 @@ class LimitedRunner:
         if not is_plain:
             return self.recorded_bound() <= limit.nbytes
         copied = sum(x.nbytes for x in tensors if not _is_contiguous(x))
-        return self.whole_peak() + 2 * copied <= limit.nbytes
+        return self.whole_peak(self.ops.machine_for(tensors)) + 2 * copied <= limit.nbytes
 
     def _awaiting_gradients(self, tensors: tuple[Array, ...]) -> tuple[int, ...]:
         """The tensors that reverse mode is known to be recording."""

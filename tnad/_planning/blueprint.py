@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tnad._errors import NetworkError
 from tnad._planning.cuts import Cuts, repeated_steps, slice_count, step_costs
 from tnad._planning.limits import Limit, machine_limit
-from tnad._planning.machine import NUMPY
+from tnad._planning.machine import NUMPY, Machine
 from tnad._planning.network import Labels, Network
 from tnad._planning.options import Options
 from tnad._planning.ordering import choose_tree
@@ -38,17 +38,17 @@ class Blueprint(NamedTuple):
     def cost(self) -> int:
         return sum(step_costs(self.network, self.cuts))
 
-    def peak_bytes(self, dtype: str, strip_exponent: bool = False) -> int:
-        """Of a call on contiguous numpy arrays of this type."""
+    def peak_bytes(self, dtype: str, machine: Machine, strip_exponent: bool) -> int:
+        """Of a call on contiguous numpy arrays of this type. `machine` is numpy's."""
         if not self.cuts and not strip_exponent:
-            peak = whole_peak(self.network, NUMPY, dtype)
+            peak = whole_peak(self.network, machine, dtype)
             if self.limit is None or peak <= self.limit.nbytes:
                 return peak
         task = _task(self.network, dtype, strip_exponent)
         return sliced_peak(plan_stages(paired(self.network), self.cuts, task))
 
 
-def draw_up(network: Network, dtype: str, options: Options) -> Blueprint:
+def draw_up(network: Network, dtype: str, machine: Machine, options: Options) -> Blueprint:
     optimize, given = options.optimize, options.memory_limit
     seconds = optimize if isinstance(optimize, float) else None
     may_reorder = network.tree is None and (optimize == "auto" or seconds is not None)
@@ -60,7 +60,7 @@ def draw_up(network: Network, dtype: str, options: Options) -> Blueprint:
     def fits_whole(candidate: Network) -> bool:
         if surely_fits(candidate, given):
             return True
-        peak = Blueprint(candidate).peak_bytes(dtype, options.strip_exponent)
+        peak = Blueprint(candidate).peak_bytes(dtype, machine, options.strip_exponent)
         return peak <= (given or machine_limit()).nbytes
 
     # If a short search shows that slices are needed, half of the time goes to choosing them.

@@ -91,6 +91,7 @@ NUMPY = Machine(
     per_copied=0.3,
     per_copied_run=3.5,
 )
+DIRECT_BELOW = 128  # BLAS is quicker than tnad's kernel once all three sides are this long
 _TORCH_SMALL = Rates(48, 0.025, 0.3, 0.1, 0.15, 0.1, 0.03)
 TORCH = NUMPY._replace(
     batch_axes=1,

@@ -8,7 +8,7 @@ from typing import Any
 
 from tnad._errors import NetworkError
 from tnad._planning.layout import lay_out
-from tnad._planning.machine import NUMPY
+from tnad._planning.machine import DIRECT_BELOW, NUMPY
 from tnad._planning.network import Network, Tree
 from tnad._planning.reduction import reduce_network
 from tnad._planning.search import search_tree
@@ -19,7 +19,10 @@ TRAFFIC = 48
 _FEW_TENSORS = 7
 _DP_TENSORS = 24
 _DP_PAIRS = 40_000  # pairs of subtrees that one run may look at
+_RIVAL_PAIRS = 4_000  # and a run for a second opinion
 _WORTH_COMPARING = 10_000_000  # the cost from which more than one order is laid out and timed
+# Orders are compared on one machine, so that a plan is the same wherever it is made.
+_USUAL_MACHINE = NUMPY._replace(direct_below=DIRECT_BELOW)
 
 
 def choose_tree(network: Network, optimize: Any = "auto", progress: bool = False) -> Tree:
@@ -44,7 +47,7 @@ def own_tree(network: Network) -> Tree:
 
 def predicted_time(network: Network, tree: Tree) -> float:
     core = replace(reduce_network(network).core, tree=tree)
-    return lay_out(core, NUMPY, (False,) * len(core.inputs)).time
+    return lay_out(core, _USUAL_MACHINE, (False,) * len(core.inputs)).time
 
 
 def _automatic(network: Network, progress: bool) -> Tree:
@@ -57,16 +60,19 @@ def _automatic(network: Network, progress: bool) -> Tree:
         return _searched(core, None, progress)
     own = own_tree(core)
     # dp is quick only if it can discard every subtree that costs more than a good tree does.
-    guess = own if len(core.inputs) <= _FEW_TENSORS else _searched(core, None, progress)
-    cheapest = _dynamic_programming(core, 0, tree_cost(core, guess))
-    if cheapest is None:
-        return guess
-    candidates = [own, cheapest]
-    with_traffic = tree_cost(core, cheapest, TRAFFIC)
+    is_few = len(core.inputs) <= _FEW_TENSORS
+    guess = own if is_few else _searched(core, None, progress=False, glance=True)
+    per_entry = TRAFFIC if tree_cost(core, guess, TRAFFIC) >= _WORTH_COMPARING else 0
+    best = _dynamic_programming(core, per_entry, guess, _DP_PAIRS)
+    if best is None:
+        better = _searched(core, None, progress)
+        if tree_cost(core, better, per_entry) >= 0.9 * tree_cost(core, guess, per_entry):
+            return better
+        return _dynamic_programming(core, per_entry, better, _DP_PAIRS) or better
+    cheapest = (per_entry and _dynamic_programming(core, 0, best, _RIVAL_PAIRS)) or best
+    candidates, with_traffic = [own, cheapest, best], tree_cost(core, cheapest, TRAFFIC)
     if with_traffic < _WORTH_COMPARING:
         return own if tree_cost(core, own, TRAFFIC) <= with_traffic else cheapest
-    if lighter := _dynamic_programming(core, TRAFFIC, with_traffic):
-        candidates.append(lighter)
     rivals = {
         _shape(tree): tree
         for tree in reversed(candidates)
@@ -85,10 +91,12 @@ def _shape(tree: Tree) -> frozenset[int]:
     return frozenset(members)
 
 
-def _searched(network: Network, seconds: float | None, progress: bool) -> Tree:
+def _searched(
+    network: Network, seconds: float | None, progress: bool, glance: bool = False
+) -> Tree:
     # A search for a stated time is after the lowest count of multiplications.
     traffic = 0 if seconds else TRAFFIC
-    candidates = [search_tree(network, seconds, progress, traffic), own_tree(network)]
+    candidates = [search_tree(network, seconds, progress, traffic, glance), own_tree(network)]
     costs = [tree_cost(network, tree) for tree in candidates]
     if costs[1] > TRAFFIC * costs[0]:
         return candidates[0]
@@ -99,13 +107,13 @@ class _OverBudget(Exception):
     pass
 
 
-def _dynamic_programming(core: Network, per_entry: int, bound: int) -> Tree | None:
-    """opt_einsum's `dp` under a budget, or None. Some tree is known to cost `bound`."""
+def _dynamic_programming(
+    core: Network, per_entry: int, known_tree: Tree, pairs: int
+) -> Tree | None:
+    """opt_einsum's `dp`, or None if it would look at more than so many pairs of subtrees."""
     from opt_einsum import DynamicProgramming
 
-    count, pairs = len(core.inputs), 0
-    if count > _DP_TENSORS:
-        return None
+    count, bound = len(core.inputs), tree_cost(core, known_tree, per_entry)
 
     # opt_einsum's hook for a custom cost: it decides whether two subtrees are worth joining.
     def consider(
@@ -114,22 +122,22 @@ def _dynamic_programming(core: Network, per_entry: int, bound: int) -> Tree | No
         inputs: list[frozenset[int]], meeting: frozenset[int], _limit: None, tree1: Any, tree2: Any,
     ) -> None:  # fmt: skip
         nonlocal pairs
-        if (pairs := pairs + 1) > _DP_PAIRS:
+        if (pairs := pairs - 1) < 0:
             raise _OverBudget
+        members, cost = members1 | members2, cost1 + cost2
+        known = best.get(members)
+        ceiling = known[1] - 1 if known else cap
+        if cost > ceiling or (cost := cost + prod(map(sizes.__getitem__, labels))) > ceiling:
+            return
         if not holders:
             for tensor, row in enumerate(inputs):
                 for label in row:
                     holders[label] = holders.get(label, 0) | 1 << tensor
-        cost = cost1 + cost2 + prod([sizes[label] for label in labels])
-        members = members1 | members2
-        known = best.get(members)
-        if cost > cap or (known and cost >= known[1]):
-            return
         kept = known[0] if known else labels - {x for x in meeting if not holders[x] & ~members}
-        entries = prod([sizes[label] for label in kept])
+        entries = prod(map(sizes.__getitem__, kept))
         cost += per_entry * entries
         # Unless it is the last, the step that uses this result must read all of it.
-        if cost + entries * (members != part) <= cap and not (known and cost >= known[1]):
+        if cost <= ceiling and cost + entries * (members != part) <= cap:
             best[members] = (kept, cost, (tree1, tree2))
 
     holders: dict[int, int] = {}

@@ -1,6 +1,6 @@
 """Contraction on jax. Each program is jitted, and jax differentiates its operations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax import lax
 
 from tnad._backends.jax import products
 from tnad._backends.protocol import Array
-from tnad._planning.machine import XLA, XLA_CPU
+from tnad._planning.machine import XLA, XLA_CPU, Machine
 from tnad._planning.routine import Routine
 from tnad._planning.source import compile_program
 
@@ -34,6 +34,10 @@ def embed(x: Array, offset: int) -> Array:
     side, steps = x.shape[-1] + abs(offset), jnp.arange(x.shape[-1])
     zeros = jnp.zeros((*x.shape[:-1], side, side), x.dtype)
     return zeros.at[..., steps + max(-offset, 0), steps + max(offset, 0)].set(x)
+
+
+def machine_for(arrays: Sequence[Array]) -> Machine:
+    return machine
 
 
 def memory_order(x: Array) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tnad._backends.native.teams import Team
 from tnad._planning.direct import Axis
-from tnad._planning.machine import Machine
+from tnad._planning.machine import DIRECT_BELOW, Machine
 from tnad._planning.program import Operation, Program
 
 try:
@@ -22,14 +22,13 @@ except ImportError:  # installed without a compiler, or for another kind of proc
 # The width of the vectors to use. With 0, every product goes to the backend's own matmul.
 VECTOR_BYTES = _compiled.vector_bytes() if _compiled and os.getenv("TNAD_KERNEL") != "0" else 0
 
-_FAT = 128  # a product with three sides this long goes to BLAS
 _WORTH_SHARING = 300_000  # multiplications, where moving an entry counts as eight
 _NO_LOOP: Axis = (1, 0, 0, 0)
 
 
 def with_kernel(machine: Machine, team: Team | None) -> Machine:
     """The machine with direct products, if they can run on this team's threads."""
-    return machine._replace(direct_below=_FAT) if VECTOR_BYTES and team else machine
+    return machine._replace(direct_below=DIRECT_BELOW) if VECTOR_BYTES and team else machine
 
 
 def direct_product(team: Team, dtype: str, operation: Operation, program: Program) -> Callable:

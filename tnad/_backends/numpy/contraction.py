@@ -26,7 +26,7 @@ from tnad._planning.routine import Routine
 from tnad._planning.source import compile_program
 
 _TEAM = openblas_team(_multiarray_umath.__file__)
-machine, _CPU = NUMPY, with_kernel(NUMPY, _TEAM)
+machine = with_kernel(NUMPY, _TEAM)
 copy, cast = primitives.copy, primitives.cast
 broadcast, diagonal = functions.broadcast_to, primitives.diagonal
 transpose = get_lib_fn("autograd", "transpose")
@@ -51,7 +51,7 @@ def staged(function: Callable) -> Callable:
 
 
 def machine_for(arrays: Sequence[Array]) -> Machine:
-    return _CPU
+    return machine
 
 
 def memory_order(x: Array) -> tuple[int, ...] | None:
@@ -104,7 +104,7 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
         return compile_program(program, _PLAIN | direct)
 
     if not traced:
-        return compiled(routine.program(_CPU))
+        return compiled(routine.program(machine))
 
     @cache
     def traceable() -> Callable:
@@ -112,7 +112,7 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
 
     @lru_cache(maxsize=16)
     def planned(wrt: tuple[int, ...]) -> tuple[Callable, Callable]:
-        forward, backward = routine.gradient_programs(_CPU, wrt)
+        forward, backward = routine.gradient_programs(machine, wrt)
         backward_compiled = compiled(backward)
         real = [i for i, tensor in enumerate(wrt) if not routine.is_complex[tensor]]
         to_real = real if any(routine.is_complex) else []

@@ -23,7 +23,7 @@ from tnad._planning.routine import BLAS_DTYPES, Routine
 from tnad._planning.source import Kernels, compile_program
 
 _TEAM = openmp_team(torch._C.__file__, torch.get_num_threads)
-machine, _CPU = TORCH, with_kernel(TORCH, _TEAM)
+machine = with_kernel(TORCH, _TEAM)
 conj, transpose = get_lib_fn("torch", "conj"), get_lib_fn("torch", "permute")
 broadcast, diagonal = torch.broadcast_to, torch.diagonal
 embed = torch.diag_embed
@@ -46,7 +46,7 @@ def staged(function: Callable) -> Callable:
 
 
 def machine_for(tensors: Sequence[Array]) -> Machine:
-    return _CPU if all([x.is_cpu for x in tensors]) else machine
+    return machine if all([x.is_cpu for x in tensors]) else TORCH
 
 
 def memory_order(x: Array) -> tuple[int, ...] | None:
@@ -137,16 +137,18 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
     def compiled(program: Program, on_cpu: bool) -> Callable:
         direct = {"direct": partial(direct_product, _TEAM, routine.dtype), "empty": empty}
         if large and on_cpu:  # accelerators' allocators already reuse memory
-            return compile_in_workspace(program, _IN_PLACE | direct, routine.dtype, torch.from_numpy)
+            return compile_in_workspace(
+                program, _IN_PLACE | direct, routine.dtype, torch.from_numpy
+            )
         return compile_program(program, _PLAIN | _STRIDED | direct)
 
     @cache
     def value(on_cpu: bool) -> Callable:
-        return compiled(routine.program(_CPU if on_cpu else machine), on_cpu)
+        return compiled(routine.program(machine if on_cpu else TORCH), on_cpu)
 
     @lru_cache(maxsize=16)
     def planned(wrt: tuple[int, ...], on_cpu: bool) -> tuple[Any, ...]:
-        forward, backward = routine.gradient_programs(_CPU if on_cpu else machine, wrt)
+        forward, backward = routine.gradient_programs(machine if on_cpu else TORCH, wrt)
         return wrt, compiled(forward, on_cpu), compiled(backward, on_cpu), traceable
 
     def run(*tensors: Array) -> Array:

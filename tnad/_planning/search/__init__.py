@@ -10,16 +10,21 @@ _SWEEPS_PER_SIMPLIFYING = 20  # what that work is worth, in sweeps of annealing
 
 
 def search_tree(
-    network: Network, seconds: float | None = None, progress: bool = False, traffic: int = 0
+    network: Network,
+    seconds: float | None = None,
+    progress: bool = False,
+    traffic: int = 0,
+    glance: bool = False,
 ) -> Tree:
     """A cheap order. Without `seconds`, the effort follows the cost and the result is repeatable.
 
-    `traffic` is the price, in multiplications, of each element of an intermediate.
+    `traffic` is the price, in multiplications, of each element of an intermediate. A `glance`
+    tries only a few trees, however dear the network is.
     """
     tensors = len(network.inputs)
     if tensors < 3:
         return ((0, 1),) if tensors == 2 else ()
-    with Effort(tensors, seconds, progress, "Searching") as effort:
+    with Effort(tensors, seconds, progress, "Searching", glance) as effort:
         network = essentials(network.inputs, network.output, network.sizes)
         tree = _search_simplified(network, effort, traffic)
         if effort.used() >= 1:

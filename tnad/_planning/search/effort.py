@@ -14,12 +14,16 @@ _MOST_ROTATIONS = 10_000_000  # a few seconds
 class Effort:
     """A search's budget. Without `seconds` it never reads the clock, and so is repeatable."""
 
-    def __init__(self, tensors: int, seconds: float | None, progress: bool, title: str) -> None:
+    def __init__(
+        self, tensors: int, seconds: float | None, progress: bool, title: str, glance: bool = False
+    ) -> None:
         self.rotations = 0
         self._seconds = seconds
         self._began = perf_counter()
         # Small networks have few orders, so their search ends early however dear they are.
-        self._most = self._allowed = min(_MOST_ROTATIONS, 400 * tensors**2)
+        self._most = self._allowed = min(
+            _MOST_ROTATIONS, 400 * tensors * (1 if glance else tensors)
+        )
         self._bar = progress_bar(progress, title, total=100, percent_only=True)
 
     def __enter__(self) -> "Effort":
