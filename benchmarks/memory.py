@@ -15,6 +15,7 @@ from timing import geometric_mean, print_row
 from workloads import Workload, load
 
 WIDTHS = (-22, -8, 8, 14, 6)
+MODES = ("value", "gradient")
 
 
 def resident_megabytes(field: str) -> float:
@@ -37,6 +38,7 @@ def growth(workload: Workload, backend: str, mode: str, contender: str) -> float
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", default="numpy", choices=["numpy", "torch", "jax"])
+    parser.add_argument("--mode", nargs="+", default=MODES, choices=MODES)
     parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
     options, workloads = parser.parse_args(), load(sizes=("large",))
     if options.one:
@@ -46,7 +48,7 @@ def main() -> None:
     print_row(("network", "mode", "tnad MB", "opt_einsum MB", "ratio"), WIDTHS)
     # With a fixed threshold, glibc returns every large array to the system when it is freed.
     env = os.environ | {"MALLOC_MMAP_THRESHOLD_": "131072"}
-    for mode in ("value", "gradient"):
+    for mode in options.mode:
         ratios = []
         for index, workload in enumerate(workloads):
             command = [sys.executable, __file__, "--backend", options.backend, "--one", str(index)]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from checks import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import tnad
 
@@ -64,6 +65,36 @@ def test_backward_twice_and_a_result_changed_in_place(arrays):
         loss.backward()
         gradients.append(torch.cat([x.grad.flatten() for x in tensors]))
     assert_close(*gradients)
+
+
+def test_backward_again_after_an_interruption(arrays, monkeypatch):
+    """The first pass overwrites the saved intermediates, and torch does not know it."""
+    z = [torch.tensor(x * (1 + 1j), requires_grad=True) for x in arrays]
+    result, theirs = tnad.ncon(z, LABELS), torch.einsum("iab,bc,caj", *z)
+    seed = result.detach()
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(torch.Tensor, "conj_physical_", interrupt)
+        torch.autograd.grad(result, z, seed)
+    for found, expected in zip(
+        *(torch.autograd.grad(y, z, seed) for y in (result, theirs)), strict=True
+    ):
+        assert_close(found, expected)
+
+
+def test_saved_tensors_that_torch_stores_in_its_own_way(arrays):
+    tensors = [torch.tensor(x, requires_grad=True) for x in arrays]
+    expected = torch.autograd.grad(reference(torch.einsum)(*tensors), tensors)
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda x: torch.stack([x.detach()] * 2, -1), lambda pair: pair[..., 0]
+    ):
+        spread_out = ours(*tensors)
+    for loss in (spread_out, checkpoint(ours, *tensors, use_reentrant=False)):
+        for found, gradient in zip(torch.autograd.grad(loss, tensors), expected, strict=True):
+            assert_close(found, gradient)
 
 
 def test_torch_notices_an_input_changed_before_backward(arrays):

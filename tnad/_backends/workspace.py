@@ -7,12 +7,12 @@ all its views are gone, so nothing can be overwritten while it is still in use.
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tnad._planning.memory import place
+from tnad._planning.memory import heirs, place
 from tnad._planning.program import Program
 from tnad._planning.source import Kernels, compile_program
 
@@ -100,14 +100,21 @@ def release_workspaces() -> None:
 
 
 def compile_in_workspace(
-    program: Program, kernels: Kernels, dtype: str, wrap: Callable | None = None
+    program: Program,
+    kernels: Kernels,
+    dtype: str,
+    wrap: Callable | None = None,
+    donors: Sequence[int] = (),
 ) -> Callable:
     """The program as a function whose temporaries lie in a workspace. Results never do.
 
-    `wrap` turns a numpy array into the backend's array, sharing its memory.
+    `wrap` turns a numpy array into the backend's array, sharing its memory. The arguments in
+    `donors` may be overwritten once they have been read.
     """
     run = compile_program(program, kernels, in_place=True)
-    placement, real = place(program), np.empty(0, dtype).real.dtype
+    inherited = heirs(program, donors)
+    placement, real = place(program, inherited), np.empty(0, dtype).real.dtype
+    positions = {register: position for position, register in enumerate(program.arguments)}
     scratch_bytes = placement.scratch_words * real.itemsize
     kept_bytes = placement.kept_words * real.itemsize
     slots = {}
@@ -128,7 +135,10 @@ def compile_in_workspace(
 
         def new(number: int) -> Any:
             shape, kind, block, offset = slots[number]
-            array = np.ndarray(shape, kind, blocks[block], offset)
+            memory = blocks[block]
+            if number in inherited:
+                memory = np.ascontiguousarray(arrays[positions[inherited[number]]])
+            array = np.ndarray(shape, kind, memory, offset)
             return wrap(array) if wrap else array
 
         return run(new, *arrays)

@@ -3,13 +3,13 @@
 Sizes are in words: real numbers, of which a complex entry takes two.
 """
 
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
+from tnad._planning.packing import Life, pack
 from tnad._planning.program import Program
 
-_ALIGNMENT = 64  # words, so at least a cache line
 _WORTH_PLACING = 4096  # the allocator serves smaller arrays quickly
-_MOST_PLACED = 400  # packing takes quadratic time
 
 
 class Placement(NamedTuple):
@@ -33,32 +33,43 @@ def last_reads(program: Program) -> dict[int, int]:
     return last
 
 
-def place(program: Program) -> Placement:
+def place(program: Program, elsewhere: Container[int] = ()) -> Placement:
     """Packs the large registers, so that those whose lives do not overlap share memory."""
-    words = {
-        register: -(-size // _ALIGNMENT) * _ALIGNMENT
-        for register in (operation.target.register for operation in program.operations)
-        if (size := program.registers[register].words) >= _WORTH_PLACING
-    }
-    if len(words) > _MOST_PLACED:
-        return Placement({}, 0, {}, 0)
-    born = {operation.target.register: i for i, operation in enumerate(program.operations)}
-    dies = last_reads(program)
-    scratch: dict[int, int] = {}
-    for register in sorted(words.keys() & dies.keys(), key=lambda r: (-words[r], r)):
-        offset = 0
-        for other in sorted(scratch, key=scratch.__getitem__):
-            if born[other] <= dies[register] and born[register] <= dies[other]:
-                if scratch[other] >= offset + words[register]:
-                    break
-                offset = max(offset, scratch[other] + words[other])
-        scratch[register] = offset
-    kept, kept_words = {}, 0
-    for register in program.saved:
-        if register in words:
-            kept[register], kept_words = kept_words, kept_words + words[register]
-    scratch_words = max((offset + words[r] for r, offset in scratch.items()), default=0)
+    lives = {r: life for r, life in _large_lives(program).items() if r not in elsewhere}
+    saved = set(program.saved)
+    scratch, scratch_words = pack({r: life for r, life in lives.items() if r not in saved})
+    kept, kept_words = pack({r: life for r, life in lives.items() if r in saved})
     return Placement(scratch, scratch_words, kept, kept_words)
+
+
+def intermediates(forward: Program) -> list[int]:
+    """The saved registers that are sure to be the program's own: a conjugate may be an alias."""
+    made = {x.target.register for x in forward.operations if x.kind != "conj"}
+    return [register for register in forward.saved if register in made]
+
+
+def heirs(program: Program, donors: Sequence[int]) -> dict[int, int]:
+    """For large registers, an argument among `donors` whose memory they can take over."""
+    registers, found = program.registers, {}
+    last = {v.register: i for i, x in enumerate(program.operations) for v in x.operands}
+    busy_until = {r: last[r] for r in sorted(donors, key=lambda r: registers[r].words)}
+    for register, life in _large_lives(program).items():
+        for donor, until in busy_until.items():
+            if until < life.born and registers[donor].words >= life.entries:
+                found[register], busy_until[donor] = donor, life.dies
+                break
+    return found
+
+
+def _large_lives(program: Program) -> dict[int, Life]:
+    """Of the registers that the program makes, apart from its results."""
+    dies = last_reads(program) | dict.fromkeys(program.saved, len(program.operations))
+    made = [operation.target.register for operation in program.operations]
+    return {
+        register: Life(born, dies[register], words)
+        for born, register in enumerate(made)
+        if register in dies and (words := program.registers[register].words) >= _WORTH_PLACING
+    }
 
 
 def peak_words(program: Program, placement: Placement | None = None) -> int:

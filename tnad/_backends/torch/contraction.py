@@ -6,18 +6,18 @@ forward mode or a tracer, torch sees and differentiates the program's own operat
 
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
-from typing import Any
 
 import torch
 from autoray import get_lib_fn
-from torch.autograd import forward_ad
 
 from tnad._backends.native.kernel import direct_product, with_kernel
 from tnad._backends.native.teams import openmp_team
 from tnad._backends.protocol import Array
 from tnad._backends.torch.arrays import native_dtype
+from tnad._backends.torch.reverse import Passes, PlannedContraction, are_plain
 from tnad._backends.workspace import compile_in_workspace
 from tnad._planning.machine import TORCH, Machine
+from tnad._planning.memory import intermediates
 from tnad._planning.program import Program
 from tnad._planning.routine import BLAS_DTYPES, Routine
 from tnad._planning.source import Kernels, compile_program
@@ -114,7 +114,6 @@ _IN_PLACE = (
         "mixed": _multiply_mixed,
     }
 )
-_PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter])
 
 
 def bind(routine: Routine, traced: bool = False) -> Callable:
@@ -134,12 +133,11 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
         kind = dtype if is_complex else dtype.to_real()
         return partial(torch.empty(0, dtype=kind, device="cpu").new_empty, shape)
 
-    def compiled(program: Program, on_cpu: bool) -> Callable:
+    def compiled(program: Program, on_cpu: bool, donors: Sequence[int] = ()) -> Callable:
         direct = {"direct": partial(direct_product, _TEAM, routine.dtype), "empty": empty}
         if large and on_cpu:  # accelerators' allocators already reuse memory
-            return compile_in_workspace(
-                program, _IN_PLACE | direct, routine.dtype, torch.from_numpy
-            )
+            own = _IN_PLACE | direct
+            return compile_in_workspace(program, own, routine.dtype, torch.from_numpy, donors)
         return compile_program(program, _PLAIN | _STRIDED | direct)
 
     @cache
@@ -147,12 +145,21 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
         return compiled(routine.program(machine if on_cpu else TORCH), on_cpu)
 
     @lru_cache(maxsize=16)
-    def planned(wrt: tuple[int, ...], on_cpu: bool) -> tuple[Any, ...]:
+    def planned(wrt: tuple[int, ...], on_cpu: bool) -> Passes:
         forward, backward = routine.gradient_programs(machine if on_cpu else TORCH, wrt)
-        return wrt, compiled(forward, on_cpu), compiled(backward, on_cpu), traceable
+        word = dtype.to_real().itemsize
+        donors = intermediates(forward) if large and on_cpu else []
+        return Passes(
+            wrt,
+            compiled(forward, on_cpu),
+            cache(lambda overwrites: compiled(backward, on_cpu, donors if overwrites else ())),
+            traceable,
+            [(word * forward.registers[r].words, on_cpu) for r in forward.saved],
+            bool(donors),
+        )
 
     def run(*tensors: Array) -> Array:
-        if not _are_plain(tensors):
+        if not are_plain(tensors):
             return traceable()(*tensors)
         on_cpu = all([x.is_cpu for x in tensors])
         wrt = tuple([i for i, x in enumerate(tensors) if x.requires_grad])
@@ -160,65 +167,6 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
             return value(on_cpu)(*tensors)
         if routine.core.environments:
             return traceable()(*tensors)
-        return _Contraction.apply(planned(wrt, on_cpu), *tensors)
+        return PlannedContraction.apply(planned(wrt, on_cpu), *tensors)
 
     return run
-
-
-def _are_plain(tensors: tuple[Array, ...]) -> bool:
-    """Whether nothing but ordinary autograd is watching the operations on these tensors."""
-    return _PLAIN_TYPES.issuperset(map(type, tensors)) and not (
-        torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_any_autocast_enabled()
-        or torch._C._is_tracing()
-        or forward_ad._current_level >= 0
-    )
-
-
-class _Contraction(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, programs: tuple[Any, ...], *tensors: Array) -> Array:
-        result, *saved = programs[1](*tensors)
-        ctx.programs, ctx.count = programs, len(tensors)
-        ctx.save_for_backward(*tensors, *saved)
-        return result.detach()  # torch forbids changing, in place, a view that a Function made
-
-    @staticmethod
-    def backward(ctx: Any, cotangent: Array) -> tuple[Array, ...]:
-        wrt, _, backward, traceable = ctx.programs
-        everything = ctx.saved_tensors
-        tensors, saved = everything[: ctx.count], everything[ctx.count :]
-        is_batched = torch._C._functorch.is_legacy_batchedtensor(cotangent)
-        if torch.is_grad_enabled() or is_batched or not _are_plain((cotangent,)):
-            found = _pull_back_traced(traceable(), tensors, wrt, cotangent)
-        else:
-            # The program applies the plain transpose, and torch wants the conjugate one.
-            found = backward(cotangent.conj().resolve_conj(), *saved)
-            found = found if len(wrt) > 1 else [found]
-            if cotangent.is_complex():
-                found = [
-                    g.conj_physical_() if tensors[i].is_complex() else g.real
-                    for i, g in zip(wrt, found, strict=True)
-                ]
-        gradients = dict(zip(wrt, found, strict=True))
-        return None, *map(gradients.get, range(ctx.count))
-
-
-def _pull_back_traced(
-    run: Callable, tensors: tuple[Array, ...], wrt: tuple[int, ...], cotangent: Array
-) -> Any:
-    """Starts again from the inputs, as the saved intermediates carry no derivatives."""
-
-    def of_wanted(*wanted: Array) -> Array:
-        replaced = dict(zip(wrt, wanted, strict=True))
-        return run(*(replaced.get(i, x) for i, x in enumerate(tensors)))
-
-    if torch._C._are_functorch_transforms_active():
-        return torch.func.vjp(of_wanted, *(tensors[i] for i in wrt))[1](cotangent)
-    create_graph = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # Aliases keep apart the gradients of a tensor that stands twice.
-        aliases = [tensors[i].view_as(tensors[i]) for i in wrt]
-        result = of_wanted(*aliases)
-        return torch.autograd.grad(result, aliases, cotangent, create_graph=create_graph)

@@ -1,0 +1,201 @@
+"""The compiled kernel for thin products, against numpy.einsum."""
+
+import os
+import platform
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from checks import assert_close
+from hypothesis import given, settings
+from networks import Case, random_array, scrambled, seeds
+from threadpoolctl import threadpool_limits
+
+import tnad
+from tnad._backends.native import kernel
+from tnad._contraction import dispatch
+
+pytestmark = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64")
+    or os.getenv("TNAD_KERNEL") == "0"
+    or (kernel._compiled and not kernel._compiled.vector_bytes()),
+    reason="the kernel does not run here",
+)
+
+TYPES = [
+    ("float64", "float64"),
+    ("float32", "float32"),
+    ("complex128", "complex128"),
+    ("complex64", "complex64"),
+    ("float64", "complex128"),
+    ("complex64", "float32"),
+]
+# Sizes of the batch, row, column and summed axes, each past one of the kernel's limits.
+PRODUCTS = {
+    "many rows": ([], [41, 39], [7], [3, 5]),
+    "many columns": ([], [13], [37, 31], [9]),
+    "long sum": ([], [5], [7], [101, 97]),
+    "batch of long sums": ([2], [3], [4], [6007]),
+    "several pieces": ([], [50], [15, 9], [23, 29]),
+    "long batch": ([19, 17], [7], [9], [11]),
+    "beyond the caches": ([], [6], [47, 53], [21, 22]),
+}
+
+
+@pytest.fixture(params=["numpy", "torch"])
+def host(request):
+    with tnad.config(backend=request.param):
+        yield request.param
+
+
+@pytest.fixture(params=[32, 64])
+def kernel_calls(request, monkeypatch):
+    """Runs a test with each width of vector, and fails it if it never reaches the kernel."""
+    assert kernel._compiled, "tnad was installed without its kernel; is there a C++ compiler?"
+    if request.param > kernel.VECTOR_BYTES:
+        pytest.skip("this processor has no such vectors")
+    calls, multiply = [], kernel._compiled.multiply
+    counting = SimpleNamespace(multiply=lambda *args: calls.append(multiply(*args)))
+    monkeypatch.setattr(kernel, "_compiled", counting)
+    monkeypatch.setattr(kernel, "VECTOR_BYTES", request.param)
+    dispatch._runners.clear()
+    yield calls
+    dispatch._runners.clear()
+    assert calls
+
+
+@contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        with threadpool_limits(count, "blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def product(rng, groups, dtypes=TYPES[0]):
+    """Two tensors with these batch, row, column and summed axes, in random orders."""
+    kept = [(kind, size) for kind, group in enumerate(groups[:3]) for size in group]
+    axes = [(-1 - int(i), *axis) for i, axis in zip(rng.permutation(len(kept)), kept, strict=True)]
+    axes += [(label, 3, size) for label, size in enumerate(groups[3], 1)]
+    tensors, labels = [], []
+    for lacked, dtype in zip((2, 1), dtypes, strict=True):
+        own = [axes[i] for i in rng.permutation(len(axes)) if axes[i][1] != lacked]
+        tensors.append(random_array(rng, [size for *_, size in own], dtype))
+        labels.append([label for label, *_ in own])
+    return Case(tensors, labels, [bool(flag) for flag in rng.integers(2, size=2)])
+
+
+def contract(case, *tensors):
+    return tnad.ncon(list(tensors or case.tensors), case.labels, conj=case.conj, hyper=True)
+
+
+def check_value_and_gradients(rng, case):
+    exact = [x.astype(np.promote_types(x.dtype, "float64")) for x in case.tensors]
+    tolerance = 500 * np.finfo(case.tensors[0].dtype).eps
+    assert_close(contract(case), case.expected(exact), tolerance)
+    value, pull_back = tnad.vjp(lambda *tensors: contract(case, *tensors), *case.tensors)
+    assert_close(value, case.expected(exact), tolerance)
+    seed = random_array(rng, value.shape, tnad.to_numpy(value).dtype.name)
+    for i, gradient in enumerate(map(tnad.to_numpy, pull_back(tnad.asarray(seed)))):
+        step = random_array(rng, exact[i].shape, exact[i].dtype.name)
+        change = case.expected([step if j == i else x for j, x in enumerate(exact)])
+        error = np.vdot(gradient, step).real - np.vdot(seed, change).real
+        assert abs(error) <= tolerance * (np.linalg.norm(change) + np.linalg.norm(gradient))
+
+
+@settings(max_examples=120)
+@given(seeds)
+def test_any_axis_orders_and_edges(host, kernel_calls, seed):
+    rng = np.random.default_rng(seed)
+    groups = [rng.integers(2, 10, rng.integers(most + 1)).tolist() for most in (1, 2, 3, 2)]
+    case = product(rng, groups, TYPES[rng.integers(len(TYPES))])
+    tensors = [scrambled(rng, x) for x in case.tensors]
+    check_value_and_gradients(rng, case._replace(tensors=tensors))
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_products_in_many_blocks(host, kernel_calls, name, count):
+    rng = np.random.default_rng(count)
+    with threads(count):
+        for dtypes in TYPES:
+            check_value_and_gradients(rng, product(rng, PRODUCTS[name], dtypes))
+
+
+def test_the_same_bits_every_time_and_from_many_callers(host, kernel_calls):
+    rng = np.random.default_rng(0)
+    cases = [product(rng, PRODUCTS[name]) for name in ("long sum", "several pieces")]
+
+    def run(case):
+        with tnad.config(backend=host):
+            return tnad.to_numpy(contract(case))
+
+    with threads(2), ThreadPoolExecutor(3) as pool:
+        expected = [run(case) for case in cases]
+        for i, found in enumerate(pool.map(run, cases * 20)):
+            assert np.array_equal(found, expected[i % 2])
+
+
+def test_nan_and_infinity_reach_only_their_own_entries(host, kernel_calls):
+    a, b = np.ones((13, 9)), np.ones((9, 11))
+    a[12, 8], b[0, 10] = np.nan, np.inf
+    found = tnad.to_numpy(tnad.ncon([a, b], [[-1, 1], [1, -2]]))
+    np.testing.assert_array_equal(found, np.einsum("ij,jk", a, b))
+
+
+def test_tensors_whose_memory_is_not_their_values(kernel_calls):
+    z = torch.from_numpy(random_array(np.random.default_rng(0), (6, 6), "complex128"))
+    negated = torch._neg_view(z.real.contiguous())
+    for x in (z.conj(), z.conj().imag, negated, z[:1].expand(6, 6), z.T):
+        plain = x.resolve_conj().resolve_neg().numpy()
+        assert_close(tnad.ncon([x, x], [[-1, 1], [1, -2]]), plain @ plain)
+
+
+@pytest.mark.parametrize("swap", [torch.Tensor.float, lambda x: x[:2]])
+def test_data_swapped_before_the_backward_pass_is_refused(kernel_calls, swap):
+    a, b = (torch.ones(8, 8, dtype=torch.float64, requires_grad=True) for _ in "ab")
+    loss = tnad.ncon([a, b], [[-1, 1], [1, -2]]).sum()
+    a.data = swap(a.data)
+    with pytest.raises(RuntimeError, match="changed its size, type or device"):
+        loss.backward()
+
+
+def in_fresh_process(script, before="", **variables):
+    preamble = """
+import numpy as np, tnad
+a, b = np.random.default_rng(0).normal(size=(2, 40, 3000))
+def is_right(): return np.allclose(tnad.ncon([a, b], [[-1, 1], [-2, 1]]), a @ b.T)
+"""
+    command = [sys.executable, "-c", before + preamble + script]
+    return subprocess.check_output(command, env=os.environ | variables, text=True, timeout=120)
+
+
+def test_a_forked_process_has_threads_of_its_own():
+    script = """
+import multiprocessing
+print(is_right())
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply(is_right), is_right())
+"""
+    assert in_fresh_process(script, OPENBLAS_NUM_THREADS="2").split() == ["True"] * 3
+
+
+@pytest.mark.parametrize(
+    ("setup", "variables"),
+    [
+        ("", {"TNAD_KERNEL": "0"}),
+        ("import sys; sys.modules['tnad._backends.native._compiled'] = None", {}),
+    ],
+)
+def test_without_the_kernel(setup, variables):
+    script = "from tnad._backends.numpy.contraction import machine\n"
+    script += "print(is_right(), machine.direct_below)"
+    assert in_fresh_process(script, before=setup, **variables).split() == ["True", "0"]
