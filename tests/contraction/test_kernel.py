@@ -6,8 +6,9 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from types import SimpleNamespace
+from functools import partial
 
+import jax
 import numpy as np
 import pytest
 import torch
@@ -47,21 +48,14 @@ PRODUCTS = {
 }
 
 
-@pytest.fixture(params=["numpy", "torch"])
-def host(request):
-    with tnad.config(backend=request.param):
-        yield request.param
-
-
 @pytest.fixture(params=[32, 64])
 def kernel_calls(request, monkeypatch):
     """Runs a test with each width of vector, and fails it if it never reaches the kernel."""
     assert kernel._compiled, "tnad was installed without its kernel; is there a C++ compiler?"
     if request.param > kernel.VECTOR_BYTES:
         pytest.skip("this processor has no such vectors")
-    calls, multiply = [], kernel._compiled.multiply
-    counting = SimpleNamespace(multiply=lambda *args: calls.append(multiply(*args)))
-    monkeypatch.setattr(kernel, "_compiled", counting)
+    calls, describe = [], kernel.request
+    monkeypatch.setattr(kernel, "request", lambda *args: calls.append(args) or describe(*args))
     monkeypatch.setattr(kernel, "VECTOR_BYTES", request.param)
     dispatch._runners.clear()
     yield calls
@@ -111,31 +105,37 @@ def check_value_and_gradients(rng, case):
         assert abs(error) <= tolerance * (np.linalg.norm(change) + np.linalg.norm(gradient))
 
 
-@settings(max_examples=120)
-@given(seeds)
-def test_any_axis_orders_and_edges(host, kernel_calls, seed):
-    rng = np.random.default_rng(seed)
+def small_product(rng):
     groups = [rng.integers(2, 10, rng.integers(most + 1)).tolist() for most in (1, 2, 3, 2)]
-    case = product(rng, groups, TYPES[rng.integers(len(TYPES))])
-    tensors = [scrambled(rng, x) for x in case.tensors]
-    check_value_and_gradients(rng, case._replace(tensors=tensors))
+    return product(rng, groups, TYPES[rng.integers(len(TYPES))])
 
 
-@pytest.mark.parametrize("count", [1, 3])
+def test_any_axis_orders_and_edges(backend, kernel_calls):
+    @settings(max_examples=25 if backend == "jax" else 120)  # jax compiles each
+    @given(seeds)
+    def check(seed):
+        rng = np.random.default_rng(seed)
+        case = small_product(rng)
+        tensors = [scrambled(rng, x) for x in case.tensors]
+        check_value_and_gradients(rng, case._replace(tensors=tensors))
+
+    check()
+
+
 @pytest.mark.parametrize("name", PRODUCTS)
-def test_products_in_many_blocks(host, kernel_calls, name, count):
-    rng = np.random.default_rng(count)
-    with threads(count):
-        for dtypes in TYPES:
+def test_products_in_many_blocks(backend, kernel_calls, name):
+    rng = np.random.default_rng(0)
+    for count, dtypes in zip([3, 2, 3, 1, 2, 1], TYPES, strict=True):
+        with threads(count):
             check_value_and_gradients(rng, product(rng, PRODUCTS[name], dtypes))
 
 
-def test_the_same_bits_every_time_and_from_many_callers(host, kernel_calls):
+def test_the_same_bits_every_time_and_from_many_callers(backend, kernel_calls):
     rng = np.random.default_rng(0)
     cases = [product(rng, PRODUCTS[name]) for name in ("long sum", "several pieces")]
 
     def run(case):
-        with tnad.config(backend=host):
+        with tnad.config(backend=backend):
             return tnad.to_numpy(contract(case))
 
     with threads(2), ThreadPoolExecutor(3) as pool:
@@ -144,7 +144,7 @@ def test_the_same_bits_every_time_and_from_many_callers(host, kernel_calls):
             assert np.array_equal(found, expected[i % 2])
 
 
-def test_nan_and_infinity_reach_only_their_own_entries(host, kernel_calls):
+def test_nan_and_infinity_reach_only_their_own_entries(backend, kernel_calls):
     a, b = np.ones((13, 9)), np.ones((9, 11))
     a[12, 8], b[0, 10] = np.nan, np.inf
     found = tnad.to_numpy(tnad.ncon([a, b], [[-1, 1], [1, -2]]))
@@ -166,6 +166,53 @@ def test_data_swapped_before_the_backward_pass_is_refused(kernel_calls, swap):
     a.data = swap(a.data)
     with pytest.raises(RuntimeError, match="changed its size, type or device"):
         loss.backward()
+
+
+@pytest.fixture
+def pair():
+    """A product with a batch, one conjugate and mixed types, and the same by jax's einsum."""
+    rng = np.random.default_rng(0)
+    arrays = random_array(rng, (3, 4, 5), "complex128"), random_array(rng, (6, 3, 5))
+
+    def ours(a, b):
+        return tnad.ncon([a, b], [[-2, -3, 1], [-1, -2, 1]], conj=[True, False], hyper=True)
+
+    with tnad.config(backend="jax"):
+        theirs = partial(jax.numpy.einsum, "bik,jbk->jbi")
+        yield ours, lambda a, b: theirs(a.conj(), b), *map(tnad.asarray, arrays)
+
+
+def stacked(x, count, axis=0):
+    return jax.numpy.moveaxis(x[..., None] * np.arange(1, count + 1), -1, axis)
+
+
+def on_mesh(f, a, b):
+    mesh, split = jax.make_mesh((1,), ("i",)), jax.P("i")
+    with jax.set_mesh(mesh):
+        a, b = jax.device_put(stacked(a, 2), split), jax.device_put(b, jax.P())
+        mapped = jax.shard_map(lambda x, y: f(x[1], y), in_specs=(split, jax.P()), out_specs=split)
+        return jax.grad(lambda y: abs(mapped(a, y)).sum())(b)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f, a, b: jax.vmap(f, (2, None))(stacked(a, 7, 2), b),
+        lambda f, a, b: jax.vmap(f, (1, 3))(stacked(a, 2, 1), stacked(b, 2, 3)),
+        lambda f, a, b: jax.vmap(jax.vmap(f, (None, 0)), (0, None))(stacked(a, 1), stacked(b, 3)),
+        lambda f, a, b: f(a, b) + jax.vmap(f, (0, None))(stacked(a, 0), b).sum(0),
+        lambda f, a, b: jax.hessian(lambda t: abs(f(a + t[0] * 1j, b * t[1])).sum())(b[0, 0, :2]),
+        lambda f, a, b: jax.jacrev(jax.jacrev(lambda t: abs(f(a * t, b + t)).sum()))(0.5),
+        lambda f, a, b: jax.linear_transpose(lambda x: f(x, b), a)(f(a, b))[0],
+        lambda f, a, b: jax.lax.map(jax.checkpoint(lambda x: f(x, b)), stacked(a, 2)),
+        lambda f, a, b: f(a, b) + jax.disable_jit()(f)(a, b),
+        lambda f, a, b: f(a, b) + jax.export.export(jax.jit(f))(a, b).call(a, b),
+        lambda f, a, b: f(a, b).sum() + on_mesh(f, a, b),
+    ],
+)
+def test_jax_transforms_of_the_primitive(kernel_calls, pair, transform):
+    ours, theirs, a, b = pair
+    assert_close(transform(ours, a, b), transform(theirs, a, b))
 
 
 def in_fresh_process(script, before="", **variables):
@@ -199,3 +246,14 @@ def test_without_the_kernel(setup, variables):
     script = "from tnad._backends.numpy.contraction import machine\n"
     script += "print(is_right(), machine.direct_below)"
     assert in_fresh_process(script, before=setup, **variables).split() == ["True", "0"]
+
+
+def test_arrays_spread_over_several_devices_stay_so():
+    script = """
+import jax
+mesh = jax.sharding.Mesh(jax.devices(), "i")
+x = jax.device_put(a.astype("float32"), jax.NamedSharding(mesh, jax.P("i")))
+found = tnad.ncon([x, b.astype("float32")], [[-1, 1], [-2, 1]])
+print(np.allclose(found, a @ b.T, atol=1e-3), found.addressable_shards[0].data.shape[0])
+"""
+    assert in_fresh_process(script, JAX_NUM_CPU_DEVICES="2").split() == ["True", "20"]

@@ -30,6 +30,8 @@ _runners = BoundedCache(_CAPACITY)
 _blueprints = BoundedCache(_CAPACITY)
 _MOST_TENSORS = 1_000_000
 _NUMBER_TYPES = frozenset(NUMBERS)
+# Types whose shape and dtype are not read. jax's join them: it has both in one quicker attribute.
+_UNUSUAL_TYPES: set[type] = set(NUMBERS)
 _modules = sys.modules
 
 
@@ -47,7 +49,10 @@ def contract(
     try:
         for x in tensors:
             kind = type(x)
-            key += (kind,) if kind in _NUMBER_TYPES else (kind, x.shape, x.dtype)
+            if kind not in _UNUSUAL_TYPES:
+                key += kind, x.shape, x.dtype
+            else:
+                key += (kind,) if kind in _NUMBER_TYPES else (kind, x.aval)
     except AttributeError:  # nested lists, or no array at all
         return contract(read, notation, on_one_backend(tensors, given), given)
     try:
@@ -55,10 +60,17 @@ def contract(
     except TypeError:  # something cannot be hashed: the reader will say what, if it is wrong
         return _prepare(read, notation, tensors, options or Options())[0](*tensors)
     if run is None:
+        if jax_types := {type(x) for x in tensors if _is_jax_array(x)} - _UNUSUAL_TYPES:
+            _UNUSUAL_TYPES.update(jax_types)
+            return contract(read, notation, tensors, given)
         run, reusable = _prepare(read, notation, tensors, options or Options())
         if reusable:
             _runners.put(tuple(key), run, len(tensors) + _ENTRY_WEIGHT)
     return run(*tensors)
+
+
+def _is_jax_array(x: Any) -> bool:
+    return type(x).__name__ == "ArrayImpl" and hasattr(x, "aval")
 
 
 def is_compiling() -> bool:
@@ -133,7 +145,7 @@ def _prepare(
     signature = Signature(backend.name, dtypes, dtype, traced)
     blueprint = blueprint_for(read, notation, shapes, dtype, options)
 
-    # How jax promotes depends on weak types and on its 64-bit mode, which the key leaves out.
+    # How jax promotes depends on weak types and on its 64-bit mode, which the key may leave out.
     native = not numbers and all(x is y for x, y in zip(arrays, tensors, strict=True))
     reusable = backend.name != "jax" or (native and len(set(dtypes)) == 1)
     make = partial(make_runner, blueprint, signature, options)

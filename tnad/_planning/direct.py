@@ -18,6 +18,12 @@ _WORTH_A_TASK = 256  # multiplications for each position of a batch
 Axis = tuple[int, int, int, int]  # its size, and its strides in the left, the right and the result
 
 
+class Product(NamedTuple):
+    orders: tuple[Labels, ...]  # of the two operands and the result, with labels from 0 up
+    sizes: tuple[int, ...]
+    conj: tuple[bool, bool]
+
+
 class Nest(NamedTuple):
     """A direct product's loops, innermost first. Strides count entries, and are 0 where absent."""
 
@@ -25,7 +31,7 @@ class Nest(NamedTuple):
     rows: tuple[Axis, ...]
     columns: tuple[Axis, ...]
     summed: tuple[Axis, ...]
-    conj: tuple[bool, bool]
+    is_swapped: bool  # whether the first operand is the right one
 
 
 class Factor(NamedTuple):
@@ -131,13 +137,14 @@ def result_orders(a: Labels, b: Labels, kept: frozenset[int], fate: Sequence[int
     return list(dict.fromkeys(orders))
 
 
-def nest(
-    orders: Sequence[Labels],
-    is_complex: Sequence[bool],
-    conj: Sequence[bool],
-    sizes: Sequence[int],
-) -> tuple[Nest, int]:
-    """The loops that make the third array from the first two, and which of those is the right."""
+def renumbered(orders: Sequence[Labels], sizes: Sequence[int], conj: tuple[bool, bool]) -> Product:
+    numbers = {label: i for i, label in enumerate(dict.fromkeys(orders[0] + orders[1]))}
+    own = tuple([tuple([numbers[label] for label in order]) for order in orders])
+    return Product(own, tuple([sizes[label] for label in numbers]), conj)
+
+
+def nest(product: Product, is_complex: Sequence[bool]) -> Nest:
+    orders, sizes, _ = product
     labels = list(map(frozenset, orders))
     kinds = (*is_complex, any(is_complex))
     factors = [factor(order, labels, kind) for order, kind in zip(orders, kinds, strict=True)]
@@ -162,7 +169,7 @@ def nest(
     m, n, k = extents[right], extents[left], extents[2]
     rows = loops(right, *((left, 2) if k > n else (2, left)))
     summed = loops(2, *((left, right) if m > n else (right, left)))
-    return Nest(loops(3, 2), rows, loops(left, 2, right), summed, (conj[left], conj[right])), right
+    return Nest(loops(3, 2), rows, loops(left, 2, right), summed, bool(left))
 
 
 def _strides(order: Labels, sizes: Sequence[int]) -> dict[int, int]:

@@ -8,8 +8,8 @@ from itertools import pairwise
 from math import prod
 from typing import Literal, NamedTuple
 
-from tnad._planning.direct import Nest, nest
-from tnad._planning.layout import Layout, Operand, Step
+from tnad._planning.direct import Product, renumbered
+from tnad._planning.layout.steps import Layout, Operand, Step
 from tnad._planning.network import Labels, Network, Shape
 
 Kind = Literal["copy", "conj", "direct", "matmul", "multiply", "sum"]
@@ -34,7 +34,7 @@ class Operation(NamedTuple):
     operands: tuple[View, ...]
     target: View
     axes: tuple[int, ...] = ()  # those that a sum removes
-    nest: Nest | None = None  # the loops of a direct product
+    product: Product | None = None  # if it is a direct one
 
 
 class Register(NamedTuple):
@@ -186,12 +186,10 @@ class _Lowering:
         )
 
     def direct_product(self, a: Value, b: Value, order: Labels) -> Value:
-        kinds = [self.registers[x.register].is_complex for x in (a, b)]
-        orders, conj = (a.order, b.order, order), (a.is_conj, b.is_conj)
-        loops, right = nest(orders, kinds, conj, self.core.sizes)
-        operands = tuple([self.view(x, [x.order]) for x in ((a, b) if right else (b, a))])
+        product = renumbered((a.order, b.order, order), self.core.sizes, (a.is_conj, b.is_conj))
+        operands = tuple([self.view(x, [x.order]) for x in (a, b)])
         groups = [(label,) for label in order] if len(order) <= _FEW_AXES else [order]
-        return self.emit("direct", operands, order, groups, loops=loops)
+        return self.emit("direct", operands, order, groups, product=product)
 
     def read_by(self, step: Step, value: Value, order: Labels, node: int) -> Value:
         """A direct product takes any order, and conjugates as it reads."""
@@ -214,13 +212,13 @@ class _Lowering:
         order: Labels,
         groups: Sequence[Labels],
         axes: tuple[int, ...] = (),
-        loops: Nest | None = None,
+        product: Product | None = None,
     ) -> Value:
         value = Value(len(self.registers), order)
         target = self.view(value, groups)
         is_complex = any([self.registers[view.register].is_complex for view in operands])
         self.registers.append(Register(target.shape, is_complex))
-        self.operations.append(Operation(kind, operands, target, axes, loops))
+        self.operations.append(Operation(kind, operands, target, axes, product))
         return value
 
     def view(self, value: Value, groups: Sequence[Labels]) -> View:

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from tnad._planning.layout import Layout, lay_out
+from tnad._planning.layout import lay_out
+from tnad._planning.layout.steps import Layout
 from tnad._planning.machine import Machine
 from tnad._planning.network import Network
 from tnad._planning.program import (

@@ -23,8 +23,9 @@ from tnad._planning.program import Operation, Program, View
 #   strided(x, shape, strides) and contiguous(x)   to make any view in one call
 #   scalar(x)          to convert a result that has no axes
 # A backend with direct products gives:
-#   direct(operation, program)   makes a function that fills its third argument from the others
+#   direct(operation, program)   makes a function from the two operands to the result
 #   dense(x)           a contiguous array, whose memory holds just its values
+# If that function instead fills a third argument, the backend also gives:
 #   empty(shape, is_complex)     makes a function that allocates a result
 #   address(x)         if that is what a direct product takes
 Kernels = Mapping[str, Any]
@@ -102,14 +103,16 @@ class _Writer:
     def direct(self, operation: Operation) -> str:
         target = operation.target.register
         arrays = [f"r{view.register}" for view in (*operation.operands, operation.target)]
+        multiply = self.constant(self.kernels["direct"](operation, self.program))
+        if "empty" not in self.kernels:
+            return f"r{target} = {multiply}({arrays[0]}, {arrays[1]})"
         if "address" in self.kernels:
             arrays = [f"address({name})" for name in arrays]
         if self.in_place:
             new = f"new({target})"
         else:
             new = self.constant(self.kernels["empty"](*self.program.registers[target])) + "()"
-        fill = self.constant(self.kernels["direct"](operation, self.program))
-        return f"r{target} = {new}; {fill}({', '.join(arrays)})"
+        return f"r{target} = {new}; {multiply}({', '.join(arrays)})"
 
     def matmul(self, operation: Operation) -> tuple[str, list[str]]:
         """The kernel, and the operands as it needs them."""

@@ -1,5 +1,6 @@
 """Contraction on jax. Each program is jitted, and jax differentiates its operations."""
 
+import sys
 from collections.abc import Callable, Sequence
 
 import jax
@@ -7,14 +8,19 @@ import jax.numpy as jnp
 from autoray import get_lib_fn
 from jax import lax
 
-from tnad._backends.jax import products
+from tnad._backends.jax import direct, products
+from tnad._backends.native.kernel import with_kernel
 from tnad._backends.protocol import Array
 from tnad._planning.machine import XLA, XLA_CPU, Machine
 from tnad._planning.routine import Routine
 from tnad._planning.source import compile_program
 
 _ON_CPU = jax.default_backend() == "cpu"
-machine = XLA_CPU if _ON_CPU else XLA
+# XLA's own products cost more to feed than BLAS's, so the kernel takes thicker ones here.
+machine = with_kernel(XLA_CPU, direct.register(), below=256) if _ON_CPU else XLA
+# Its complex ones are slow at any size.
+_COMPLEX = XLA._replace(direct_below=machine.direct_below and sys.maxsize)
+_OTHER = XLA._replace(direct_below=machine.direct_below)
 staged = jax.jit
 copy, conj, transpose, diagonal = (
     get_lib_fn("jax", name) for name in ("copy", "conj", "transpose", "diagonal")
@@ -55,6 +61,8 @@ _KERNELS = {
     "conj": conj,
     "copy": lambda x: x,
     "sum": sum,
+    "direct": direct.direct_product,
+    "dense": lambda x: x,
 }
 _CPU_KERNELS = _KERNELS | {
     "dot": products.cpu_matmul,
@@ -66,5 +74,7 @@ _CPU_KERNELS = _KERNELS | {
 def bind(routine: Routine, traced: bool = False) -> Callable:
     # XLA has one matmul for every other type, and it takes operands either way round.
     if _ON_CPU and routine.dtype in ("float32", "float64") and routine.is_large():
-        return compile_program(routine.program(XLA_CPU), _CPU_KERNELS)
-    return compile_program(routine.program(XLA), _KERNELS)
+        return compile_program(routine.program(machine), _CPU_KERNELS)
+    return compile_program(
+        routine.program(_COMPLEX if any(routine.is_complex) else _OTHER), _KERNELS
+    )

@@ -6,12 +6,12 @@
 #include "axes.hpp"
 
 struct Team {
-    enum Pool { OPENBLAS, OPENMP };
     using Member = void (*)(void *);
 
     Index threads = 1;
-    Pool pool = OPENBLAS;
-    void *launcher = nullptr;  // gotoblas_pthread or GOMP_parallel
+    // Runs `member(data)` on this thread, and on up to `members - 1` others, until all return.
+    void (*launch)(const Team &, int members, Member member, void *data) = nullptr;
+    void *host = nullptr;  // whatever `launch` needs
 
     // Calls `work(task)` for each task below `tasks`, and returns when all are done.
     template <class Work>
@@ -25,20 +25,23 @@ struct Team {
             Index tasks, handful;
             std::atomic<Index> next{0};
         } queue{work, tasks, ceil_div(tasks, 32 * threads)};
-        launch(min(threads, tasks), &queue, [](void *shared) {
+        const Member member = [](void *shared) {
             Queue &queue = *static_cast<Queue *>(shared);
             for (Index first; (first = queue.next.fetch_add(queue.handful)) < queue.tasks;)
                 for (Index task = first; task < min(first + queue.handful, queue.tasks); task++)
                     queue.work(task);
-        });
-    }
-
-private:
-    void launch(int members, void *data, Member member) const {
-        if (pool == OPENBLAS)
-            reinterpret_cast<int (*)(int, Member, void *, int)>(launcher)(members, member, data, 0);
-        else  // A smaller team would make OpenMP end threads, and start them again for the host.
-            reinterpret_cast<void (*)(Member, void *, unsigned, unsigned)>(launcher)(
-                member, data, threads, 0);
+        };
+        launch(*this, min(threads, tasks), member, &queue);
     }
 };
+
+// The host is gotoblas_pthread.
+inline void launch_on_openblas(const Team &team, int members, Team::Member member, void *data) {
+    reinterpret_cast<int (*)(int, Team::Member, void *, int)>(team.host)(members, member, data, 0);
+}
+
+// The host is GOMP_parallel. A smaller team would make it end threads, and start them again later.
+inline void launch_on_openmp(const Team &team, int, Team::Member member, void *data) {
+    using Parallel = void (*)(Team::Member, void *, unsigned, unsigned);
+    reinterpret_cast<Parallel>(team.host)(member, data, team.threads, 0);
+}

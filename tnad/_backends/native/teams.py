@@ -8,7 +8,6 @@ import ctypes
 from collections.abc import Callable
 from typing import NamedTuple
 
-_OPENBLAS, _OPENMP = 0, 1
 _OPENBLAS_COUNTERS = (
     "scipy_openblas_get_num_threads64_",  # in numpy's wheels
     "openblas_get_num_threads64_",
@@ -17,7 +16,7 @@ _OPENBLAS_COUNTERS = (
 
 
 class Team(NamedTuple):
-    pool: int
+    is_openmp: bool  # or else it is OpenBLAS's own pool
     launcher: int  # the address of a function that runs another on the pool's threads
     count_threads: Callable[[], int]
 
@@ -27,12 +26,12 @@ def openblas_team(extension: str) -> Team | None:
     launcher = _function(extension, "gotoblas_pthread")
     counters = filter(None, (_function(extension, name) for name in _OPENBLAS_COUNTERS))
     counter = next(counters, None)
-    return Team(_OPENBLAS, _address(launcher), counter) if launcher and counter else None
+    return Team(False, _address(launcher), counter) if launcher and counter else None
 
 
 def openmp_team(extension: str, count_threads: Callable[[], int]) -> Team | None:
     launcher = _function(extension, "GOMP_parallel")
-    return Team(_OPENMP, _address(launcher), count_threads) if launcher else None
+    return Team(True, _address(launcher), count_threads) if launcher else None
 
 
 def _function(extension: str, name: str) -> Callable | None:

@@ -6,6 +6,7 @@ backward program. Under anything else, autograd traces the program's own operati
 
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from autograd.core import VJPNode, make_vjp
 from autograd.extend import defvjp_argnums, primitive
 from autograd.tracer import Box, getval
 from autoray import get_lib_fn
-from numpy._core import _multiarray_umath
 
 from tnad._backends.native.kernel import direct_product, with_kernel
 from tnad._backends.native.teams import openblas_team
@@ -25,8 +25,8 @@ from tnad._planning.program import Program
 from tnad._planning.routine import Routine
 from tnad._planning.source import compile_program
 
-_TEAM = openblas_team(_multiarray_umath.__file__)
-machine = with_kernel(NUMPY, _TEAM)
+_TEAM = openblas_team(str(import_module("numpy._core._multiarray_umath").__file__))
+machine = with_kernel(NUMPY, _TEAM is not None)
 copy, cast = primitives.copy, primitives.cast
 broadcast, diagonal = functions.broadcast_to, primitives.diagonal
 transpose = get_lib_fn("autograd", "transpose")

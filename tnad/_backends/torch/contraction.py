@@ -23,7 +23,7 @@ from tnad._planning.routine import BLAS_DTYPES, Routine
 from tnad._planning.source import Kernels, compile_program
 
 _TEAM = openmp_team(torch._C.__file__, torch.get_num_threads)
-machine = with_kernel(TORCH, _TEAM)
+machine = with_kernel(TORCH, _TEAM is not None)
 conj, transpose = get_lib_fn("torch", "conj"), get_lib_fn("torch", "permute")
 broadcast, diagonal = torch.broadcast_to, torch.diagonal
 embed = torch.diag_embed

@@ -1,105 +1,27 @@
-"""Chooses the order of every intermediate's axes in memory, so that operands are rarely copied.
-
-An array feeds a matmul as it lies if its summed labels are adjacent. One run of its other labels
-makes the matrix's second side, and the remaining runs are looped over as batch axes. Going up the
-tree, each node keeps its few most promising orders, with the time it takes to reach them. Where
-gradients are wanted, that time includes the two products that each step needs on the way back.
-"""
+"""The beam search up the tree, and the ways to run a step as a matmul."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
-from itertools import chain, islice, permutations, product
-from math import log2, prod
+from itertools import chain, permutations, product
+from math import prod
 from operator import itemgetter
-from typing import NamedTuple
 
 from tnad._planning import direct
+from tnad._planning.layout.direct_search import DirectSearch
+from tnad._planning.layout.steps import Layout, Look, Operand, Step
 from tnad._planning.machine import Machine, streaming
 from tnad._planning.network import Labels, Network
-from tnad._planning.tree import node_labels, tree_cost
+from tnad._planning.tree import node_labels
 
 # How many orders a node keeps, by how much is at stake. It looks at eight times as many products.
 _NARROW, _USUAL, _WIDE = 1, 6, 20
-_DIRECT_WIDTH = 4
-_FEW_TENSORS = 40  # beyond this, small steps are searched narrowly
+FEW_TENSORS = 40  # beyond this, small steps are searched narrowly
 _LARGE_STEP = 1 << 16
-_WORTH_OWN_SEARCH = 300_000_000  # multiplications
-
-
-class _Look(NamedTuple):
-    """All that the time of a product depends on, of one operand."""
-
-    side: int
-    summed_innermost: bool
-    loops: int
-
-
-class Operand(NamedTuple):
-    """How a step sees one of its two nodes."""
-
-    node: int
-    source: Labels  # the order in which the node is made
-    order: Labels  # the order in which it is used: another one means a copy
-    side: Labels  # the run that makes the matrix's free side
-    loops: tuple[Labels, ...]  # its other free runs
-    look: _Look
-    time: float
-
-
-class Step(NamedTuple):
-    """A batched matmul, with the left operand's side as rows and the right one's as columns."""
-
-    left: Operand
-    right: Operand
-    summed: Labels
-    shared: Labels  # on both operands and on the result
-    groups: tuple[Labels, ...]  # the result's runs, as they lie in memory
-    time: float  # of the whole subtree
-    is_direct: bool = False  # run on its operands as they lie; then only their orders matter
-
-    @property
-    def order(self) -> Labels:
-        return tuple(chain(*self.groups))
-
 
 _Product = tuple[float, Operand, Operand, tuple[Labels, Labels]]  # time, left, right, meeting
 
 
-class Layout(NamedTuple):
-    steps: tuple[Step, ...]  # one for each pair of the tree; labels of size 1 are left out
-    time: float
-
-
-def lay_out(
-    core: Network, machine: Machine, is_complex: tuple[bool, ...], wrt: tuple[int, ...] = ()
-) -> Layout:
-    """The layout of an ordered core network, with gradients for the tensors in `wrt`."""
-    if len(core.inputs) > _FEW_TENSORS:
-        return _Search(core, machine, is_complex, wrt).run()
-    # Similar sizes share a layout, so a sweep whose bonds keep changing rarely needs a search.
-    similar = replace(core, sizes=_rounded(core.sizes, tree_cost(core, core.tree or ())), names=())
-    return _shared_layout(similar, machine, is_complex, wrt)
-
-
-def _rounded(sizes: tuple[int, ...], cost: int) -> tuple[int, ...]:
-    """The cheaper the network, the more coarsely."""
-    if cost >= _WORTH_OWN_SEARCH:
-        return sizes
-    if cost < _WORTH_OWN_SEARCH // 300:  # here only the number of calls matters
-        return tuple([x if x <= 6 else 12 if x <= 24 else 48 for x in sizes])
-    exact, steps = (6, 1) if cost < _WORTH_OWN_SEARCH // 10 else (12, 2)  # steps in an octave
-    return tuple([x if x <= exact else round(2 ** (round(steps * log2(x)) / steps)) for x in sizes])
-
-
-@lru_cache(maxsize=1024)
-def _shared_layout(
-    core: Network, machine: Machine, is_complex: tuple[bool, ...], wrt: tuple[int, ...]
-) -> Layout:
-    return _Search(core, machine, is_complex, wrt).run()
-
-
-class _Search:
+class Search:
     def __init__(
         self, core: Network, machine: Machine, is_complex: tuple[bool, ...], wrt: tuple[int, ...]
     ) -> None:
@@ -127,9 +49,9 @@ class _Search:
         self.rank = {label: position for position, label in enumerate(anchors)}
         self.times: list[dict[Labels, float]] = [{labels: 0.0} for labels in inputs]
         self.made_by: dict[int, dict[Labels, Step]] = {}
-        self.direct: dict[int, _DirectSearch] = {}
+        self.direct: dict[int, DirectSearch] = {}
         for node, (a, b) in enumerate(self.tree if machine.direct_below else (), self.count):
-            search = _DirectSearch(self, (a, b, node))
+            search = DirectSearch(self, (a, b, node))
             n, m, k, batch = search.extents
             if direct.suits(batch, m, n, k, machine.direct_below):
                 self.direct[node] = search
@@ -140,7 +62,7 @@ class _Search:
     def run(self) -> Layout:
         for node, (a, b) in enumerate(self.tree, self.count):
             large = max(self.entries[node], self.entries[a], self.entries[b]) >= _LARGE_STEP
-            few = self.count <= _FEW_TENSORS
+            few = self.count <= FEW_TENSORS
             width = _WIDE if large and few else _USUAL if large or few else _NARROW
             search = self.direct.get(node)
             steps = search.steps(large) if search else self.steps(node, a, b, width)
@@ -200,7 +122,7 @@ class _Search:
         larger = next(iter(self.times[max(a, b, key=self.entries.__getitem__)]))
         meetings = list(dict.fromkeys([*direct_a, *direct_b])) or [_meeting(larger, common, kept)]
         products: list[_Product] = []
-        known: dict[tuple[_Look, _Look, int], float] = {}
+        known: dict[tuple[Look, Look, int], float] = {}
         for meeting in meetings:
             firsts, seconds = direct_a.get(meeting, []), direct_b.get(meeting, [])
             # A copy is also the way out where a loop does not suit the machine.
@@ -234,7 +156,7 @@ class _Search:
         loops: tuple[Labels, ...],
         time: float,
     ) -> Operand:
-        look = _Look(self.size(side), bool(summed) and order[-1] == summed[-1], len(loops))
+        look = Look(self.size(side), bool(summed) and order[-1] == summed[-1], len(loops))
         return Operand(node, source, order, side, loops, look, time)
 
     def direct_operands(
@@ -352,53 +274,6 @@ class _Search:
                     back += machine.copy(batch * side * k, side * k, False)
                 time += (back + traffic) * (3 if is_mixed else 1)
         return time
-
-
-class _DirectSearch:
-    """The ways to run one step as a direct product."""
-
-    def __init__(self, search: _Search, nodes: tuple[int, int, int]) -> None:
-        self.search, self.nodes = search, nodes
-        self.labels = [search.labels[node] for node in nodes]
-        self.extents = direct.extents_of(self.labels, search.sizes)
-        self.made = [2] + [i for i in (0, 1) if search.wanted[nodes[i]]]
-        self.known: dict[direct.Factor, tuple[float, Labels, Labels]] = {}
-
-    def factor(self, node: int, order: Labels) -> direct.Factor:
-        return direct.factor(order, self.labels, self.search.is_complex[node])
-
-    def distinct(self, node: int, steps: dict[Labels, Step]) -> list[Labels]:
-        """Of an operand's orders, the quickest few that this step can tell apart."""
-        orders: dict[direct.Factor, Labels] = {}
-        for order in sorted(steps, key=lambda order: steps[order].time):
-            orders.setdefault(self.factor(node, order), order)
-        return list(orders.values())[:_DIRECT_WIDTH]
-
-    def steps(self, thorough: bool) -> dict[Labels, Step]:
-        search, (a, b, node) = self.search, self.nodes
-        orders = [search.output] if node not in search.parent else []
-        if thorough or not orders:
-            pairs = product(*(islice(search.times[x], None if thorough else 1) for x in (a, b)))
-            for pair in pairs:
-                orders += direct.result_orders(*pair, self.labels[2], search.fate)
-        return {order: self.step(order) for order in dict.fromkeys(orders)}
-
-    def step(self, order: Labels) -> Step:
-        search, (a, b, node) = self.search, self.nodes
-        result = self.factor(node, order)
-        if result not in self.known:
-            pairs = product(search.times[a].items(), search.times[b].items())
-            self.known[result] = min(
-                (x_time + y_time + self.time((self.factor(a, x), self.factor(b, y), result)), x, y)
-                for (x, x_time), (y, y_time) in pairs
-            )
-        time, x, y = self.known[result]
-        left, right = (search.operand(n, o, o, (), (), (), 0) for n, o in ((a, x), (b, y)))
-        return Step(left, right, (), (), (order,), time, is_direct=True)
-
-    def time(self, factors: tuple[direct.Factor, ...]) -> float:
-        sizes = self.search.sizes
-        return sum([direct.product_time(factors, self.extents, sizes, i)[0] for i in self.made])
 
 
 def _meeting(order: Labels, common: frozenset[int], kept: frozenset[int]) -> tuple[Labels, Labels]:
