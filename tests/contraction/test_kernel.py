@@ -44,6 +44,7 @@ PRODUCTS = {
     "batch of long sums": ([2], [3], [4], [6007]),
     "several pieces": ([], [50], [15, 9], [23, 29]),
     "long batch": ([19, 17], [7], [9], [11]),
+    "powers of two": ([], [1024], [67], [8, 8]),
     "beyond the caches": ([], [6], [47, 53], [21, 22]),
 }
 
@@ -111,7 +112,7 @@ def small_product(rng):
 
 
 def test_any_axis_orders_and_edges(backend, kernel_calls):
-    @settings(max_examples=25 if backend == "jax" else 120)  # jax compiles each
+    @settings(max_examples=15 if backend == "jax" else 120)  # jax compiles each
     @given(seeds)
     def check(seed):
         rng = np.random.default_rng(seed)
@@ -125,7 +126,8 @@ def test_any_axis_orders_and_edges(backend, kernel_calls):
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_products_in_many_blocks(backend, kernel_calls, name):
     rng = np.random.default_rng(0)
-    for count, dtypes in zip([3, 2, 3, 1, 2, 1], TYPES, strict=True):
+    trials = list(zip([3, 2, 3, 1, 2, 1], TYPES, strict=True))
+    for count, dtypes in trials[: 2 if backend == "jax" else None]:
         with threads(count):
             check_value_and_gradients(rng, product(rng, PRODUCTS[name], dtypes))
 

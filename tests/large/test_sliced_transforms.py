@@ -18,8 +18,8 @@ def with_limit(limit, convert):
 
 
 def assert_same_when_sliced(transform, convert=np.asarray):
-    assert tnad.plan(TEXT, [A] * 4, memory_limit=1200).slices > 1
-    sliced, whole = (transform(with_limit(limit, convert)) for limit in (1200, None))
+    assert tnad.plan(TEXT, [A] * 4, memory_limit=900).slices > 1
+    sliced, whole = (transform(with_limit(limit, convert)) for limit in (900, None))
     assert_close(sliced, whole)
 
 

@@ -22,6 +22,8 @@ struct Span {
 
 constexpr Index MOST_ROWS = 768, MOST_COLUMNS = 512, MOST_SUMMED = 256, PACKED_BYTES = 128 << 10;
 
+constexpr int TILE_ROWS = 6;
+
 // As much of the right operand as is packed at once.
 struct Piece {
     Index columns, depth;
@@ -33,6 +35,8 @@ struct Piece {
 
 struct alignas(64) Scratch {
     char packed[PACKED_BYTES];
+    char left_tile[sizeof(double) * TILE_ROWS * MOST_SUMMED];  // a copy, where it is crowded
+    Index left_tile_summed[MOST_SUMMED];
     Index left_row[MOST_ROWS], result_row[MOST_ROWS];
     Piece pieces[2];
 };
@@ -40,7 +44,7 @@ struct alignas(64) Scratch {
 // A tile of the result is held in ROWS × VECTORS registers of BYTES each.
 template <class Real, int BYTES, int VECTORS>
 struct Block {
-    static constexpr int ROWS = 6, LANES = BYTES / sizeof(Real), PANEL = VECTORS * LANES;
+    static constexpr int ROWS = TILE_ROWS, LANES = BYTES / sizeof(Real), PANEL = VECTORS * LANES;
     typedef Real Vector __attribute__((vector_size(BYTES), aligned(1), may_alias));
 
     const Product &product;
@@ -167,13 +171,22 @@ private:
         const Index panels = ceil_div(piece->columns, PANEL);
         Prefetcher<Real> next_left, next_right;
         if (product.right_is_far) next_right = right_after(panels * ceil_div(rows.length, ROWS));
+        const bool copies_left = panels >= 3 && is_crowded(piece->left_summed, piece->depth);
+        for (Index k = 0; copies_left && k < piece->depth; k++)
+            scratch.left_tile_summed[k] = k * ROWS;
         // A tile of one or two rows would leave the processor waiting for its own sums.
         for (Index row = 0, height; row < rows.length; row += height) {
             const Index rest = rows.length - row;
             height = rest <= ROWS ? rest : rest < 2 * ROWS ? (rest + 1) / 2 : ROWS;
             if (product.left_is_far) next_left = left_from(row + height, panels);
-            sweep_panels<ROWS>(height, row, next_left, next_right);
+            sweep_panels<ROWS>(height, row, copies_left, next_left, next_right);
         }
+    }
+
+    // Entries a multiple of 4 KiB apart share one set of the cache, which has room for only eight.
+    static bool is_crowded(const Index *offset, Index count) {
+        const auto is_rival = [&](Index at) { return (at - *offset) * sizeof(Real) % 4096 == 0; };
+        return std::count_if(offset, offset + count, is_rival) > 8;
     }
 
     Prefetcher<Real> right_after(Index calls) const {
@@ -191,23 +204,34 @@ private:
     }
 
     template <int HEIGHT>
-    void sweep_panels(Index height, Index row, Prefetcher<Real> &a, Prefetcher<Real> &b) const {
+    void sweep_panels(Index height, Index row, bool copies_left, Prefetcher<Real> &a,
+                      Prefetcher<Real> &b) const {
         if constexpr (HEIGHT > 1)
-            if (height < HEIGHT) return sweep_panels<HEIGHT - 1>(height, row, a, b);
+            if (height < HEIGHT) return sweep_panels<HEIGHT - 1>(height, row, copies_left, a, b);
         const Real *from[HEIGHT];
+        const Index *along = piece->left_summed;
         for (int r = 0; r < HEIGHT; r++) from[r] = left + scratch.left_row[row + r];
+        if (copies_left) {
+            Real *const copy = reinterpret_cast<Real *>(scratch.left_tile);
+            for (Index k = 0; k < piece->depth; k++)
+#pragma GCC unroll 8
+                for (int r = 0; r < HEIGHT; r++) copy[k * ROWS + r] = from[r][along[k]];
+            for (int r = 0; r < HEIGHT; r++) from[r] = copy + r;
+            along = scratch.left_tile_summed;
+        }
         const bool prefetches = !a.is_done() || !b.is_done();
         for (Index v = 0, count = vectors(piece); v < count; v += VECTORS) {
             if (prefetches) a.advance(), b.advance();
-            tile<HEIGHT, VECTORS>(count - v, from, scratch.result_row + row, v);
+            tile<HEIGHT, VECTORS>(count - v, from, along, scratch.result_row + row, v);
         }
     }
 
     template <int HEIGHT, int WIDTH>
-    void tile(Index width, const Real *const *from, const Index *to, Index vector) const {
+    void tile(Index width, const Real *const *from, const Index *along, const Index *to,
+              Index vector) const {
         if constexpr (WIDTH > 1)
-            if (width < WIDTH) return tile<HEIGHT, WIDTH - 1>(width, from, to, vector);
-        const Index depth = piece->depth, *along = piece->left_summed;
+            if (width < WIDTH) return tile<HEIGHT, WIDTH - 1>(width, from, along, to, vector);
+        const Index depth = piece->depth;
         const Vector *panel = packed(vector, depth);
         Vector sum[WIDTH][HEIGHT] = {};
         const auto add = [&](Index k) {

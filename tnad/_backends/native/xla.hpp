@@ -124,7 +124,8 @@ inline Error *handle(Call *call) {
     }
     Team team{1, launch, call};
     Index threads;
-    if (request.is_shared && succeeded(*call, ask(call->api->count_threads, call->context, &threads)))
+    if (request.is_shared &&
+        succeeded(*call, ask(call->api->count_threads, call->context, &threads)))
         team.threads = max<Index>(threads, 1);
     if (request.run(arrays, team)) return nullptr;
     return ask(call->api->new_error, "tnad: out of memory", RESOURCE_EXHAUSTED);

@@ -6,20 +6,15 @@ tree, each node keeps its few most promising orders, with the time it takes to r
 gradients are wanted, that time includes the two products that each step needs on the way back.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain, islice, permutations, product
-from math import log2, prod
-from operator import itemgetter
-from typing import NamedTuple
+from math import log2
 
-from tnad._planning import direct
 from tnad._planning.layout.search import FEW_TENSORS, Search
 from tnad._planning.layout.steps import Layout
-from tnad._planning.machine import Machine, streaming
-from tnad._planning.network import Labels, Network
-from tnad._planning.tree import node_labels, tree_cost
+from tnad._planning.machine import Machine
+from tnad._planning.network import Network
+from tnad._planning.tree import tree_cost
 
 _WORTH_OWN_SEARCH = 300_000_000  # multiplications
 
