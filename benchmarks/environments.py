@@ -26,7 +26,7 @@ def main() -> None:
     for workload in map(closed, load(sizes=("medium",))):
         arguments = workload.arrays("float64"), workload.labels
         calls = {f.__name__: partial(f, *arguments) for f in (tnad.ncon, tnad.environments)}
-        one, every = interleaved(calls, rounds=25).values()
+        one, every = interleaved(calls, rounds=200).values()
         ratios.append(every / one)
         cells = workload.name, f"{one * 1e6:.0f}", f"{every * 1e6:.0f}", f"{ratios[-1]:.2f}"
         print_row(cells, WIDTHS)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sched.h>
+#include <sys/mman.h>
 
 #include <new>
 
@@ -102,6 +103,14 @@ inline Index bytes_of(const Buffer &buffer) {
     return bytes;
 }
 
+// XLA maps fresh memory for every call, and small pages cost more to fault in than to compute.
+inline void ask_for_huge_pages(void *memory, Index bytes) {
+    constexpr std::uintptr_t PAGE = 2 << 20;
+    const auto start = reinterpret_cast<std::uintptr_t>(memory);
+    const auto first = (start + PAGE - 1) / PAGE * PAGE, end = (start + bytes) / PAGE * PAGE;
+    if (first < end) madvise(reinterpret_cast<void *>(first), end - first, MADV_HUGEPAGE);
+}
+
 // Takes two operands and one attribute, the request.
 inline Error *handle(Call *call) {
     if (const Extension *query = call->head.extension; query && query->type == METADATA) {
@@ -122,6 +131,7 @@ inline Error *handle(Call *call) {
         const char *message = "tnad: this product was compiled for other arrays or processors";
         return ask(call->api->new_error, message, INVALID_ARGUMENT);
     }
+    ask_for_huge_pages(arrays[RESULT], request.bytes[RESULT]);
     Team team{1, launch, call};
     Index threads;
     if (request.is_shared &&
