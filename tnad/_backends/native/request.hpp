@@ -23,7 +23,7 @@ struct Request {
     }
 
 private:
-    static constexpr Index FAR_BYTES = 4 << 20;
+    static constexpr Index FAR_BYTES = 2 << 20;
 
     template <class Real>
     bool run_as(void *const arrays[3], const Team &team) const {
