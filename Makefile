@@ -22,14 +22,19 @@ docs: $(VENV)/.test
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/contraction.py $(ARGS)
 
-$(VENV)/.base: pyproject.toml setup.py $(wildcard tnad/_backends/native/*.?pp)
+BUILD := pyproject.toml setup.py $(wildcard tnad/_backends/native/*.?pp)
+
+$(VENV)/.empty:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1"
+	touch $@
+
+$(VENV)/.base: $(VENV)/.empty $(BUILD)
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test: $(VENV)/.base
-	$(BIN)/python -m pip install --quiet --group test --editable ".[torch,jax,dask,plot]"
+$(VENV)/.test: $(VENV)/.empty $(BUILD)
+	$(BIN)/python -m pip install --quiet --no-compile --group test --editable ".[torch,jax,dask,plot]"
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.test
