@@ -11,14 +11,14 @@ class Case(NamedTuple):
     labels: list
     conj: list
 
-    def expected(self, tensors=None):
-        """By numpy.einsum, with no optimisation."""
+    def expected(self, tensors=None, optimize=False):
+        """By numpy.einsum, with no optimisation unless it is asked for."""
         numbers = {x: i for i, x in enumerate({x for row in self.labels for x in row})}
         arguments = []
         for x, row, flag in zip(tensors or self.tensors, self.labels, self.conj, strict=True):
             arguments += [x.conj() if flag else x, [numbers[label] for label in row]]
         output = sorted((label for label in numbers if label < 0), reverse=True)
-        return np.einsum(*arguments, [numbers[label] for label in output])
+        return np.einsum(*arguments, [numbers[label] for label in output], optimize=optimize)
 
 
 def random_array(rng, shape, dtype="float64"):

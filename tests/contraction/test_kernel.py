@@ -6,7 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import numpy as np
@@ -20,6 +20,8 @@ from threadpoolctl import threadpool_limits
 import tnad
 from tnad._backends.native import kernel
 from tnad._contraction import dispatch
+from tnad._planning import fusing, routine
+from tnad._planning.fusion import MOST_OPERANDS
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64")
@@ -132,9 +134,49 @@ def test_products_in_many_blocks(backend, kernel_calls, name):
             check_value_and_gradients(rng, product(rng, PRODUCTS[name], dtypes))
 
 
+def chain(rng, dtypes):
+    """Small tensors that act one after another on a large one, all with axes in random orders."""
+    sizes = dict(enumerate(rng.choice([5, 6, 7, 8, 9], 6).tolist(), 1))
+    alive = list(sizes)
+    rows = [alive.copy()]
+    for _ in range(rng.integers(2, 5)):
+        summed = [alive.pop(rng.integers(len(alive))) for _ in range(rng.integers(1, 3))]
+        made = [len(sizes) + 1 + i for i in range(len(summed))]
+        sizes |= {label: int(rng.integers(5, 10)) for label in made}
+        rows.append(summed + made + alive[: rng.integers(4) // 3])  # at times with a batch label
+        alive += made
+    rows = [rng.permutation(row).tolist() for row in rows]
+    opened = dict(zip(alive, (-1 - rng.permutation(len(alive))).tolist(), strict=True))
+    tensors = [random_array(rng, [sizes[x] for x in row], rng.choice(dtypes)) for row in rows]
+    labels = [[opened.get(x, x) for x in row] for row in rows]
+    return Case(tensors, labels, [bool(flag) for flag in rng.integers(2, size=len(rows))])
+
+
+def test_products_fused_in_slices(backend, kernel_calls, monkeypatch):
+    monkeypatch.setattr(fusing, "_HANDING_OVER", 100)  # so that they are fused wherever they can be
+    rng = np.random.default_rng(0)
+    for trial, dtypes in enumerate(TYPES * (1 if backend == "jax" else 4)):
+        monkeypatch.setattr(routine, "fused", lambda p, _, n=3 ** (trial % 4): fusing.fused(p, n))
+        case = chain(rng, dtypes)
+        in_turn = [(0, 1)] + [(0, i) for i in range(len(case.tensors) - 2, 0, -1)]
+        with threads(1 + trial % 3), tnad.config(optimize=in_turn):
+            found = contract(case)
+        expected = case.expected(optimize=["einsum_path", *in_turn])
+        assert_close(found, expected, 500 * np.finfo(dtypes[0]).eps)
+    assert {1, 2} <= {len(fusion.cuts) for fusion, *_ in kernel_calls}
+
+
+def test_more_small_products_than_one_call_takes(backend, kernel_calls):
+    matrices = list(np.random.default_rng(0).normal(size=(70, 5, 5)) / 2)
+    labels = [[i or -1, i + 1 if i < 69 else -2] for i in range(70)]
+    assert_close(tnad.ncon(matrices, labels), reduce(np.matmul, matrices))
+    assert max(fusion.operands for fusion, *_ in kernel_calls) == MOST_OPERANDS
+
+
 def test_the_same_bits_every_time_and_from_many_callers(backend, kernel_calls):
     rng = np.random.default_rng(0)
     cases = [product(rng, PRODUCTS[name]) for name in ("long sum", "several pieces")]
+    cases.append(chain(rng, TYPES[0]))
 
     def run(case):
         with tnad.config(backend=backend):
@@ -143,7 +185,7 @@ def test_the_same_bits_every_time_and_from_many_callers(backend, kernel_calls):
     with threads(2), ThreadPoolExecutor(3) as pool:
         expected = [run(case) for case in cases]
         for i, found in enumerate(pool.map(run, cases * 20)):
-            assert np.array_equal(found, expected[i % 2])
+            assert np.array_equal(found, expected[i % 3])
 
 
 def test_nan_and_infinity_reach_only_their_own_entries(backend, kernel_calls):
@@ -172,16 +214,18 @@ def test_data_swapped_before_the_backward_pass_is_refused(kernel_calls, swap):
 
 @pytest.fixture
 def pair():
-    """A product with a batch, one conjugate and mixed types, and the same by jax's einsum."""
+    """Two fused products with a batch, a conjugate and mixed types, and the same by jax's einsum."""
     rng = np.random.default_rng(0)
     arrays = random_array(rng, (3, 4, 5), "complex128"), random_array(rng, (6, 3, 5))
+    c = random_array(rng, (6, 2))
 
     def ours(a, b):
-        return tnad.ncon([a, b], [[-2, -3, 1], [-1, -2, 1]], conj=[True, False], hyper=True)
+        labels = [[-2, -3, 1], [2, -2, 1], [2, -1]]
+        return tnad.ncon([a, b, c], labels, conj=[True, False, False], hyper=True)
 
     with tnad.config(backend="jax"):
-        theirs = partial(jax.numpy.einsum, "bik,jbk->jbi")
-        yield ours, lambda a, b: theirs(a.conj(), b), *map(tnad.asarray, arrays)
+        theirs = partial(jax.numpy.einsum, "bik,jbk,jl->lbi")
+        yield ours, lambda a, b: theirs(a.conj(), b, c), *map(tnad.asarray, arrays)
 
 
 def stacked(x, count, axis=0):
@@ -215,6 +259,7 @@ def on_mesh(f, a, b):
 def test_jax_transforms_of_the_primitive(kernel_calls, pair, transform):
     ours, theirs, a, b = pair
     assert_close(transform(ours, a, b), transform(theirs, a, b))
+    assert "tnad_fused" in str(jax.make_jaxpr(ours)(a, b))
 
 
 def in_fresh_process(script, before="", **variables):

@@ -39,7 +39,7 @@ class LimitedRunner:
         self.whole = cache(whole)
         network = self.network
         self.whole_peak = cache(lambda machine: whole_peak(network, machine, signature.dtype))
-        traceable = self.ops.machine._replace(direct_below=0)
+        traceable = self.ops.machine.without_kernel()
         self.recorded_bound = cache(lambda: recorded_bound(network, traceable, signature.dtype))
 
         dtype = signature.dtype

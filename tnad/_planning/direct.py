@@ -4,7 +4,7 @@ The kernel takes any axis orders. It is quickest where the result and one operan
 end in the same long run of labels, so an array's *tail* is all that its time depends on.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
@@ -22,6 +22,13 @@ class Product(NamedTuple):
     orders: tuple[Labels, ...]  # of the two operands and the result, with labels from 0 up
     sizes: tuple[int, ...]
     conj: tuple[bool, bool]
+
+
+class Window(NamedTuple):
+    """The part of a product that runs at once."""
+
+    widths: Mapping[int, int]  # of the labels that are cut
+    is_slice: tuple[bool, ...]  # for each array, whether it holds that part alone
 
 
 class Nest(NamedTuple):
@@ -62,12 +69,22 @@ def factor(order: Labels, labels: Sequence[frozenset[int]], is_complex: bool) ->
 
 
 def product_time(
-    factors: Sequence[Factor], extents: Sequence[int], sizes: Sequence[int], result: int = 2
-) -> tuple[float, int]:
-    """The time to make one of the three arrays from the others, and which to take as the right.
+    factors: Sequence[Factor], extents: Sequence[int], sizes: Sequence[int], result: int
+) -> float:
+    """The time to make one of the three arrays from the others.
 
     `extents[i]` is the size of the labels that array `i` lacks, and `extents[3]` that of the batch.
     """
+    time = _quicker_way(factors, extents, sizes, result)[0]
+    sides = prod(extents[:3])
+    traffic = sum([streaming(extents[3] * sides // side) for side in extents[:3]])
+    return time + traffic * (1 + factors[result].is_complex)
+
+
+def _quicker_way(
+    factors: Sequence[Factor], extents: Sequence[int], sizes: Sequence[int], result: int
+) -> tuple[float, int]:
+    """The time without the traffic to main memory, and which operand to take as the right."""
     first, second = (i for i in range(3) if i != result)
     made, options = factors[result], []
     for left, right in ((first, second), (second, first)):
@@ -81,8 +98,7 @@ def product_time(
         runs = [prod([sizes[x] for x in run]) for run in (stored, loaded, a.tail, b.tail)]
         m, n, k = extents[right], extents[left], extents[result]
         time = _time(m, n, k, *runs, a.lacked_by == result, 1 + a.is_complex, 1 + b.is_complex)
-        traffic = sum([streaming(extents[3] * entries) for entries in (m * k, k * n, m * n)])
-        options.append((extents[3] * time + traffic * (1 + made.is_complex), right))
+        options.append((extents[3] * time, right))
     return min(options)
 
 
@@ -143,21 +159,42 @@ def renumbered(orders: Sequence[Labels], sizes: Sequence[int], conj: tuple[bool,
     return Product(own, tuple([sizes[label] for label in numbers]), conj)
 
 
-def nest(product: Product, is_complex: Sequence[bool]) -> Nest:
-    orders, sizes, _ = product
-    labels = list(map(frozenset, orders))
-    kinds = (*is_complex, any(is_complex))
-    factors = [factor(order, labels, kind) for order, kind in zip(orders, kinds, strict=True)]
-    extents = extents_of(labels, sizes)
-    right = product_time(factors, extents, sizes)[1]
+def _seen_through(
+    window: Window, product: Product, is_complex: Sequence[bool]
+) -> tuple[list[Factor], list[int], list[int]]:
+    """The factors, extents and sizes of a product's part."""
+    widths, labels = window.widths, list(map(frozenset, product.orders))
+    sizes = [widths.get(label, size) for label, size in enumerate(product.sizes)]
+    factors = []
+    for order, is_slice, kind in zip(product.orders, window.is_slice, is_complex, strict=True):
+        if widths and is_slice:
+            order = tuple([x for x in order if sizes[x] > 1])
+        elif widths:  # a contiguous run ends at a cut
+            order = order[max([i for i, x in enumerate(order) if x in widths], default=0) :]
+        factors.append(factor(order, labels, kind))
+    return factors, extents_of(labels, sizes), sizes
+
+
+def window_time(window: Window, product: Product, is_complex: Sequence[bool]) -> float:
+    """Without the traffic to main memory."""
+    return _quicker_way(*_seen_through(window, product, is_complex), 2)[0]
+
+
+def nest(window: Window, product: Product, is_complex: Sequence[bool]) -> Nest:
+    factors, extents, sizes = _seen_through(window, product, is_complex)
+    orders, labels = product.orders, list(map(frozenset, product.orders))
+    right = _quicker_way(factors, extents, sizes, 2)[1]
     left = 1 - right
-    strides = [_strides(orders[i], sizes) for i in (left, right, 2)]
+    strides = [
+        strides_of(orders[i], sizes if window.is_slice[i] else product.sizes)
+        for i in (left, right, 2)
+    ]
 
     def loops(lacked_by: int, *leaders: int) -> tuple[Axis, ...]:
         """In the order of the first leader whose tail they are."""
         leader = next((i for i in leaders if factors[i].lacked_by == lacked_by), leaders[0])
         axes: list[Axis] = []
-        for x in reversed(orders[leader]):
+        for x in reversed([x for x in orders[leader] if sizes[x] > 1]):
             if x not in labels[lacked_by] if lacked_by < 3 else all([x in held for held in labels]):
                 i, j, k = (stride.get(x, 0) for stride in strides)
                 if axes and (i, j, k) == tuple([axes[-1][0] * step for step in axes[-1][1:]]):
@@ -172,7 +209,7 @@ def nest(product: Product, is_complex: Sequence[bool]) -> Nest:
     return Nest(loops(3, 2), rows, loops(left, 2, right), summed, bool(left))
 
 
-def _strides(order: Labels, sizes: Sequence[int]) -> dict[int, int]:
+def strides_of(order: Labels, sizes: Sequence[int]) -> dict[int, int]:
     strides, stride = {}, 1
     for label in reversed(order):
         strides[label], stride = stride, stride * sizes[label]

@@ -39,6 +39,10 @@ class Machine(NamedTuple):
     left_transposed: float = 1  # the slow-down of a product whose left operand is transposed
     writes_broadcasts: bool = False  # whether an operand is copied along batch axes that it lacks
     direct_below: int = 0  # tnad's own kernel takes products with a shorter side; 0 if it is absent
+    threads: int = 1  # the most that the kernel is expected to run on
+
+    def without_kernel(self) -> "Machine":
+        return self._replace(direct_below=0, threads=1)
 
     def matmul(self, batch: int, m: int, k: int, n: int, left_t: bool, right_t: bool) -> float:
         """A batch of (m × k)(k × n) products, without the traffic to main memory."""
@@ -91,7 +95,7 @@ NUMPY = Machine(
     per_copied=0.3,
     per_copied_run=3.5,
 )
-DIRECT_BELOW = 128  # BLAS is quicker than tnad's kernel once all three sides are this long
+DIRECT_BELOW = 256  # BLAS is quicker than tnad's kernel once all three sides are this long
 _TORCH_SMALL = Rates(48, 0.025, 0.3, 0.1, 0.15, 0.1, 0.03)
 TORCH = NUMPY._replace(
     batch_axes=1,

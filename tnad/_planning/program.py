@@ -8,7 +8,8 @@ from itertools import pairwise
 from math import prod
 from typing import Literal, NamedTuple
 
-from tnad._planning.direct import Product, renumbered
+from tnad._planning.direct import renumbered
+from tnad._planning.fusion import Fusion
 from tnad._planning.layout.steps import Layout, Operand, Step
 from tnad._planning.network import Labels, Network, Shape
 
@@ -34,7 +35,7 @@ class Operation(NamedTuple):
     operands: tuple[View, ...]
     target: View
     axes: tuple[int, ...] = ()  # those that a sum removes
-    product: Product | None = None  # if it is a direct one
+    fusion: Fusion | None = None  # the products of a direct one
 
 
 class Register(NamedTuple):
@@ -189,7 +190,7 @@ class _Lowering:
         product = renumbered((a.order, b.order, order), self.core.sizes, (a.is_conj, b.is_conj))
         operands = tuple([self.view(x, [x.order]) for x in (a, b)])
         groups = [(label,) for label in order] if len(order) <= _FEW_AXES else [order]
-        return self.emit("direct", operands, order, groups, product=product)
+        return self.emit("direct", operands, order, groups, fusion=Fusion((product,)))
 
     def read_by(self, step: Step, value: Value, order: Labels, node: int) -> Value:
         """A direct product takes any order, and conjugates as it reads."""
@@ -212,13 +213,13 @@ class _Lowering:
         order: Labels,
         groups: Sequence[Labels],
         axes: tuple[int, ...] = (),
-        product: Product | None = None,
+        fusion: Fusion | None = None,
     ) -> Value:
         value = Value(len(self.registers), order)
         target = self.view(value, groups)
         is_complex = any([self.registers[view.register].is_complex for view in operands])
         self.registers.append(Register(target.shape, is_complex))
-        self.operations.append(Operation(kind, operands, target, axes, product))
+        self.operations.append(Operation(kind, operands, target, axes, fusion))
         return value
 
     def view(self, value: Value, groups: Sequence[Labels]) -> View:

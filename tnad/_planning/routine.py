@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tnad._planning.fusing import fused
 from tnad._planning.layout import lay_out
 from tnad._planning.layout.steps import Layout
 from tnad._planning.machine import Machine
@@ -33,12 +34,13 @@ class Routine(NamedTuple):
 
     def program(self, machine: Machine) -> Program:
         """For a call that is not differentiated."""
-        return self._lower(self._lay_out(machine, ()))
+        program = self._lower(self._lay_out(machine, ()))
+        return fused(program, machine.threads) if machine.direct_below else program
 
     def traceable_program(self, machine: Machine) -> Program:
         """For a framework that will differentiate the program's own operations."""
         everything = tuple(range(len(self.core.inputs)))
-        machine = machine._replace(strided_results=False, direct_below=0)
+        machine = machine.without_kernel()._replace(strided_results=False)
         return self._lower(self._lay_out(machine, everything))
 
     def gradient_programs(self, machine: Machine, wrt: tuple[int, ...]) -> tuple[Program, Program]:
@@ -48,7 +50,7 @@ class Routine(NamedTuple):
         if not self.is_large():  # only in a workspace does a matmul write where it is told
             machine = machine._replace(strided_results=False)
         if self.dtype not in BLAS_DTYPES or 0 in self.core.sizes:
-            machine = machine._replace(direct_below=0)
+            machine = machine.without_kernel()
         return lay_out(self.core, machine, self.is_complex, wrt or self.core.environments)
 
     def _lower(self, layout: Layout) -> Program:

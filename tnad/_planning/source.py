@@ -23,9 +23,9 @@ from tnad._planning.program import Operation, Program, View
 #   strided(x, shape, strides) and contiguous(x)   to make any view in one call
 #   scalar(x)          to convert a result that has no axes
 # A backend with direct products gives:
-#   direct(operation, program)   makes a function from the two operands to the result
+#   direct(operation, program)   makes a function from the operands to the result
 #   dense(x)           a contiguous array, whose memory holds just its values
-# If that function instead fills a third argument, the backend also gives:
+# If that function instead fills one more argument, the backend also gives:
 #   empty(shape, is_complex)     makes a function that allocates a result
 #   address(x)         if that is what a direct product takes
 Kernels = Mapping[str, Any]
@@ -105,7 +105,7 @@ class _Writer:
         arrays = [f"r{view.register}" for view in (*operation.operands, operation.target)]
         multiply = self.constant(self.kernels["direct"](operation, self.program))
         if "empty" not in self.kernels:
-            return f"r{target} = {multiply}({arrays[0]}, {arrays[1]})"
+            return f"r{target} = {multiply}({', '.join(arrays[:-1])})"
         if "address" in self.kernels:
             arrays = [f"address({name})" for name in arrays]
         if self.in_place:

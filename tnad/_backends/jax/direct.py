@@ -1,11 +1,13 @@
 """Direct products as a primitive of jax's, which XLA runs in tnad's kernel.
 
 The primitive is linear in each operand, and its transposes and batches are direct products too.
-So every transform of a contraction runs in the kernel.
+So every transform of a contraction runs in the kernel. Fused products are a second primitive,
+which any transform takes apart.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from math import prod
 from typing import Any
 
 import jax
@@ -17,17 +19,18 @@ from jax.interpreters import ad, batching, mlir
 from tnad._backends.native import kernel
 from tnad._backends.protocol import Array
 from tnad._planning.direct import Product
+from tnad._planning.fusion import Fusion
 from tnad._planning.network import Shape
 from tnad._planning.program import Operation, Program
 
-_TARGET = "tnad_product_1"  # compiled programs may be cached: renumber it if requests change
+_TARGET = "tnad_product_2"  # compiled programs may be cached: renumber it if requests change
 
-_product = Primitive("tnad_product")
+_product, _fused = Primitive("tnad_product"), Primitive("tnad_fused")
 
 
 def register() -> bool:
-    """Whether the kernel can be used. XLA cannot share a custom call among several devices."""
-    if not kernel.VECTOR_BYTES or jax.default_backend() != "cpu" or jax.device_count() > 1:
+    """Whether the kernel can be used on this CPU. XLA cannot share a custom call among several devices."""
+    if not kernel.VECTOR_BYTES or jax.device_count() > 1:
         return False
     try:
         jax.ffi.register_ffi_target(_TARGET, kernel.xla_handler())
@@ -37,17 +40,34 @@ def register() -> bool:
 
 
 def direct_product(operation: Operation, program: Program) -> Callable:
-    """A function from the two operands to the result."""
-    assert operation.product
-    shape = program.registers[operation.target.register].shape
-    return partial(_multiply, product=operation.product, shape=shape)
+    """A function from the operands to the result."""
+    assert operation.fusion
+    fusion, shape = operation.fusion, program.registers[operation.target.register].shape
+
+    def run(*operands: Array) -> Array:
+        is_whole = len(operands) > 2 and not any(map(_is_on_mesh, operands))
+        return (_fused.bind if is_whole else _one_by_one)(*operands, fusion=fusion, shape=shape)
+
+    return run
+
+
+def _is_on_mesh(x: Array) -> bool:
+    return not jax.typeof(x).sharding.mesh.empty
 
 
 def _multiply(a: Array, b: Array, product: Product, shape: Shape) -> Array:
     """Only the operands' sizes matter, not their shapes."""
-    is_on_mesh = any(not jax.typeof(x).sharding.mesh.empty for x in (a, b))
-    multiply = _in_xla if is_on_mesh or 0 in product.sizes else _product.bind
-    return multiply(a, b, product=product, shape=shape)
+    needs_xla = _is_on_mesh(a) or _is_on_mesh(b) or 0 in product.sizes
+    return (_in_xla if needs_xla else _product.bind)(a, b, product=product, shape=shape)
+
+
+def _one_by_one(*operands: Array, fusion: Fusion, shape: Shape) -> Array:
+    arrays = list(operands)
+    for product, (a, b) in zip(fusion.products, fusion.reads, strict=True):
+        is_inner = len(arrays) in fusion.inner
+        own = (prod([product.sizes[label] for label in product.orders[2]]),) if is_inner else shape
+        arrays.append(_multiply(arrays[a], arrays[b], product, own))
+    return arrays[-1]
 
 
 def _in_xla(a: Array, b: Array, product: Product, shape: Shape) -> Array:
@@ -58,17 +78,18 @@ def _in_xla(a: Array, b: Array, product: Product, shape: Shape) -> Array:
     return jnp.einsum(*operands, product.orders[2], precision="highest").reshape(shape)
 
 
-def _result_type(a: Any, b: Any, product: Product, shape: Shape) -> Any:
-    dtype = np.promote_types(a.dtype, b.dtype)
-    return jax.core.ShapedArray(shape, dtype, weak_type=a.weak_type and b.weak_type)
+def _result_type(*operands: Any, shape: Shape, **_: Any) -> Any:
+    dtype = np.result_type(*[x.dtype for x in operands])
+    return jax.core.ShapedArray(shape, dtype, weak_type=all([x.weak_type for x in operands]))
 
 
-def _lower_on_cpu(ctx: Any, a: Any, b: Any, product: Product, shape: Shape) -> Any:
+def _call_kernel(anywhere: Callable, ctx: Any, *operands: Any, **how: Any) -> Any:
     if ctx.module_context.lowering_parameters.for_export:  # it must run where tnad is not
-        return _lower_anywhere(ctx, a, b, product=product, shape=shape)
+        return anywhere(ctx, *operands, **how)
+    fusion = how.get("fusion") or Fusion((how["product"],))
     is_complex = [x.dtype.kind == "c" for x in ctx.avals_in]
-    request = kernel.request(product, is_complex, ctx.avals_out[0].dtype.name)
-    return jax.ffi.ffi_lowering(_TARGET)(ctx, a, b, request=np.frombuffer(request, np.int64))
+    request = kernel.request(fusion, is_complex, ctx.avals_out[0].dtype.name)
+    return jax.ffi.ffi_lowering(_TARGET)(ctx, *operands, request=np.frombuffer(request, np.int64))
 
 
 def _pull_back(which: int, cotangent: Array, a: Any, b: Any, product: Product, shape: Shape) -> Any:
@@ -95,10 +116,43 @@ def _batch(operands: Any, axes: Any, product: Product, shape: Shape) -> tuple[Ar
     return _multiply(a, b, batched, (size, *shape)), 0
 
 
-_lower_anywhere = mlir.lower_fun(_in_xla, multiple_results=False)
-_product.def_impl(_in_xla)
-_product.def_abstract_eval(_result_type)
-mlir.register_lowering(_product, _lower_anywhere)
-mlir.register_lowering(_product, _lower_on_cpu, platform="cpu")
+def _of_some(operands: Sequence[Any], which: list[int], how: dict[str, Any]) -> Callable:
+    """The fused products, taken apart, as a function of these operands alone."""
+
+    def run(*values: Array) -> Array:
+        given = dict(zip(which, values, strict=True))
+        return _one_by_one(*[given.get(i, x) for i, x in enumerate(operands)], **how)
+
+    return run
+
+
+def _push_fused(operands: Any, tangents: Any, **how: Any) -> Any:
+    moving = [i for i, x in enumerate(tangents) if type(x) is not ad.Zero]
+    run = _of_some(operands, moving, how)
+    return jax.jvp(run, [operands[i] for i in moving], [tangents[i] for i in moving])
+
+
+def _transpose_fused(cotangent: Any, *operands: Any, **how: Any) -> list[Any]:
+    (i,) = [i for i, x in enumerate(operands) if ad.is_undefined_primal(x)]
+    transposed = jax.linear_transpose(_of_some(operands, [i], how), operands[i].aval)
+    (found,) = transposed(ad.instantiate_zeros(cotangent))
+    return [found if j == i else None for j in range(len(operands))]
+
+
+def _batch_fused(operands: Any, axes: Any, **how: Any) -> tuple[Array, int]:
+    return jax.vmap(partial(_one_by_one, **how), tuple(axes))(*operands), 0
+
+
+def _define(primitive: Primitive, meaning: Callable, batch: Callable) -> None:
+    anywhere = mlir.lower_fun(meaning, multiple_results=False)
+    primitive.def_impl(meaning)
+    primitive.def_abstract_eval(_result_type)
+    mlir.register_lowering(primitive, anywhere)
+    mlir.register_lowering(primitive, partial(_call_kernel, anywhere), platform="cpu")
+    batching.primitive_batchers[primitive] = batch
+
+
+_define(_product, _in_xla, _batch)
 ad.defbilinear(_product, partial(_pull_back, 0), partial(_pull_back, 1))
-batching.primitive_batchers[_product] = _batch
+_define(_fused, _one_by_one, _batch_fused)
+ad.primitive_jvps[_fused], ad.primitive_transposes[_fused] = _push_fused, _transpose_fused

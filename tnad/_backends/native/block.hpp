@@ -4,6 +4,8 @@
 // through lists of offsets. So any strides will do, and nothing is transposed in memory.
 #pragma once
 
+#include <numeric>
+
 #include "prefetch.hpp"
 
 // For each position of the batch, result[row, column] = Σ left[row, summed] right[summed, column].
@@ -35,7 +37,7 @@ struct Piece {
 
 struct alignas(64) Scratch {
     char packed[PACKED_BYTES];
-    char left_tile[sizeof(double) * TILE_ROWS * MOST_SUMMED];  // a copy, where it is crowded
+    char left_tile[sizeof(double) * TILE_ROWS * MOST_SUMMED];  // a copy, where that pays
     Index left_tile_summed[MOST_SUMMED];
     Index left_row[MOST_ROWS], result_row[MOST_ROWS];
     Piece pieces[2];
@@ -73,6 +75,8 @@ struct Block {
     }
 
 private:
+    enum Reading { LISTED, IN_RUNS, COPIED };  // of the left operand, along the sum
+
     static Index vectors(const Piece *piece) { return ceil_div(piece->columns, LANES); }
 
     void list_next(const Blocks &widths, Index j, const Blocks &depths, Index k) const {
@@ -171,17 +175,21 @@ private:
         const Index panels = ceil_div(piece->columns, PANEL);
         Prefetcher<Real> next_left, next_right;
         if (product.right_is_far) next_right = right_after(panels * ceil_div(rows.length, ROWS));
-        const bool copies_left = panels >= 3 && is_crowded(piece->left_summed, piece->depth);
-        for (Index k = 0; copies_left && k < piece->depth; k++)
-            scratch.left_tile_summed[k] = k * ROWS;
+        const Index *along = piece->left_summed, depth = piece->depth;
+        const bool is_run = std::adjacent_find(along, along + depth, are_apart) == along + depth;
+        const bool copies = !is_run && panels >= 3 && (panels >= 10 || is_crowded(along, depth));
+        if (copies) std::iota(scratch.left_tile_summed, scratch.left_tile_summed + depth, 0);
+        const Reading reading = copies ? COPIED : is_run ? IN_RUNS : LISTED;
         // A tile of one or two rows would leave the processor waiting for its own sums.
         for (Index row = 0, height; row < rows.length; row += height) {
             const Index rest = rows.length - row;
             height = rest <= ROWS ? rest : rest < 2 * ROWS ? (rest + 1) / 2 : ROWS;
             if (product.left_is_far) next_left = left_from(row + height, panels);
-            sweep_panels<ROWS>(height, row, copies_left, next_left, next_right);
+            sweep_panels<ROWS>(height, row, reading, next_left, next_right);
         }
     }
+
+    static bool are_apart(Index offset, Index next) { return next != offset + 1; }
 
     // Entries a multiple of 4 KiB apart share one set of the cache, which has room for only eight.
     static bool is_crowded(const Index *offset, Index count) {
@@ -204,34 +212,51 @@ private:
     }
 
     template <int HEIGHT>
-    void sweep_panels(Index height, Index row, bool copies_left, Prefetcher<Real> &a,
+    void sweep_panels(Index height, Index row, Reading reading, Prefetcher<Real> &a,
                       Prefetcher<Real> &b) const {
         if constexpr (HEIGHT > 1)
-            if (height < HEIGHT) return sweep_panels<HEIGHT - 1>(height, row, copies_left, a, b);
+            if (height < HEIGHT) return sweep_panels<HEIGHT - 1>(height, row, reading, a, b);
+        const Index *along = piece->left_summed, depth = piece->depth, count = vectors(piece);
         const Real *from[HEIGHT];
-        const Index *along = piece->left_summed;
-        for (int r = 0; r < HEIGHT; r++) from[r] = left + scratch.left_row[row + r];
-        if (copies_left) {
+        Real *to[HEIGHT];
+        for (int r = 0; r < HEIGHT; r++) {
+            from[r] = left + scratch.left_row[row + r];
+            to[r] = result + scratch.result_row[row + r];
+        }
+        if (reading == COPIED) {
             Real *const copy = reinterpret_cast<Real *>(scratch.left_tile);
-            for (Index k = 0; k < piece->depth; k++)
+            for (Index k = 0; k < depth; k++)
 #pragma GCC unroll 8
-                for (int r = 0; r < HEIGHT; r++) copy[k * ROWS + r] = from[r][along[k]];
-            for (int r = 0; r < HEIGHT; r++) from[r] = copy + r;
+                for (int r = 0; r < HEIGHT; r++) copy[r * MOST_SUMMED + k] = from[r][along[k]];
+            for (int r = 0; r < HEIGHT; r++) from[r] = copy + r * MOST_SUMMED;
             along = scratch.left_tile_summed;
         }
         const bool prefetches = !a.is_done() || !b.is_done();
-        for (Index v = 0, count = vectors(piece); v < count; v += VECTORS) {
+        Index v = 0;
+        // Where threads share a core, each instruction costs time, even that which reads a list.
+        if (HEIGHT > 3 && reading != LISTED) {
+            const Real *run[HEIGHT];
+            for (int r = 0; r < HEIGHT; r++) run[r] = from[r] + along[0];
+            for (; v + VECTORS <= count; v += VECTORS) {
+                if (prefetches) a.advance(), b.advance();
+                tile<VECTORS>(VECTORS, run, Counting{}, depth, to, v);
+            }
+        }
+        for (; v < count; v += VECTORS) {
             if (prefetches) a.advance(), b.advance();
-            tile<HEIGHT, VECTORS>(count - v, from, along, scratch.result_row + row, v);
+            tile<VECTORS>(count - v, from, along, depth, to, v);
         }
     }
 
-    template <int HEIGHT, int WIDTH>
-    void tile(Index width, const Real *const *from, const Index *along, const Index *to,
-              Index vector) const {
+    struct Counting {
+        Index operator[](Index k) const { return k; }
+    };
+
+    template <int WIDTH, int HEIGHT, class Along>
+    void tile(Index width, const Real *const (&from)[HEIGHT], Along along, Index depth,
+              Real *const *to, Index vector) const {
         if constexpr (WIDTH > 1)
-            if (width < WIDTH) return tile<HEIGHT, WIDTH - 1>(width, from, along, to, vector);
-        const Index depth = piece->depth;
+            if (width < WIDTH) return tile<WIDTH - 1>(width, from, along, depth, to, vector);
         const Vector *panel = packed(vector, depth);
         Vector sum[WIDTH][HEIGHT] = {};
         const auto add = [&](Index k) {
@@ -247,32 +272,54 @@ private:
 #pragma GCC unroll 2
             for (Index k = 0; k < depth; k++) add(k);
         }
-#pragma GCC unroll 4
-        for (int v = 0; v < WIDTH; v++)
-            if (piece->is_first) store<false>(sum[v], to, vector + v);
-            else store<true>(sum[v], to, vector + v);
+        if (piece->is_first) store<false>(sum, to, vector);
+        else store<true>(sum, to, vector);
     }
 
-    template <bool ADD, int HEIGHT>
-    void store(const Vector (&sum)[HEIGHT], const Index *to, Index vector) const {
+    template <bool ADD, int WIDTH, int HEIGHT>
+    void store(const Vector (&sum)[WIDTH][HEIGHT], Real *const *to, Index vector) const {
         const Index *column = piece->result_column + vector * LANES;
-        if (__builtin_expect(piece->whole_in_result[vector], true)) {
-            Real *const at = result + column[0];
+        Index at[WIDTH];
+        bool is_whole = true;
+#pragma GCC unroll 4
+        for (int v = 0; v < WIDTH; v++)
+            at[v] = column[v * LANES], is_whole &= piece->whole_in_result[vector + v];
+        if (__builtin_expect(is_whole, true)) {
 #pragma GCC unroll 8
             for (int r = 0; r < HEIGHT; r++) {
-                Vector &entries = *reinterpret_cast<Vector *>(at + to[r]);
-                entries = ADD ? entries + sum[r] : sum[r];
+                Real *const row = to[r];
+#pragma GCC unroll 4
+                for (int v = 0; v < WIDTH; v++) put<ADD>(sum[v][r], row + at[v]);
             }
             return;
         }
-        Real spilled[HEIGHT][LANES];
+        Vector spilled[WIDTH][HEIGHT];
+#pragma GCC unroll 4
+        for (int v = 0; v < WIDTH; v++)
 #pragma GCC unroll 8
-        for (int r = 0; r < HEIGHT; r++) *reinterpret_cast<Vector *>(spilled[r]) = sum[r];
-        for (Index lane = 0; lane < min<Index>(LANES, piece->columns - vector * LANES); lane++)
+            for (int r = 0; r < HEIGHT; r++) spilled[v][r] = sum[v][r];
+#pragma GCC unroll 1
+        for (int v = 0; v < WIDTH; v++) store_one<ADD>(spilled[v], to, vector + v);
+    }
+
+    template <bool ADD, int HEIGHT>
+    void store_one(const Vector (&sum)[HEIGHT], Real *const *to, Index vector) const {
+        const Index *column = piece->result_column + vector * LANES;
+        if (piece->whole_in_result[vector]) {
 #pragma GCC unroll 8
-            for (int r = 0; r < HEIGHT; r++) {
-                Real &entry = result[to[r] + column[lane]];
-                entry = ADD ? entry + spilled[r][lane] : spilled[r][lane];
-            }
+            for (int r = 0; r < HEIGHT; r++) put<ADD>(sum[r], to[r] + column[0]);
+            return;
+        }
+        for (Index lane = 0; lane < min<Index>(LANES, piece->columns - vector * LANES); lane++) {
+            const Index at = column[lane];
+#pragma GCC unroll 8
+            for (int r = 0; r < HEIGHT; r++) to[r][at] = ADD ? to[r][at] + sum[r][lane] : sum[r][lane];
+        }
+    }
+
+    template <bool ADD>
+    static void put(const Vector &sum, Real *at) {
+        Vector &entries = *reinterpret_cast<Vector *>(at);
+        entries = ADD ? entries + sum : sum;
     }
 };

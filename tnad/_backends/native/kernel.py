@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 from math import prod
-from operator import mul
+from typing import Any
 
 import numpy as np
 
 from tnad._backends.native.teams import Team
-from tnad._planning.direct import Axis, Product, nest
+from tnad._planning.direct import Axis, Product, Window, nest, strides_of
+from tnad._planning.fusion import Fusion
 from tnad._planning.machine import DIRECT_BELOW, Machine
 from tnad._planning.program import Operation, Program
 
@@ -24,12 +25,15 @@ except ImportError:  # installed without a compiler, or for another kind of proc
 VECTOR_BYTES = _compiled.vector_bytes() if _compiled and os.getenv("TNAD_KERNEL") != "0" else 0
 
 _WORTH_SHARING = 300_000  # multiplications, where moving an entry counts as eight
+_FAR_BYTES = 2 << 20  # the kernel fetches ahead in so large an operand
 _NO_LOOP: Axis = (1, 0, 0, 0)
 
 
-def with_kernel(machine: Machine, has_threads: bool, below: int = DIRECT_BELOW) -> Machine:
-    """The machine with direct products, if there is a kernel and its host has threads to lend."""
-    return machine._replace(direct_below=below) if VECTOR_BYTES and has_threads else machine
+def with_kernel(machine: Machine, has_host: bool) -> Machine:
+    """The machine with direct products, if there is a kernel and a host to run it."""
+    if not VECTOR_BYTES or not has_host:
+        return machine
+    return machine._replace(direct_below=DIRECT_BELOW, threads=len(os.sched_getaffinity(0)))
 
 
 def xla_handler() -> object:
@@ -39,41 +43,62 @@ def xla_handler() -> object:
 def direct_product(
     team: Team | None, dtype: str, operation: Operation, program: Program
 ) -> Callable:
-    """A function that takes two operands and the result, as contiguous arrays or addresses."""
-    assert team and operation.product
+    """A function that takes the operands and the result, as contiguous arrays or addresses."""
+    assert team and operation.fusion
     is_complex = [program.registers[view.register].is_complex for view in operation.operands]
-    return partial(_compiled.multiply, request(operation.product, is_complex, dtype), team)
+    return partial(_compiled.multiply, request(operation.fusion, is_complex, dtype), team)
 
 
-def request(product: Product, is_complex: Sequence[bool], dtype: str) -> bytes:
-    """The product as request.hpp reads it."""
-    *groups, is_swapped = nest(product, is_complex)
-    parts = [1 + flag for flag in (*is_complex, any(is_complex))]
-    left, right, result = parts[is_swapped], parts[not is_swapped], parts[2]
+def request(fusion: Fusion, is_complex: Sequence[bool], dtype: str) -> bytes:
+    """The products as request.hpp reads them."""
+    kinds, real_bytes = fusion.kinds(is_complex), np.finfo(dtype).dtype.itemsize
+    places = {x: ~offset for x, offset in fusion.buffer(kinds)[0].items()}
+    nbytes = [0] * (fusion.operands + 1)
+    cuts = [[slices, *nbytes] for slices in fusion.slices()]
+    steps, is_shared = [], bool(cuts)
+    for i, (product, arrays, window) in enumerate(fusion.steps()):
+        own = [places.get(x, min(x, fusion.operands)) for x in arrays]
+        for x, place, order in zip(arrays, own, product.orders, strict=True):
+            if place >= 0:
+                parts = 1 + kinds[x]
+                nbytes[place] = prod([product.sizes[label] for label in order]) * parts * real_bytes
+                for strides, cut in zip(cuts, fusion.cuts, strict=True):
+                    stride = strides_of(order, product.sizes).get(cut.labels[i], 0)
+                    strides[1 + place] = stride * cut.width * parts
+        is_far = [place >= 0 and nbytes[place] >= _FAR_BYTES for place in own]
+        step = _step(window, product, [kinds[x] for x in arrays], is_far, own)
+        is_shared |= step[0]
+        steps += step
+    header = VECTOR_BYTES, real_bytes, is_shared, len(nbytes), len(cuts), len(fusion.products)
+    return array("q", chain(header, nbytes, *cuts, steps)).tobytes()
+
+
+def _step(
+    window: Window, product: Product, kinds: list[bool], is_far: list[bool], places: list[int]
+) -> list[Any]:
+    *groups, is_swapped = nest(window, product, kinds)
+    left, right = int(is_swapped), int(not is_swapped)
     # The kernel works on real numbers: a complex array has one more axis, for its two parts.
+    parts = [1 + kinds[i] for i in (left, right, 2)]
     batch, rows, columns, summed = (
-        [(size, i * left, j * right, k * result) for size, i, j, k in group] for group in groups
+        [(size, i * parts[0], j * parts[1], k * parts[2]) for size, i, j, k in group]
+        for group in groups
     )
-    if right == 2:
+    if kinds[right]:
         columns = _inside((2, 0, 1, 1), columns)
-    if left == 2:
+    if kinds[left]:
         summed = [(2, 1, 0, 0), *summed]
     loops = [group or [_NO_LOOP] for group in (batch, rows, columns, summed)]
-    entries = [prod([product.sizes[label] for label in order]) for order in product.orders]
-    words = list(map(mul, entries, parts))
-    work = prod([axis[0] for axis in chain(*loops)]) + 8 * sum(words)
-    real_bytes = np.dtype(dtype).itemsize // (2 if "complex" in dtype else 1)
-    header = (
-        *(VECTOR_BYTES, real_bytes, work >= _WORTH_SHARING, is_swapped),
-        *(
-            left == 2,
-            product.conj[is_swapped] and left == 2,
-            product.conj[not is_swapped] and right == 2,
-        ),
-        *(count * real_bytes for count in words),
+    count, m, n, k = (prod([axis[0] for axis in group]) for group in loops)
+    work = count * (m * n * k + 8 * (m * k + k * n // parts[0] + m * n))
+    return [
+        work >= _WORTH_SHARING and not window.widths,  # or else the threads share the slices
+        kinds[left],
+        *(product.conj[i] and kinds[i] for i in (left, right)),
+        *(is_far[left], is_far[right], places[left], places[right], places[2]),
         *map(len, loops),
-    )
-    return array("q", chain(header, *chain(*loops))).tobytes()
+        *chain(*chain(*loops)),
+    ]
 
 
 def _inside(inner: Axis, axes: list[Axis]) -> list[Axis]:

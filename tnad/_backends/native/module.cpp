@@ -6,9 +6,11 @@
 
 namespace {
 
-struct Buffer : Py_buffer {
-    Buffer() : Py_buffer{} {}
-    ~Buffer() { PyBuffer_Release(this); }
+struct Memory : Py_buffer {
+    Memory() { obj = nullptr; }
+    ~Memory() {
+        if (obj) PyBuffer_Release(this);
+    }
 
     bool open(PyObject *array, Index bytes, int flags) {
         if (PyLong_CheckExact(array)) {  // an address: lending its memory would change a tensor
@@ -37,15 +39,17 @@ bool read_team(PyObject *tuple, Team &team) {
 }
 
 PyObject *py_multiply(PyObject *, PyObject *const *args, Py_ssize_t count) {
-    if (count != 5) return PyErr_Format(PyExc_TypeError, "expected 5 arguments, not %zd", count);
+    if (count < 5) return PyErr_Format(PyExc_TypeError, "too few arguments");
     const auto request = reinterpret_cast<const Request *>(PyBytes_AsString(args[0]));
     if (!request) return nullptr;
-    Buffer buffers[3];
-    void *arrays[3];
-    for (int i = 0; i < 3; i++) {
-        const int flags = i == RESULT ? PyBUF_WRITABLE : PyBUF_SIMPLE;
-        if (!buffers[i].open(args[2 + i], request->bytes[i], flags)) return nullptr;
-        arrays[i] = buffers[i].buf;
+    if (count - 2 != request->array_count || request->array_count > MOST_ARRAYS)
+        return PyErr_Format(PyExc_TypeError, "the request is not for %zd arrays", count - 2);
+    Memory memories[MOST_ARRAYS];
+    void *arrays[MOST_ARRAYS];
+    for (Index i = 0; i < request->array_count; i++) {
+        const int flags = i + 1 == request->array_count ? PyBUF_WRITABLE : PyBUF_SIMPLE;
+        if (!memories[i].open(args[2 + i], request->bytes()[i], flags)) return nullptr;
+        arrays[i] = memories[i].buf;
     }
     Team team;
     if (request->is_shared && !read_team(args[1], team)) return nullptr;
@@ -63,7 +67,7 @@ PyObject *py_xla_handler(PyObject *, PyObject *) {
 
 PyMethodDef methods[] = {
     {"multiply", reinterpret_cast<PyCFunction>(py_multiply), METH_FASTCALL,
-     "multiply(request, team, a, b, result) fills the result."},
+     "multiply(request, team, *operands, result) fills the result."},
     {"vector_bytes", py_vector_bytes, METH_NOARGS,
      "The widest vectors that the kernels can use on this processor, or 0."},
     {"xla_handler", py_xla_handler, METH_NOARGS, "A capsule for jax.ffi.register_ffi_target."},

@@ -7,6 +7,7 @@
 #include "team.hpp"
 
 constexpr Index PARTIAL_BYTES = 512 << 10;  // for each thread
+constexpr Index TASK_WORK = 4 << 20;        // multiplications
 
 inline thread_local Scratch my_scratch;
 
@@ -37,12 +38,17 @@ bool multiply(const Product &product, const Real *left, const Real *right, Real 
         const Index count = min(ceil_div(wanted, tasks()), affordable);
         parts = Blocks(k, max(2 * ceil_div(k, 2 * count), MOST_SUMMED), 2);
     }
-    while (tasks() < wanted && (rows.length > 96 || columns.length > 64)) {
-        if (rows.length > 96 && (rows.length > 2 * columns.length || columns.length <= 64))
-            rows = Blocks(m, rows.length / 2 + Tiling::ROWS, Tiling::ROWS);
-        else
-            columns = Blocks(n, columns.length / 2 + Tiling::PANEL / 2, Tiling::PANEL);
-    }
+    const auto split = [&](Index count, Index height, Index width) {
+        while (tasks() < count && (rows.length > height || columns.length > width)) {
+            if (rows.length > height && (rows.length > 2 * columns.length || columns.length <= width))
+                rows = Blocks(m, rows.length / 2 + Tiling::ROWS, Tiling::ROWS);
+            else
+                columns = Blocks(n, columns.length / 2 + Tiling::PANEL / 2, Tiling::PANEL);
+        }
+    };
+    split(wanted, 96, 64);
+    // A large product can afford more, as long as they stay large.
+    if (team.threads > 1) split(min(8 * wanted, entries * k / TASK_WORK), 256, 256);
 
     // Each part of a long sum has a result of its own. They are added in one fixed order.
     Real *partial = nullptr;

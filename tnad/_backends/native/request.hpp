@@ -1,4 +1,4 @@
-// A product as kernel.py describes it.
+// One product, or several fused ones, as kernel.py describes them.
 #pragma once
 
 #include "product.hpp"
@@ -9,35 +9,89 @@ inline Index widest_vector() {
     return !has_avx2 ? 0 : __builtin_cpu_supports("avx512f") ? 64 : 32;
 }
 
+// These two are in fusion.py as well.
+constexpr Index MOST_ARRAYS = 33, BUFFER_BYTES = 1 << 20;
+
+// What fused products hand to each other never leaves it.
+struct Buffer {
+    void *memory = nullptr;
+
+    ~Buffer() { std::free(memory); }
+    void *get() { return memory ? memory : memory = std::aligned_alloc(64, BUFFER_BYTES); }
+};
+
+inline thread_local Buffer my_buffer;
+
 // In memory it is followed by its axes: batch, rows, columns, summed.
-struct Request {
-    Index vector_bytes, real_bytes, is_shared;
-    Index is_swapped;  // whether the first operand is the product's right one
-    Index is_complex, conj_left, conj_right;
-    Index bytes[3];  // of the two operands, and of the result
+struct Step {
+    Index is_shared;
+    Index is_complex, conj_left, conj_right, left_is_far, right_is_far;
+    Index place[3];  // by Array: one of the request's arrays, or else ~(offset into the buffer)
     Index counts[4];
 
-    // Returns false if memory runs out.
-    bool run(void *const arrays[3], const Team &team) const {
-        return real_bytes == 8 ? run_as<double>(arrays, team) : run_as<float>(arrays, team);
+    const Axis *axes() const { return reinterpret_cast<const Axis *>(this + 1); }
+
+    const Step *next() const {
+        const Axis *end = axes() + counts[0] + counts[1] + counts[2] + counts[3];
+        return reinterpret_cast<const Step *>(end);
     }
 
-private:
-    static constexpr Index FAR_BYTES = 2 << 20;
-
-    template <class Real>
-    bool run_as(void *const arrays[3], const Team &team) const {
-        const Axis *axis = reinterpret_cast<const Axis *>(this + 1);
+    template <class Tiling, class Real>
+    bool run(Real *const *arrays, Real *buffer, const Team &team) const {
+        const Axis *axis = axes();
         Axes groups[4];
         for (int i = 0; i < 4; axis += counts[i++]) groups[i] = {axis, counts[i]};
         const Product product{groups[0], groups[1], groups[2], groups[3],
                               bool(is_complex), bool(conj_left), bool(conj_right),
-                              bytes[is_swapped] >= FAR_BYTES, bytes[!is_swapped] >= FAR_BYTES};
-        const auto left = static_cast<const Real *>(arrays[is_swapped]);
-        const auto right = static_cast<const Real *>(arrays[!is_swapped]);
-        const auto result = static_cast<Real *>(arrays[RESULT]);
-        if (vector_bytes == 64)
-            return multiply<Block<Real, 64, 4>>(product, left, right, result, team);
-        return multiply<Block<Real, 32, 2>>(product, left, right, result, team);
+                              bool(left_is_far), bool(right_is_far)};
+        Real *at[3];
+        for (int i = 0; i < 3; i++) at[i] = place[i] >= 0 ? arrays[place[i]] : buffer + ~place[i];
+        const Team &own = is_shared ? team : Team{};
+        return multiply<Tiling>(product, at[LEFT], at[RIGHT], at[RESULT], own);
+    }
+};
+
+// In memory it is followed by each array's size in bytes, by its cuts, and by its steps. A cut is a
+// number of slices, and the stride from one to the next in each array.
+struct Request {
+    Index vector_bytes, real_bytes, is_shared;
+    Index array_count;  // the operands, and then the result
+    Index cut_count, step_count;
+
+    const Index *bytes() const { return reinterpret_cast<const Index *>(this + 1); }
+
+    // Returns false if memory runs out.
+    bool run(void *const *arrays, const Team &team) const {
+        return real_bytes == 8 ? run_as<double>(arrays, team) : run_as<float>(arrays, team);
+    }
+
+private:
+    const Index *cut(Index i) const { return bytes() + array_count + i * (1 + array_count); }
+
+    template <class Real>
+    bool run_as(void *const *arrays, const Team &team) const {
+        Index slices = 1;
+        for (Index i = 0; i < cut_count; i++) slices *= cut(i)[0];
+        std::atomic<bool> has_failed{false};
+        team.share(slices, [&](Index slice) {
+            if (!run_slice<Real>(slice, arrays, team)) has_failed = true;
+        });
+        return !has_failed;
+    }
+
+    template <class Real>
+    bool run_slice(Index slice, void *const *arrays, const Team &team) const {
+        Real *const buffer = step_count > 1 ? static_cast<Real *>(my_buffer.get()) : nullptr;
+        if (step_count > 1 && !buffer) return false;
+        Real *starts[MOST_ARRAYS];
+        for (Index a = 0; a < array_count; a++) starts[a] = static_cast<Real *>(arrays[a]);
+        for (Index i = 0; slice; slice /= cut(i++)[0])
+            for (Index a = 0; a < array_count; a++) starts[a] += slice % cut(i)[0] * cut(i)[1 + a];
+        const Step *step = reinterpret_cast<const Step *>(cut(cut_count));
+        for (Index i = 0; i < step_count; i++, step = step->next())
+            if (!(vector_bytes == 64 ? step->run<Block<Real, 64, 4>>(starts, buffer, team)
+                                     : step->run<Block<Real, 32, 2>>(starts, buffer, team)))
+                return false;
+        return true;
     }
 };

@@ -1,9 +1,44 @@
 // Shares numbered tasks among the threads of the host's own pool.
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 
 #include "axes.hpp"
+
+// Each thread begins with a stretch of the tasks that is its own, and then helps with the others.
+// So it tends to meet the memory that it met in the last product, which is still in its cache.
+template <class Work>
+class Queue {
+    static constexpr Index MOST_STRETCHES = 16;
+
+    const Work &work;
+    const Index tasks, stretches, handful;
+    const pthread_t caller = pthread_self();
+    std::atomic<Index> helpers{0};
+    struct alignas(64) {
+        std::atomic<Index> next;
+    } stretch[MOST_STRETCHES];
+
+    Index start(Index i) const { return tasks * i / stretches; }
+
+public:
+    Queue(const Work &work, Index tasks, Index threads)
+        : work(work), tasks(tasks), stretches(min(threads, MOST_STRETCHES)),
+          handful(ceil_div(tasks, 32 * threads)) {
+        for (Index i = 0; i < stretches; i++) stretch[i].next.store(start(i), std::memory_order_relaxed);
+    }
+
+    void serve() {
+        const Index own = pthread_equal(pthread_self(), caller) ? 0 : ++helpers;
+        for (Index turn = own; turn < own + stretches; turn++) {
+            const Index i = turn % stretches, end = start(i + 1);
+            for (Index first; (first = stretch[i].next.fetch_add(handful)) < end;)
+                for (Index task = first; task < min(first + handful, end); task++) work(task);
+        }
+    }
+};
 
 struct Team {
     using Member = void (*)(void *);
@@ -20,17 +55,8 @@ struct Team {
             for (Index task = 0; task < tasks; task++) work(task);
             return;
         }
-        struct Queue {
-            const Work &work;
-            Index tasks, handful;
-            std::atomic<Index> next{0};
-        } queue{work, tasks, ceil_div(tasks, 32 * threads)};
-        const Member member = [](void *shared) {
-            Queue &queue = *static_cast<Queue *>(shared);
-            for (Index first; (first = queue.next.fetch_add(queue.handful)) < queue.tasks;)
-                for (Index task = first; task < min(first + queue.handful, queue.tasks); task++)
-                    queue.work(task);
-        };
+        Queue<Work> queue(work, tasks, min(threads, tasks));
+        const Member member = [](void *shared) { static_cast<Queue<Work> *>(shared)->serve(); };
         launch(*this, min(threads, tasks), member, &queue);
     }
 };

@@ -111,7 +111,7 @@ inline void ask_for_huge_pages(void *memory, Index bytes) {
     if (first < end) madvise(reinterpret_cast<void *>(first), end - first, MADV_HUGEPAGE);
 }
 
-// Takes two operands and one attribute, the request.
+// Takes the operands and one attribute, the request.
 inline Error *handle(Call *call) {
     if (const Extension *query = call->head.extension; query && query->type == METADATA) {
         Metadata &metadata = *reinterpret_cast<const MetadataQuery *>(query)->metadata;
@@ -120,18 +120,20 @@ inline Error *handle(Call *call) {
         return nullptr;
     }
     const auto &request = *static_cast<const Request *>(call->attributes.at[0]->data);
-    const Buffer *buffers[] = {call->operands.at[0], call->operands.at[1], call->results.at[0]};
-    void *arrays[3];
-    bool fits = request.vector_bytes <= widest_vector();  // a compiled program may have travelled
-    for (int i = 0; i < 3; i++) {
-        arrays[i] = buffers[i]->data;
-        fits &= bytes_of(*buffers[i]) == request.bytes[i];
+    const Index last = call->operands.count;
+    void *arrays[MOST_ARRAYS];
+    bool fits = last + 1 == request.array_count && last < MOST_ARRAYS;
+    fits &= request.vector_bytes <= widest_vector();  // a compiled program may have travelled
+    for (Index i = 0; fits && i <= last; i++) {
+        const Buffer &buffer = *(i < last ? call->operands.at[i] : call->results.at[0]);
+        arrays[i] = buffer.data;
+        fits = bytes_of(buffer) == request.bytes()[i];
     }
     if (!fits) {
         const char *message = "tnad: this product was compiled for other arrays or processors";
         return ask(call->api->new_error, message, INVALID_ARGUMENT);
     }
-    ask_for_huge_pages(arrays[RESULT], request.bytes[RESULT]);
+    ask_for_huge_pages(arrays[last], request.bytes()[last]);
     Team team{1, launch, call};
     Index threads;
     if (request.is_shared &&

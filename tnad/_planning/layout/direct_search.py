@@ -55,4 +55,4 @@ class DirectSearch:
 
     def time(self, factors: tuple[direct.Factor, ...]) -> float:
         sizes = self.search.sizes
-        return sum([direct.product_time(factors, self.extents, sizes, i)[0] for i in self.made])
+        return sum([direct.product_time(factors, self.extents, sizes, i) for i in self.made])

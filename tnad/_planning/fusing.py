@@ -1,0 +1,141 @@
+"""Chooses which of a program's direct products to fuse.
+
+Small products are fused to save calls. Larger ones are fused in slices, so that each thread keeps
+what it makes in its own caches. Intermediates beyond all caches are left alone: they stream as
+quickly as slices run.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from math import prod
+
+from tnad._planning.direct import window_time
+from tnad._planning.fusion import BUFFER_BYTES, MOST_OPERANDS, Cut, Fusion
+from tnad._planning.machine import UNCACHED_ENTRIES
+from tnad._planning.program import Operation, Program, View
+
+_BUFFER_WORDS = BUFFER_BYTES // 8
+_SMALL_WORDS = 1 << 15
+_LONGEST_CHAIN = 5
+_HANDING_OVER = (
+    0.35  # nanoseconds for each real number that goes from one whole product to the next
+)
+
+
+def fused(program: Program, threads: int) -> Program:
+    """The program with fewer operations. One that is fused stands where its last product stood."""
+    search = _Search(program, threads)
+    operations = []
+    for operation in reversed(program.operations):
+        if operation.target.register not in search.absorbed:
+            operations.append(search.ending_in(operation) if operation.fusion else operation)
+    return program._replace(operations=tuple(reversed(operations)))
+
+
+class _Search:
+    def __init__(self, program: Program, threads: int) -> None:
+        self.registers, self.threads = program.registers, threads
+        reads = Counter([view.register for x in program.operations for view in x.operands])
+        reads.update([*program.saved, *(view.register for view in program.results)])
+        # The direct products whose results are read once, by register.
+        self.makers = {
+            x.target.register: x
+            for x in program.operations
+            if x.fusion and reads[x.target.register] == 1
+        }
+        self.absorbed: set[int] = set()
+
+    def ending_in(self, last: Operation) -> Operation:
+        members, operation = self.sliced_chain(last) or self.small_tree(last)
+        self.absorbed.update([x.target.register for x in members[:-1]])
+        return operation
+
+    def words(self, view: View) -> int:
+        return self.registers[view.register].words
+
+    def small_tree(self, last: Operation) -> tuple[list[Operation], Operation]:
+        members, pending, room = [], [last], _BUFFER_WORDS // 2  # the rest allows for padding
+        while pending:
+            members.append(pending.pop())
+            for view in members[-1].operands:
+                maker = self.makers.get(view.register)
+                if not maker or len(members) + len(pending) + 2 > MOST_OPERANDS:
+                    continue
+                if max(map(self.words, (view, *maker.operands))) < min(room, _SMALL_WORDS):
+                    pending.append(maker)
+                    room -= self.words(view)
+        members.reverse()
+        return members, _joined(members) if len(members) > 1 else last
+
+    def sliced_chain(self, last: Operation) -> tuple[list[Operation], Operation] | None:
+        """Of the chains that go back through the larger operands, the one that saves the most."""
+        best, most, members, handed = None, 0.0, [last], 0
+        while len(members) < _LONGEST_CHAIN:
+            view = max(members[0].operands, key=self.words)
+            maker = self.makers.get(view.register)
+            if not maker or not _SMALL_WORDS <= self.words(view) < UNCACHED_ENTRIES:
+                break
+            members, handed = [maker, *members], handed + self.words(view)
+            operation = _joined(members)
+            whole = operation.fusion
+            assert whole
+            kinds = whole.kinds([self.registers[x.register].is_complex for x in operation.operands])
+            apart = _time(whole, kinds) + _HANDING_OVER * handed
+            for fusion in self.slicings(whole, kinds):
+                slices = prod(fusion.slices())
+                idle = -slices % self.threads  # in the last round
+                saving = apart - _time(fusion, kinds) * (slices + idle + 0.25)
+                if saving > most:
+                    best, most = (members, operation._replace(fusion=fusion)), saving
+        return best
+
+    def slicings(self, chain: Fusion, kinds: list[bool]) -> Iterator[Fusion]:
+        """For each label that runs through the chain, the coarsest cuts that begin with it."""
+        lines, sizes = _through_lines(chain), chain.products[0].sizes
+        least = max(2 * self.threads, chain.buffer(kinds)[1] / _BUFFER_WORDS)
+        for first in range(min(len(lines), 4)):
+            cuts, slices = [], 1
+            for labels in lines[first:] + lines[:first]:
+                size = sizes[labels[0]]
+                width = max(int(size * slices / least), 1)
+                while size % width:
+                    width -= 1
+                cuts.append(Cut(labels, width))
+                slices *= size // width
+                fusion = chain._replace(cuts=tuple(cuts))
+                if slices >= least and fusion.buffer(kinds)[1] <= _BUFFER_WORDS:
+                    yield fusion
+                    break
+
+
+def _joined(members: list[Operation]) -> Operation:
+    """One operation for these single products. The last is read by none of the others."""
+    made = {x.target.register: len(members) + 1 + i for i, x in enumerate(members)}
+    operands: list[View] = []
+
+    def number(view: View) -> int:
+        if view.register in made:
+            return made[view.register]
+        operands.append(view)
+        return len(operands) - 1
+
+    reads = tuple([(number(x.operands[0]), number(x.operands[1])) for x in members])
+    fusion = Fusion(tuple([x.fusion.products[0] for x in members if x.fusion]), reads)
+    return members[-1]._replace(operands=tuple(operands), fusion=fusion)
+
+
+def _through_lines(chain: Fusion) -> list[tuple[int, ...]]:
+    """The labels that every product's result has, as each product numbers them."""
+    lines: list[tuple[int, ...]] = [(label,) for label in chain.products[0].orders[2]]
+    for before, product, (a, b) in zip(
+        chain.products, chain.products[1:], chain.reads[1:], strict=False
+    ):
+        renamed = dict(zip(before.orders[2], product.orders[b > a], strict=True))
+        lines = [(*x, renamed[x[-1]]) for x in lines if renamed[x[-1]] in product.orders[2]]
+    return lines
+
+
+def _time(fusion: Fusion, kinds: list[bool]) -> float:
+    """Of one slice."""
+    steps = fusion.steps()
+    return sum([window_time(part, product, [kinds[x] for x in xs]) for product, xs, part in steps])
