@@ -11,7 +11,7 @@ kernel = Extension(
     sources=["tnad/_backends/native/module.cpp"],
     depends=sorted(glob("tnad/_backends/native/*.hpp")),
     extra_compile_args=[
-        *("-std=c++17", "-O2", "-falign-loops=64", "-g0", "-fno-exceptions"),
+        *("-std=c++17", "-O2", "-falign-loops=64", "-g0", "-fno-exceptions", "-fvisibility=hidden"),
         *("-ffp-contract=fast", "-fopenmp-simd"),  # the second links to no OpenMP library
     ],
     py_limited_api=True,

@@ -32,7 +32,7 @@ class Backend(Protocol):
 class Contractor(Protocol):
     """Contraction and its companions, all differentiable. Each `contraction` module is one."""
 
-    machine: Machine  # for arrays on the default device
+    machine: Machine  # for arrays on the CPU, or on the device that jax chose
 
     def machine_for(self, arrays: Sequence[Array]) -> Machine:
         """For the device that these arrays are on."""

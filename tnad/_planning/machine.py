@@ -95,7 +95,7 @@ NUMPY = Machine(
     per_copied=0.3,
     per_copied_run=3.5,
 )
-DIRECT_BELOW = 256  # BLAS is quicker than tnad's kernel once all three sides are this long
+DIRECT_BELOW = 256  # BLAS is quicker than tnad's kernel once all sides have so many real numbers
 _TORCH_SMALL = Rates(48, 0.025, 0.3, 0.1, 0.15, 0.1, 0.03)
 TORCH = NUMPY._replace(
     batch_axes=1,

@@ -23,14 +23,14 @@ class Placement(NamedTuple):
 
 def last_reads(program: Program) -> dict[int, int]:
     """For each register that the program makes and does not return, the last step to read it."""
-    last = {
-        view.register: position
-        for position, operation in enumerate(program.operations)
-        for view in operation.operands
-    }
+    last = _last_reads_of_all(program)
     for register in (*program.arguments, *program.saved, *(v.register for v in program.results)):
         last.pop(register, None)
     return last
+
+
+def _last_reads_of_all(program: Program) -> dict[int, int]:
+    return {view.register: i for i, x in enumerate(program.operations) for view in x.operands}
 
 
 def place(program: Program, elsewhere: Container[int] = ()) -> Placement:
@@ -51,9 +51,9 @@ def intermediates(forward: Program) -> list[int]:
 def heirs(program: Program, donors: Sequence[int]) -> dict[int, int]:
     """For large registers, an argument among `donors` whose memory they can take over."""
     registers, found = program.registers, {}
-    last = {v.register: i for i, x in enumerate(program.operations) for v in x.operands}
+    last = _last_reads_of_all(program)
     busy_until = {r: last[r] for r in sorted(donors, key=lambda r: registers[r].words)}
-    for register, life in _large_lives(program).items():
+    for register, life in _large_lives(program).items() if donors else ():
         for donor, until in busy_until.items():
             if until < life.born and registers[donor].words >= life.entries:
                 found[register], busy_until[donor] = donor, life.dies

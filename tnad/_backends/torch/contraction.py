@@ -46,7 +46,11 @@ def staged(function: Callable) -> Callable:
 
 
 def machine_for(tensors: Sequence[Array]) -> Machine:
-    return machine if all([x.is_cpu for x in tensors]) else TORCH
+    return _machine_on(all([x.is_cpu for x in tensors]))
+
+
+def _machine_on(cpu: bool) -> Machine:
+    return machine if cpu else TORCH
 
 
 def memory_order(x: Array) -> tuple[int, ...] | None:
@@ -142,11 +146,11 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
 
     @cache
     def value(on_cpu: bool) -> Callable:
-        return compiled(routine.program(machine if on_cpu else TORCH), on_cpu)
+        return compiled(routine.program(_machine_on(on_cpu)), on_cpu)
 
     @lru_cache(maxsize=16)
     def planned(wrt: tuple[int, ...], on_cpu: bool) -> Passes:
-        forward, backward = routine.gradient_programs(machine if on_cpu else TORCH, wrt)
+        forward, backward = routine.gradient_programs(_machine_on(on_cpu), wrt)
         word = dtype.to_real().itemsize
         donors = intermediates(forward) if large and on_cpu else []
         return Passes(

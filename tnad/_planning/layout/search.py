@@ -53,7 +53,8 @@ class Search:
         for node, (a, b) in enumerate(self.tree if machine.direct_below else (), self.count):
             search = DirectSearch(self, (a, b, node))
             n, m, k, batch = search.extents
-            if direct.suits(batch, m, n, k, machine.direct_below):
+            parts = 1 + (self.is_complex[a] and self.is_complex[b])
+            if direct.suits(batch, m, n, k, machine.direct_below // parts):
                 self.direct[node] = search
 
     def size(self, labels: Labels) -> int:
