@@ -214,7 +214,7 @@ def test_data_swapped_before_the_backward_pass_is_refused(kernel_calls, swap):
 
 @pytest.fixture
 def pair():
-    """Two fused products with a batch, a conjugate and mixed types, and the same by jax's einsum."""
+    """Two fused products with a batch, a conjugate and mixed types, and the same by einsum."""
     rng = np.random.default_rng(0)
     arrays = random_array(rng, (3, 4, 5), "complex128"), random_array(rng, (6, 3, 5))
     c = random_array(rng, (6, 2))

@@ -55,6 +55,8 @@ class Fusion(NamedTuple):
 
     def buffer(self, kinds: Sequence[bool]) -> tuple[dict[int, int], int]:
         """The offsets of the inner arrays, and the room that they take, in real numbers."""
+        if not self.inner:
+            return {}, 0
         slices, lives = prod(self.slices()), {}
         for dies, pair in enumerate(self.reads):
             for x in pair:

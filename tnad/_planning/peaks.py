@@ -41,6 +41,7 @@ def whole_peak(network: Network, machine: Machine, dtype: str) -> int:
         large = routine.is_large()
         program = routine.program(machine)
         words += peak_words(program, place(program) if large else None) + _buffers(program)
+        words += _handed_on(program, machine)
     nbytes = words * itemsize_of(dtype) // (1 + routine.is_complex[0])
     return nbytes + min(_BOOKKEEPING, nbytes // 16)
 
@@ -85,3 +86,15 @@ def _buffers(program: Program) -> int:
     spreads = [x.target for x in program.operations if x.kind in ("multiply", "conj", "sum")]
     entries = max((prod(view.shape) for view in spreads), default=0)
     return 2 * min(entries, _USUAL_BUFFER) * (1 + program.registers[0].is_complex)
+
+
+def _handed_on(program: Program, machine: Machine) -> int:
+    """The most words that fused products put in the kernel's buffers."""
+    most = 0
+    for operation in program.operations:
+        if fusion := operation.fusion:
+            kinds = fusion.kinds(
+                [program.registers[x.register].is_complex for x in operation.operands]
+            )
+            most = max(most, fusion.buffer(kinds)[1] * (machine.threads if fusion.cuts else 1))
+    return most

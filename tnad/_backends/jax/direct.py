@@ -29,7 +29,7 @@ _product, _fused = Primitive("tnad_product"), Primitive("tnad_fused")
 
 
 def register() -> bool:
-    """Whether the kernel can be used on this CPU. XLA cannot share a custom call among several devices."""
+    """Whether the kernel can be used. XLA cannot share a custom call among several devices."""
     if not kernel.VECTOR_BYTES or jax.device_count() > 1:
         return False
     try:

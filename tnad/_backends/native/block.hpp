@@ -313,7 +313,8 @@ private:
         for (Index lane = 0; lane < min<Index>(LANES, piece->columns - vector * LANES); lane++) {
             const Index at = column[lane];
 #pragma GCC unroll 8
-            for (int r = 0; r < HEIGHT; r++) to[r][at] = ADD ? to[r][at] + sum[r][lane] : sum[r][lane];
+            for (int r = 0; r < HEIGHT; r++)
+                to[r][at] = ADD ? to[r][at] + sum[r][lane] : sum[r][lane];
         }
     }
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tnad._backends.native.teams import Team
 from tnad._planning.direct import Axis, Product, Window, nest, strides_of
-from tnad._planning.fusion import Fusion
+from tnad._planning.fusion import BUFFER_BYTES, Fusion
 from tnad._planning.machine import DIRECT_BELOW, Machine
 from tnad._planning.program import Operation, Program
 
@@ -52,7 +52,9 @@ def direct_product(
 def request(fusion: Fusion, is_complex: Sequence[bool], dtype: str) -> bytes:
     """The products as request.hpp reads them."""
     kinds, real_bytes = fusion.kinds(is_complex), np.finfo(dtype).dtype.itemsize
-    places = {x: ~offset for x, offset in fusion.buffer(kinds)[0].items()}
+    offsets, words = fusion.buffer(kinds)
+    assert words * real_bytes <= BUFFER_BYTES
+    places = {x: ~offset for x, offset in offsets.items()}
     nbytes = [0] * (fusion.operands + 1)
     cuts = [[slices, *nbytes] for slices in fusion.slices()]
     steps, is_shared = [], bool(cuts)

@@ -40,7 +40,8 @@ bool multiply(const Product &product, const Real *left, const Real *right, Real 
     }
     const auto split = [&](Index count, Index height, Index width) {
         while (tasks() < count && (rows.length > height || columns.length > width)) {
-            if (rows.length > height && (rows.length > 2 * columns.length || columns.length <= width))
+            const bool is_tall = rows.length > 2 * columns.length || columns.length <= width;
+            if (rows.length > height && is_tall)
                 rows = Blocks(m, rows.length / 2 + Tiling::ROWS, Tiling::ROWS);
             else
                 columns = Blocks(n, columns.length / 2 + Tiling::PANEL / 2, Tiling::PANEL);

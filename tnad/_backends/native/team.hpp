@@ -27,7 +27,8 @@ public:
     Queue(const Work &work, Index tasks, Index threads)
         : work(work), tasks(tasks), stretches(min(threads, MOST_STRETCHES)),
           handful(ceil_div(tasks, 32 * threads)) {
-        for (Index i = 0; i < stretches; i++) stretch[i].next.store(start(i), std::memory_order_relaxed);
+        for (Index i = 0; i < stretches; i++)
+            stretch[i].next.store(start(i), std::memory_order_relaxed);
     }
 
     void serve() {
