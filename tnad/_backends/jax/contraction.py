@@ -16,7 +16,8 @@ from tnad._planning.routine import Routine
 from tnad._planning.source import compile_program
 
 _ON_CPU = jax.default_backend() == "cpu"
-machine = with_kernel(XLA_CPU, direct.register()) if _ON_CPU else XLA
+# XLA's own products cost more to feed than BLAS's, so the kernel takes thicker ones here.
+machine = with_kernel(XLA_CPU, direct.register(), below=512) if _ON_CPU else XLA
 _OTHER = XLA._replace(direct_below=machine.direct_below, threads=machine.threads)
 # XLA's complex products are slow at any size.
 _COMPLEX = _OTHER._replace(direct_below=machine.direct_below and sys.maxsize)

@@ -29,11 +29,11 @@ _FAR_BYTES = 2 << 20  # the kernel fetches ahead in so large an operand
 _NO_LOOP: Axis = (1, 0, 0, 0)
 
 
-def with_kernel(machine: Machine, has_host: bool) -> Machine:
+def with_kernel(machine: Machine, has_host: bool, below: int = DIRECT_BELOW) -> Machine:
     """The machine with direct products, if there is a kernel and a host to run it."""
     if not VECTOR_BYTES or not has_host:
         return machine
-    return machine._replace(direct_below=DIRECT_BELOW, threads=len(os.sched_getaffinity(0)))
+    return machine._replace(direct_below=below, threads=len(os.sched_getaffinity(0)))
 
 
 def xla_handler() -> object:
