@@ -161,18 +161,33 @@ def renumbered(orders: Sequence[Labels], sizes: Sequence[int], conj: tuple[bool,
 
 def _seen_through(
     window: Window, product: Product, is_complex: Sequence[bool]
-) -> tuple[list[Factor], list[int], list[int]]:
+) -> tuple[Sequence[Factor], list[int], Sequence[int]]:
     """The factors, extents and sizes of a product's part."""
-    widths, labels = window.widths, list(map(frozenset, product.orders))
-    sizes = [widths.get(label, size) for label, size in enumerate(product.sizes)]
-    factors = []
-    for order, is_slice, kind in zip(product.orders, window.is_slice, is_complex, strict=True):
-        if widths and is_slice:
-            order = tuple([x for x in order if sizes[x] > 1])
-        elif widths:  # a contiguous run ends at a cut
-            order = order[max([i for i, x in enumerate(order) if x in widths], default=0) :]
-        factors.append(factor(order, labels, kind))
-    return factors, extents_of(labels, sizes), sizes
+    (orders, sizes, _), widths = product, window.widths
+    factors, groups = _structure(orders, tuple(is_complex))
+    if widths:
+        labels = list(map(frozenset, orders))
+        sizes = tuple([widths.get(label, size) for label, size in enumerate(sizes)])
+        seen = [
+            tuple([x for x in order if sizes[x] > 1])
+            if is_slice  # or else a contiguous run ends at a cut
+            else order[max([i for i, x in enumerate(order) if x in widths], default=0) :]
+            for order, is_slice in zip(orders, window.is_slice, strict=True)
+        ]
+        factors = [factor(x, labels, kind) for x, kind in zip(seen, is_complex, strict=True)]
+    return factors, [prod([sizes[x] for x in group[0] or group[1]]) for group in groups], sizes
+
+
+@lru_cache(maxsize=1024)
+def _structure(
+    orders: tuple[Labels, ...], is_complex: tuple[bool, ...]
+) -> tuple[Sequence[Factor], list[list[Labels]]]:
+    """The factors, and by `lacked_by`, those labels as each array has them, innermost first."""
+    a, b, c = labels = list(map(frozenset, orders))
+    factors = [factor(x, labels, kind) for x, kind in zip(orders, is_complex, strict=True)]
+    parts = b - a, a - b, a - c, a & b & c
+    groups = [[tuple([x for x in order[::-1] if x in part]) for order in orders] for part in parts]
+    return factors, groups
 
 
 def window_time(window: Window, product: Product, is_complex: Sequence[bool]) -> float:
@@ -182,31 +197,31 @@ def window_time(window: Window, product: Product, is_complex: Sequence[bool]) ->
 
 def nest(window: Window, product: Product, is_complex: Sequence[bool]) -> Nest:
     factors, extents, sizes = _seen_through(window, product, is_complex)
-    orders, labels = product.orders, list(map(frozenset, product.orders))
+    groups = _structure(product.orders, tuple(is_complex))[1]
     right = _quicker_way(factors, extents, sizes, 2)[1]
     left = 1 - right
-    strides = [
-        strides_of(orders[i], sizes if window.is_slice[i] else product.sizes)
+    in_left, in_right, in_result = (
+        strides_of(product.orders[i], sizes if window.is_slice[i] else product.sizes).get
         for i in (left, right, 2)
-    ]
+    )
 
-    def loops(lacked_by: int, *leaders: int) -> tuple[Axis, ...]:
-        """In the order of the first leader whose tail they are."""
-        leader = next((i for i in leaders if factors[i].lacked_by == lacked_by), leaders[0])
+    def loops(lacked_by: int, first: int, second: int) -> tuple[Axis, ...]:
+        """In the order of the first of these two arrays whose tail they are."""
+        is_seconds = factors[second].lacked_by == lacked_by != factors[first].lacked_by
         axes: list[Axis] = []
-        for x in reversed([x for x in orders[leader] if sizes[x] > 1]):
-            if x not in labels[lacked_by] if lacked_by < 3 else all([x in held for held in labels]):
-                i, j, k = (stride.get(x, 0) for stride in strides)
-                if axes and (i, j, k) == tuple([axes[-1][0] * step for step in axes[-1][1:]]):
-                    axes[-1] = (axes[-1][0] * sizes[x], *axes[-1][1:])
-                else:
-                    axes.append((sizes[x], i, j, k))
+        for x in groups[lacked_by][second if is_seconds else first]:
+            axis = size, i, j, k = sizes[x], in_left(x, 0), in_right(x, 0), in_result(x, 0)
+            run, a, b, c = axes[-1] if axes else (0, 0, 0, 0)
+            if axes and (i, j, k) == (run * a, run * b, run * c):
+                axes[-1] = (run * size, a, b, c)
+            elif size > 1:
+                axes.append(axis)
         return tuple(axes)
 
     m, n, k = extents[right], extents[left], extents[2]
-    rows = loops(right, *((left, 2) if k > n else (2, left)))
-    summed = loops(2, *((left, right) if m > n else (right, left)))
-    return Nest(loops(3, 2), rows, loops(left, 2, right), summed, bool(left))
+    rows = loops(right, left, 2) if k > n else loops(right, 2, left)
+    summed = loops(2, left, right) if m > n else loops(2, right, left)
+    return Nest(loops(3, 2, 2), rows, loops(left, 2, right), summed, bool(left))
 
 
 def strides_of(order: Labels, sizes: Sequence[int]) -> dict[int, int]:

@@ -188,7 +188,7 @@ class _Lowering:
 
     def direct_product(self, a: Value, b: Value, order: Labels) -> Value:
         product = renumbered((a.order, b.order, order), self.core.sizes, (a.is_conj, b.is_conj))
-        operands = tuple([self.view(x, [x.order]) for x in (a, b)])
+        operands = tuple([View(x.register, (self.core.size(x.order),), (0,)) for x in (a, b)])
         groups = [(label,) for label in order] if len(order) <= _FEW_AXES else [order]
         return self.emit("direct", operands, order, groups, fusion=Fusion((product,)))
 

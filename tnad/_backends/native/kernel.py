@@ -80,19 +80,10 @@ def _step(
 ) -> list[Any]:
     *groups, is_swapped = nest(window, product, kinds)
     left, right = int(is_swapped), int(not is_swapped)
-    # The kernel works on real numbers: a complex array has one more axis, for its two parts.
-    parts = [1 + kinds[i] for i in (left, right, 2)]
-    batch, rows, columns, summed = (
-        [(size, i * parts[0], j * parts[1], k * parts[2]) for size, i, j, k in group]
-        for group in groups
-    )
-    if kinds[right]:
-        columns = _inside((2, 0, 1, 1), columns)
-    if kinds[left]:
-        summed = [(2, 1, 0, 0), *summed]
-    loops = [group or [_NO_LOOP] for group in (batch, rows, columns, summed)]
+    real = _in_reals(groups, kinds[left], kinds[right]) if kinds[2] else groups
+    loops = [group or [_NO_LOOP] for group in real]
     count, m, n, k = (prod([axis[0] for axis in group]) for group in loops)
-    work = count * (m * n * k + 8 * (m * k + k * n // parts[0] + m * n))
+    work = count * (m * n * k + 8 * (m * k + k * n // (1 + kinds[left]) + m * n))
     return [
         work >= _WORTH_SHARING and not window.widths,  # or else the threads share the slices
         kinds[left],
@@ -101,6 +92,16 @@ def _step(
         *map(len, loops),
         *chain(*chain(*loops)),
     ]
+
+
+def _in_reals(groups: Sequence[Sequence[Axis]], left: bool, right: bool) -> list[Sequence[Axis]]:
+    """The kernel works on real numbers: a complex array has one more axis, for its two parts."""
+    batch, rows, columns, summed = (
+        [(size, i * (1 + left), j * (1 + right), k * 2) for size, i, j, k in group]
+        for group in groups
+    )
+    columns = _inside((2, 0, 1, 1), columns) if right else columns
+    return [batch, rows, columns, [(2, 1, 0, 0), *summed] if left else summed]
 
 
 def _inside(inner: Axis, axes: list[Axis]) -> list[Axis]:
