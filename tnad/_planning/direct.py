@@ -23,6 +23,9 @@ class Product(NamedTuple):
     sizes: tuple[int, ...]
     conj: tuple[bool, bool]
 
+    def entries(self, array: int) -> int:
+        return prod([self.sizes[label] for label in self.orders[array]])
+
 
 class Window(NamedTuple):
     """The part of a product that runs at once."""
@@ -136,8 +139,13 @@ def _common_tail(a: Labels, b: Labels) -> Labels:
 
 
 def extents_of(labels: Sequence[frozenset[int]], sizes: Sequence[int]) -> list[int]:
+    return [prod([sizes[x] for x in part]) for part in _lacked(labels)]
+
+
+def _lacked(labels: Sequence[frozenset[int]]) -> tuple[frozenset[int], ...]:
+    """The labels that each of the three arrays lacks, and then those of the batch."""
     a, b, c = labels
-    return [prod([sizes[x] for x in part]) for part in (b - a, a - b, a - c, a & b & c)]
+    return b - a, a - b, a - c, a & b & c
 
 
 def result_orders(a: Labels, b: Labels, kept: frozenset[int], fate: Sequence[int]) -> list[Labels]:
@@ -183,9 +191,9 @@ def _structure(
     orders: tuple[Labels, ...], is_complex: tuple[bool, ...]
 ) -> tuple[Sequence[Factor], list[list[Labels]]]:
     """The factors, and by `lacked_by`, those labels as each array has them, innermost first."""
-    a, b, c = labels = list(map(frozenset, orders))
+    labels = list(map(frozenset, orders))
     factors = [factor(x, labels, kind) for x, kind in zip(orders, is_complex, strict=True)]
-    parts = b - a, a - b, a - c, a & b & c
+    parts = _lacked(labels)
     groups = [[tuple([x for x in order[::-1] if x in part]) for order in orders] for part in parts]
     return factors, groups
 

@@ -17,9 +17,7 @@ from tnad._planning.program import Operation, Program, View
 _BUFFER_WORDS = BUFFER_BYTES // 8
 _SMALL_WORDS = 1 << 15
 _LONGEST_CHAIN = 5
-_HANDING_OVER = (
-    0.35  # nanoseconds for each real number that goes from one whole product to the next
-)
+_HANDING_OVER = 0.35  # nanoseconds for each real number passed between whole products
 
 
 def fused(program: Program, threads: int) -> Program:

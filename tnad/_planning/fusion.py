@@ -61,7 +61,6 @@ class Fusion(NamedTuple):
         for dies, pair in enumerate(self.reads):
             for x in pair:
                 if (born := x - self.operands) >= 0:
-                    orders, sizes, _ = self.products[born]
-                    words = prod([sizes[label] for label in orders[2]]) // slices * (1 + kinds[x])
+                    words = self.products[born].entries(2) // slices * (1 + kinds[x])
                     lives[x] = Life(born, dies, words + -words % 16)
         return pack(lives)

@@ -7,7 +7,6 @@ which any transform takes apart.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import prod
 from typing import Any
 
 import jax
@@ -65,7 +64,7 @@ def _one_by_one(*operands: Array, fusion: Fusion, shape: Shape) -> Array:
     arrays = list(operands)
     for product, (a, b) in zip(fusion.products, fusion.reads, strict=True):
         is_inner = len(arrays) in fusion.inner
-        own = (prod([product.sizes[label] for label in product.orders[2]]),) if is_inner else shape
+        own = (product.entries(2),) if is_inner else shape
         arrays.append(_multiply(arrays[a], arrays[b], product, own))
     return arrays[-1]
 

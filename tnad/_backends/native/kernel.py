@@ -60,12 +60,12 @@ def request(fusion: Fusion, is_complex: Sequence[bool], dtype: str) -> bytes:
     steps, is_shared = [], bool(cuts)
     for i, (product, arrays, window) in enumerate(fusion.steps()):
         own = [places.get(x, min(x, fusion.operands)) for x in arrays]
-        for x, place, order in zip(arrays, own, product.orders, strict=True):
+        for side, (x, place) in enumerate(zip(arrays, own, strict=True)):
             if place >= 0:
                 parts = 1 + kinds[x]
-                nbytes[place] = prod([product.sizes[label] for label in order]) * parts * real_bytes
+                nbytes[place] = product.entries(side) * parts * real_bytes
                 for strides, cut in zip(cuts, fusion.cuts, strict=True):
-                    stride = strides_of(order, product.sizes).get(cut.labels[i], 0)
+                    stride = strides_of(product.orders[side], product.sizes).get(cut.labels[i], 0)
                     strides[1 + place] = stride * cut.width * parts
         is_far = [place >= 0 and nbytes[place] >= _FAR_BYTES for place in own]
         step = _step(window, product, [kinds[x] for x in arrays], is_far, own)
