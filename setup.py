@@ -1,4 +1,4 @@
-"""Builds the kernel for thin products. If that fails, tnad is installed without it."""
+"""Builds the compiled parts. If one fails to build, tnad is installed without it."""
 
 import platform
 import sys
@@ -6,6 +6,9 @@ from glob import glob
 
 from setuptools import Extension, setup
 
+keys = Extension(
+    "tnad._contraction._keys", ["tnad/_contraction/keys.c"], py_limited_api=True, optional=True
+)
 kernel = Extension(
     "tnad._backends.native._compiled",
     sources=["tnad/_backends/native/module.cpp"],
@@ -18,7 +21,8 @@ kernel = Extension(
     optional=True,
 )
 
-if sys.platform == "linux" and platform.machine() == "x86_64":
-    setup(ext_modules=[kernel], options={"bdist_wheel": {"py_limited_api": "cp311"}})
-else:
-    setup()
+has_kernel = sys.platform == "linux" and platform.machine() == "x86_64"
+setup(
+    ext_modules=[keys, kernel] if has_kernel else [keys],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)

@@ -99,13 +99,14 @@ def contract(case, *tensors):
 def check_value_and_gradients(rng, case):
     exact = [x.astype(np.promote_types(x.dtype, "float64")) for x in case.tensors]
     tolerance = 500 * np.finfo(case.tensors[0].dtype).eps
-    assert_close(contract(case), case.expected(exact), tolerance)
+    expected = case.expected(exact, optimize=True)
+    assert_close(contract(case), expected, tolerance)
     value, pull_back = tnad.vjp(lambda *tensors: contract(case, *tensors), *case.tensors)
-    assert_close(value, case.expected(exact), tolerance)
+    assert_close(value, expected, tolerance)
     seed = random_array(rng, value.shape, tnad.to_numpy(value).dtype.name)
     for i, gradient in enumerate(map(tnad.to_numpy, pull_back(tnad.asarray(seed)))):
         step = random_array(rng, exact[i].shape, exact[i].dtype.name)
-        change = case.expected([step if j == i else x for j, x in enumerate(exact)])
+        change = case.expected([step if j == i else x for j, x in enumerate(exact)], optimize=True)
         error = np.vdot(gradient, step).real - np.vdot(seed, change).real
         assert abs(error) <= tolerance * (np.linalg.norm(change) + np.linalg.norm(gradient))
 

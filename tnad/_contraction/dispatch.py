@@ -14,6 +14,7 @@ from tnad._backends.selection import backend_for, contractor_named, owner_of
 from tnad._config import process, settings
 from tnad._contraction.cache import BoundedCache
 from tnad._contraction.generic import contract_in_library
+from tnad._contraction.keys import FIELDS, call_key, packed
 from tnad._errors import NetworkError
 from tnad._execution.runner import make_runner
 from tnad._execution.signature import Signature
@@ -30,47 +31,44 @@ _runners = BoundedCache(_CAPACITY)
 _blueprints = BoundedCache(_CAPACITY)
 _MOST_TENSORS = 1_000_000
 _NUMBER_TYPES = frozenset(NUMBERS)
-# Types whose shape and dtype are not read. jax's join them: it has both in one quicker attribute.
-_UNUSUAL_TYPES: set[type] = set(NUMBERS)
 _modules = sys.modules
 
 
 def contract(
-    read: Reader, notation: Hashable, tensors: Sequence[Any], given: Mapping[str, Any] | None = None
+    read: Reader,
+    notation: Any,
+    tensors: Sequence[Any],
+    given: Mapping[str, Any] | None = None,
+    freeze: Callable[..., Hashable] | None = None,
 ) -> Any:
-    """Contracts the tensors as `read(notation, shapes)` says, with the `given` keyword options."""
+    """Contracts the tensors as `read(notation, shapes)` says, with the `given` keyword options.
+
+    With `freeze`, the notation is `freeze(*notation)`, a step that repeated calls are spared.
+    """
     if "torch" in _modules and is_compiling():
         from tnad._contraction.torch_compile import contract_while_compiling
 
+        notation = freeze(*notation) if freeze else notation
         return contract_while_compiling(read, notation, tensors, given)
+    spelling = packed(notation) if freeze else notation
+    if freeze and not spelling:
+        spelling = notation = freeze(*notation)
+        freeze = None
     options = current_options(given) if given or settings.options else None
     chosen = settings.backend or process.backend
-    key: list[Any] = [read, notation, options, settings.transforming, chosen]
     try:
-        for x in tensors:
-            kind = type(x)
-            if kind not in _UNUSUAL_TYPES:
-                key += kind, x.shape, x.dtype
-            else:
-                key += (kind,) if kind in _NUMBER_TYPES else (kind, x.aval)
+        key = call_key(FIELDS, tensors, read, spelling, options, settings.transforming, chosen)
+        run = _runners.get(key)
     except AttributeError:  # nested lists, or no array at all
-        return contract(read, notation, on_one_backend(tensors, given), given)
-    try:
-        run = _runners.get(tuple(key))
+        return contract(read, notation, on_one_backend(tensors, given), given, freeze)
     except TypeError:  # something cannot be hashed: the reader will say what, if it is wrong
-        return _prepare(read, notation, tensors, options or Options())[0](*tensors)
+        key, run = (), None
     if run is None:
-        if jax_types := {type(x) for x in tensors if _is_jax_array(x)} - _UNUSUAL_TYPES:
-            _UNUSUAL_TYPES.update(jax_types)
-            return contract(read, notation, tensors, given)
+        notation = freeze(*notation) if freeze else notation
         run, reusable = _prepare(read, notation, tensors, options or Options())
-        if reusable:
-            _runners.put(tuple(key), run, len(tensors) + _ENTRY_WEIGHT)
+        if key and reusable:
+            _runners.put(key, run, len(tensors) + _ENTRY_WEIGHT)
     return run(*tensors)
-
-
-def _is_jax_array(x: Any) -> bool:
-    return type(x).__name__ == "ArrayImpl" and hasattr(x, "aval")
 
 
 def is_compiling() -> bool:

@@ -60,8 +60,8 @@ def ncon(
         raise TypeError("ncon needs the tensors and their lists of labels")
     if type(tensors) is not list:
         tensors = as_list(tensors)
-    notation = label_lists(indices, len(tensors), order, forder, conj, hyper)
-    return contract(read_labels, notation, tensors, options)
+    arguments = indices, len(tensors), order, forder, conj, hyper
+    return contract(read_labels, arguments, tensors, options, label_lists)
 
 
 def as_list(tensors: Any) -> list[Any]:
