@@ -32,6 +32,13 @@ struct Axes {
         return total;
     }
 
+    // So many positions at a time are neighbours in the array.
+    Index run(Array array) const {
+        Index length = 1;
+        for (Index i = 0; i < count && axis[i].stride[array] == length; i++) length *= axis[i].size;
+        return length;
+    }
+
     // The offsets of `length` positions, from `start` on.
     void list(Array array, Index start, Index length, Index *out) const {
         const Index run = axis[0].size, stride = axis[0].stride[array];
@@ -43,8 +50,8 @@ struct Axes {
         }
         for (Index first = digit[0];; first = 0) {
             const Index taken = min(run - first, length);
-#pragma omp simd
-            for (Index j = 0; j < taken; j++) out[j] = base + (first + j) * stride;
+#pragma GCC unroll 4
+            for (Index j = 0, at = base + first * stride; j < taken; j++, at += stride) out[j] = at;
             out += taken;
             if (!(length -= taken)) return;
             Index i = 1;

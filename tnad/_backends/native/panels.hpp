@@ -25,7 +25,10 @@ struct Panels {
         const Index step = 1 + product.is_complex;
         copy_whole_vectors(piece, right, step);
         for (Index v = 0; v < vectors; v++) {
-            if (!piece.in_right.is_whole[v]) gather(piece, right, step, v);
+            if (piece.in_right.first_run[v] < LANES) {
+                if (BYTES == 64 && piece.in_right.run > 2) join_runs(piece, right, step, v);
+                else gather(piece, right, step, v);
+            }
             if (product.conj_right) conjugate(at(v), step);
             if (product.is_complex) add_times_i(at(v), product.conj_left);
         }
@@ -38,7 +41,7 @@ private:
             Index from, to;
         } moves[MOST_COLUMNS / LANES], *end = moves;
         for (Index v = 0; v < vectors; v++)
-            if (piece.in_right.is_whole[v])
+            if (piece.in_right.first_run[v] == LANES)
                 *end++ = {piece.in_right.offset[v * LANES], (at(v) - at(0)) * LANES};
         for (Index k = 0, last = depth - step; k <= last; k += 4 * step) {
             const Real *from[4];
@@ -59,18 +62,49 @@ private:
         }
     }
 
+    void join_runs(const Piece &piece, const Real *right, Index step, Index vector) const {
+        Vector *const to = at(vector);
+        const Index end = depth, *along = piece.right_summed;
+        for (Index k = 0; k < end; k += step) to[k * VECTORS] = Vector{};
+        piece.in_right.for_runs<LANES>(vector, [&](Index offset, unsigned mask) {
+            for (Index k = 0; k < end; k += step)
+                load_lanes(to + k * VECTORS, right + offset + along[k], mask);
+        });
+    }
+
     void gather(const Piece &piece, const Real *right, Index step, Index vector) const {
         const Real *from[LANES];
         for (int lane = 0; lane < LANES; lane++)
             from[lane] = right + piece.in_right.offset[vector * LANES + lane];
         Vector *const to = at(vector);
-        for (Index k = 0, end = depth; k < end; k += step) {
-            const Index along = piece.right_summed[k];
-            Vector lanes;
+        const Index *along = piece.right_summed, end = depth;
+        for (Index k = 0; k < end;) {
+            Index stop = end;
+            if (piece.right_run >= LANES) {
+                for (; k + LANES <= end && are_neighbours(along + k); k += LANES)
+                    turn_square(from, along[k], to + k * VECTORS);
+                stop = min(k + 1, end);
+            }
+            for (; k < stop; k += step) {
+                Vector lanes;
 #pragma GCC unroll 16
-            for (int lane = 0; lane < LANES; lane++) lanes[lane] = from[lane][along];
-            to[k * VECTORS] = lanes;
+                for (int lane = 0; lane < LANES; lane++) lanes[lane] = from[lane][along[k]];
+                to[k * VECTORS] = lanes;
+            }
         }
+    }
+
+    // Runs are no shorter than a vector, so these offsets have one jump at most.
+    static bool are_neighbours(const Index *at) { return at[LANES - 1] - at[0] == LANES - 1; }
+
+    static void turn_square(const Real *const *from, Index offset, Vector *to) {
+        Vector square[LANES];
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++)
+            square[i] = *reinterpret_cast<const Vector *>(from[i] + offset);
+        transpose(square, std::make_integer_sequence<int, LANES>{});
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++) to[i * VECTORS] = square[i];
     }
 
     void conjugate(Vector *z, Index step) const {

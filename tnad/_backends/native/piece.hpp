@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "axes.hpp"
+#include "lanes.hpp"
 
 // For each position of the batch, result[row, column] = Σ left[row, summed] right[summed, column].
 //
@@ -22,13 +22,23 @@ constexpr Index USUAL_PIECE_BYTES = 128 << 10, MOST_PIECE_BYTES = 160 << 10;
 // Where one array has a piece's columns. Spare lanes repeat the last column.
 struct Columns {
     Index offset[MOST_COLUMNS];
-    bool is_whole[MOST_COLUMNS];  // by vector: whether its lanes are neighbours
+    Index length, run;  // so many columns at a time are neighbours
+    unsigned char first_run[MOST_COLUMNS];  // by vector: how many lanes follow on from its first
+
+    // Calls `move(offset that lane 0 would have, mask)` for each run of lanes in a vector.
+    template <int LANES, class Move>
+    void for_runs(Index vector, const Move &move) const {
+        const Index lanes = min<Index>(LANES, length - vector * LANES);
+        for (Index lane = 0, end = first_run[vector]; lane < lanes; lane = end, end += run)
+            move(offset[vector * LANES + lane] - lane, lane_mask(lane, min(end, lanes)));
+    }
 };
 
 struct Piece {
     Span columns, summed;  // within the block; past its end, both are empty
     Columns in_right, in_result;
     Index left_summed[MOST_SUMMED], right_summed[MOST_SUMMED];
+    Index right_run;  // along the sum
 };
 
 template <class Real, int LANES, int PANEL>
@@ -81,6 +91,7 @@ private:
         list_columns(RESULT, piece.columns, piece.in_result);
         product.summed.list(LEFT, start, length, piece.left_summed);
         product.summed.list(RIGHT, start, length, piece.right_summed);
+        piece.right_run = product.summed.run(RIGHT);
     }
 
     void list_columns(Array array, Span span, Columns &into) const {
@@ -88,16 +99,12 @@ private:
         Index *offset = into.offset;
         product.columns.list(array, columns.start + span.start, length, offset);
         std::fill(offset + length, offset + vectors * LANES, offset[length - 1]);
-        const Axis &inner = product.columns.axis[0];
-        if (inner.stride[array] == 1 && (product.columns.count == 1 || inner.size % LANES == 0)) {
-            std::fill(into.is_whole, into.is_whole + vectors, true);
-            into.is_whole[vectors - 1] = length % LANES == 0;
-            return;
-        }
-        for (Index v = 0; v < vectors; v++, offset += LANES) {
-            Index apart = 0;
-            for (int lane = 1; lane < LANES; lane++) apart |= offset[lane] - offset[0] - lane;
-            into.is_whole[v] = !apart;
+        const Index run = into.run = product.columns.run(array), start = columns.start + span.start;
+        const Index advance = run > LANES ? LANES : unsigned(LANES) % unsigned(run);
+        into.length = length;
+        for (Index v = 0, rest = run - (start ? start % run : 0); v < vectors; v++) {
+            into.first_run[v] = min<Index>({rest, length - v * LANES, LANES});
+            rest += rest > advance ? -advance : run - advance;
         }
     }
 };

@@ -82,7 +82,7 @@ private:
 #pragma GCC unroll 4
         for (int v = 0; v < WIDTH; v++) {
             at[v] = piece.in_result.offset[(vector + v) * LANES];
-            is_whole &= piece.in_result.is_whole[vector + v];
+            is_whole &= piece.in_result.first_run[vector + v] == LANES;
         }
         if (__builtin_expect(is_whole, true)) {
 #pragma GCC unroll 8
@@ -105,11 +105,21 @@ private:
     template <bool ADD>
     void store_one(const Vector (&sum)[HEIGHT], Index vector) const {
         const Index *column = piece.in_result.offset + vector * LANES;
-        if (piece.in_result.is_whole[vector]) {
+        if (piece.in_result.first_run[vector] == LANES) {
 #pragma GCC unroll 8
             for (int r = 0; r < HEIGHT; r++) put<ADD>(sum[r], to[r] + column[0]);
             return;
         }
+        if (BYTES == 64 && piece.in_result.run > 1)
+            return piece.in_result.for_runs<LANES>(vector, [&](Index at, unsigned mask) {
+#pragma GCC unroll 8
+                for (int r = 0; r < HEIGHT; r++) {
+                    Vector entries{};
+                    if (ADD) load_lanes(&entries, to[r] + at, mask);
+                    entries = ADD ? entries + sum[r] : sum[r];
+                    store_lanes(&entries, to[r] + at, mask);
+                }
+            });
         const Index lanes = min<Index>(LANES, piece.columns.length - vector * LANES);
         for (Index lane = 0; lane < lanes; lane++) {
             const Index at = column[lane];
