@@ -26,7 +26,7 @@ def packed(lists: Any) -> bytes | None:
 
 def call_key(fields: _Fields, operands: Sequence[Any], *others: Hashable) -> tuple:
     """Raises AttributeError if an operand lacks one of its fields."""
-    key = list(others)
+    key: list[Any] = list(others)
     for x in operands:
         key.append(kind := type(x))
         for name in fields[kind]:
