@@ -14,15 +14,23 @@ from tnad._planning import blueprint, limits
 from tnad._planning.limits import Limit, read_limit
 
 
-def measured(call):
-    """The result and the peak of a second call: the first one plans."""
-    call()
+def traced_peak(call):
     tnad.release_workspaces()
     tracemalloc.start()
     try:
-        return call(), tracemalloc.get_traced_memory()[1]
+        call()
+        return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def measured(call):
+    """The result, and the peak of a later call: the first one plans.
+
+    Now and then Python rebuilds one of the process's large dictionaries, such as a cache of jax's.
+    That would count as the call's memory, so the lower of two peaks is taken.
+    """
+    return call(), min(traced_peak(call), traced_peak(call))
 
 
 def measured_on_torch(call):
