@@ -17,6 +17,7 @@ from tnad._planning.routine import Routine
 
 WIDTHS = (-22, -6, 9, 8, 16)
 MATVECS = 10  # of Lanczos, at each site
+SWEEPS = 9  # of each contender; a short one can fall wholly within a slow spell of a shared machine
 
 
 def in_fresh_process(*arguments: object) -> float:
@@ -71,9 +72,9 @@ def main() -> None:
             times = interleaved({"ours": partial(ours, *x), "dp": partial(dp, *x)}, rounds=20)
             cells.append(f"{times['dp'] / times['ours']:.2f}")
         print_row(cells, WIDTHS)
-    print("\nFirst DMRG sweep in a fresh process, best of 3")
+    print(f"\nFirst DMRG sweep in a fresh process, best of {SWEEPS}")
     for largest in (16, 64, 200):
-        runs = [[in_fresh_process(who, largest) for who in ("tnad", "ncon")] for _ in range(3)]
+        runs = [[in_fresh_process(x, largest) for x in ("tnad", "ncon")] for _ in range(SWEEPS)]
         ours, theirs = np.min(runs, axis=0)
         print(
             f"bonds up to {largest}: tnad {ours:.3f} s, ncon {theirs:.3f} s, {theirs / ours:.2f}×"
