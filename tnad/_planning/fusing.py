@@ -52,6 +52,11 @@ class _Search:
     def words(self, view: View) -> int:
         return self.sizes[view.register]
 
+    def time(self, operation: Operation) -> float:
+        whole = operation.fusion
+        assert whole
+        return _time(whole, whole.kinds(self.program.kinds(operation)))
+
     def small_tree(self, last: Operation) -> tuple[list[Operation], Operation]:
         members, pending, room = [], [last], _BUFFER_WORDS // 2  # the rest allows for padding
         while pending:
@@ -68,18 +73,18 @@ class _Search:
 
     def sliced_chain(self, last: Operation) -> tuple[list[Operation], Operation] | None:
         """Of the chains that go back through the larger operands, the one that saves the most."""
-        best, most, members, handed = None, 0.0, [last], 0
+        best, most, members, apart = None, 0.0, [last], 0.0
         while len(members) < _LONGEST_CHAIN:
             view = max(members[0].operands, key=self.words)
             maker = self.makers.get(view.register)
             if not maker or not _SMALL_WORDS <= self.words(view) < UNCACHED_ENTRIES:
                 break
-            members, handed = [maker, *members], handed + self.words(view)
+            apart = (apart or self.time(last)) + self.time(maker) + _HANDING_OVER * self.words(view)
+            members = [maker, *members]
             operation = _joined(members)
             whole = operation.fusion
             assert whole
             kinds = whole.kinds(self.program.kinds(operation))
-            apart = _time(whole, kinds) + _HANDING_OVER * handed
             for fusion in self.slicings(whole, kinds):
                 slices = prod(fusion.slices())
                 idle = -slices % self.threads  # in the last round

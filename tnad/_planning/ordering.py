@@ -7,6 +7,7 @@ from math import prod
 from typing import Any
 
 from tnad._errors import NetworkError
+from tnad._planning.few_tensors import cheapest_tree
 from tnad._planning.layout import lay_out
 from tnad._planning.machine import DIRECT_BELOW, NUMPY
 from tnad._planning.network import Network, Tree
@@ -111,10 +112,13 @@ class _OverBudget(Exception):
 def _dynamic_programming(
     core: Network, per_entry: int, known_tree: Tree, pairs: int
 ) -> Tree | None:
-    """opt_einsum's `dp`, or None if it would look at more than so many pairs of subtrees."""
+    """The cheapest tree, or None if `dp` would look at more than so many pairs of subtrees."""
     from opt_einsum import DynamicProgramming
 
     count, bound = len(core.inputs), tree_cost(core, known_tree, per_entry)
+    with_outer_products = count <= 4 and bound > _WORTH_COMPARING
+    if count <= _FEW_TENSORS and (tree := cheapest_tree(core, per_entry, with_outer_products)):
+        return tree
 
     # opt_einsum's hook for a custom cost: it decides whether two subtrees are worth joining.
     def consider(
@@ -142,9 +146,7 @@ def _dynamic_programming(
             best[members] = (kept, cost, (tree1, tree2))
 
     holders: dict[int, int] = {}
-    optimizer: Any = DynamicProgramming(
-        consider, bound, search_outer=count <= 4 and bound > _WORTH_COMPARING
-    )
+    optimizer: Any = DynamicProgramming(consider, bound, search_outer=with_outer_products)
     try:
         path = optimizer(list(map(set, core.inputs)), set(core.output), dict(enumerate(core.sizes)))
     except _OverBudget:
