@@ -8,6 +8,8 @@ struct Offsets {
     Index count;
 
     bool starts_densely() const { return count > 2 && at[2] - at[0] == 2; }
+    // As the rows of a complex array do, where they are neighbours.
+    bool starts_in_pairs() const { return count > 2 && at[2] - at[0] == 4; }
     bool has_short_runs(Index run) const { return count > run && at[run] - at[0] != run; }
 };
 
@@ -26,8 +28,9 @@ public:
     Prefetcher(const Real *base, Offsets x, Offsets y, Index calls)
         : base(base), outer(x), inner(y) {
         if (!inner.starts_densely()) std::swap(outer, inner);
-        if (!inner.starts_densely()) outer.count = 0;
-        if (inner.has_short_runs(3 * LINE)) step /= 2;  // or else their ends would be missed
+        if (inner.starts_in_pairs()) step /= 2;
+        else if (!inner.starts_densely()) outer.count = 0;
+        else if (inner.has_short_runs(3 * LINE)) step /= 2;  // or else their ends would be missed
         lines = ceil_div(outer.count * ceil_div(inner.count, step), calls);
     }
 
