@@ -6,7 +6,6 @@ orders each network in a fraction of the time that opt_einsum's `dp` takes for a
 
 from collections.abc import Iterator
 from functools import lru_cache
-from math import prod
 from typing import NamedTuple
 
 from tnad._planning.network import Labels, Network, Tree
@@ -22,12 +21,12 @@ class _Group(NamedTuple):
 
 def cheapest_tree(core: Network, per_entry: int, with_outer_products: bool) -> Tree | None:
     """By `tree_cost`. None if the tensors cannot all be joined without an outer product."""
-    count, size = len(core.inputs), core.sizes.__getitem__
+    count = len(core.inputs)
     costs, parts = {1 << tensor: 0 for tensor in range(count)}, {}
     for members, kept, steps in _groups(core.inputs, core.output, with_outer_products):
-        entries = prod(map(size, kept))
+        entries = core.size(kept)
         cost, left, right = min(
-            [(costs[a] + costs[b] + entries * prod(map(size, xs)), a, b) for a, b, xs in steps]
+            [(costs[a] + costs[b] + entries * core.size(xs), a, b) for a, b, xs in steps]
         )
         costs[members], parts[members] = cost + per_entry * entries, (left, right)
     tree: list[tuple[int, int]] = []

@@ -146,7 +146,7 @@ def _dynamic_programming(
             best[members] = (kept, cost, (tree1, tree2))
 
     holders: dict[int, int] = {}
-    optimizer: Any = DynamicProgramming(consider, bound, search_outer=with_outer_products)
+    optimizer: Any = DynamicProgramming(consider, bound)
     try:
         path = optimizer(list(map(set, core.inputs)), set(core.output), dict(enumerate(core.sizes)))
     except _OverBudget:
