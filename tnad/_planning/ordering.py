@@ -17,6 +17,7 @@ from tnad._planning.tree import tree_cost, tree_from_order, tree_from_path
 
 # Writing an entry and reading it back takes about as long as this many multiplications.
 TRAFFIC = 48
+_CACHED_TRAFFIC = 8  # and about as long as this many, if it never leaves the caches
 _FEW_TENSORS = 7
 _DP_TENSORS = 24
 _DP_PAIRS = 40_000  # pairs of subtrees that one run may look at
@@ -63,14 +64,16 @@ def _automatic(network: Network, progress: bool) -> Tree:
     # dp is quick only if it can discard every subtree that costs more than a good tree does.
     is_few = len(core.inputs) <= _FEW_TENSORS
     guess = own if is_few else _searched(core, None, progress=False, glance=True)
-    per_entry = TRAFFIC if tree_cost(core, guess, TRAFFIC) >= _WORTH_COMPARING else 0
+    is_small = tree_cost(core, guess, TRAFFIC) < _WORTH_COMPARING
+    per_entry = _CACHED_TRAFFIC if is_small else TRAFFIC
     best = _dynamic_programming(core, per_entry, guess, _DP_PAIRS)
     if best is None:
         better = _searched(core, None, progress)
         if tree_cost(core, better, per_entry) >= 0.9 * tree_cost(core, guess, per_entry):
             return better
         return _dynamic_programming(core, per_entry, better, _DP_PAIRS) or better
-    cheapest = (per_entry and _dynamic_programming(core, 0, best, _RIVAL_PAIRS)) or best
+    in_cache = best if is_small else _dynamic_programming(core, _CACHED_TRAFFIC, best, _RIVAL_PAIRS)
+    cheapest = in_cache or best
     candidates, with_traffic = [own, cheapest, best], tree_cost(core, cheapest, TRAFFIC)
     if with_traffic < _WORTH_COMPARING:
         return own if tree_cost(core, own, TRAFFIC) <= with_traffic else cheapest
