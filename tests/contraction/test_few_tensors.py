@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from networks import seeds
 
+import tnad
 from tnad._planning.few_tensors import cheapest_tree
 from tnad._planning.network import Network
 from tnad._planning.ordering import choose_tree
@@ -60,3 +61,10 @@ def test_separate_parts_are_left_to_opt_einsum():
     network = Network(inputs, (), (2, 3, 4, 5), (False,) * 5, names=(0, 1, 2, 3))
     assert cheapest_tree(network, 0, False) is None
     assert tree_cost(network, choose_tree(network)) == 2 * 3 * 4 + 2 * 3 + 5 + 1
+
+
+def test_a_small_network_spends_a_few_multiplications_to_write_fewer_entries():
+    labels, shapes = [[-1, 1, 2], [1, 3, -2], [2, 3, -3]], [(100, 4, 4), (4, 2, 4), (4, 2, 4)]
+    in_turn, small_ones_first = 2 * 100 * 4**3 * 2, 4**4 * 2 + 100 * 4**4
+    assert tnad.plan(labels, shapes, optimize="dp").cost == in_turn
+    assert tnad.plan(labels, shapes).cost == small_ones_first > in_turn

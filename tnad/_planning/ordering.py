@@ -65,15 +65,16 @@ def _automatic(network: Network, progress: bool) -> Tree:
     is_few = len(core.inputs) <= _FEW_TENSORS
     guess = own if is_few else _searched(core, None, progress=False, glance=True)
     is_small = tree_cost(core, guess, TRAFFIC) < _WORTH_COMPARING
-    per_entry = _CACHED_TRAFFIC if is_small else TRAFFIC
+    # With batches, fewer entries can mean many tiny products, which take up to twice as long.
+    in_cache = 0 if _has_batch_labels(core) else _CACHED_TRAFFIC
+    per_entry = in_cache if is_small else TRAFFIC
     best = _dynamic_programming(core, per_entry, guess, _DP_PAIRS)
     if best is None:
         better = _searched(core, None, progress)
         if tree_cost(core, better, per_entry) >= 0.9 * tree_cost(core, guess, per_entry):
             return better
         return _dynamic_programming(core, per_entry, better, _DP_PAIRS) or better
-    in_cache = best if is_small else _dynamic_programming(core, _CACHED_TRAFFIC, best, _RIVAL_PAIRS)
-    cheapest = in_cache or best
+    cheapest = (not is_small and _dynamic_programming(core, in_cache, best, _RIVAL_PAIRS)) or best
     candidates, with_traffic = [own, cheapest, best], tree_cost(core, cheapest, TRAFFIC)
     if with_traffic < _WORTH_COMPARING:
         return own if tree_cost(core, own, TRAFFIC) <= with_traffic else cheapest
@@ -86,6 +87,11 @@ def _automatic(network: Network, progress: bool) -> Tree:
         return next(iter(rivals.values()))
     # A prediction is rough, so more multiplications must promise a clear gain.
     return min(rivals.values(), key=lambda x: predicted_time(core, x) * tree_cost(core, x) ** 0.25)
+
+
+def _has_batch_labels(core: Network) -> bool:
+    """In a reduced network, every other label stands exactly twice, the output included."""
+    return sum(map(len, (*core.inputs, core.output))) > 2 * len(set().union(*core.inputs))
 
 
 def _shape(tree: Tree) -> frozenset[int]:
