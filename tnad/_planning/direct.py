@@ -10,7 +10,7 @@ from itertools import permutations
 from math import prod
 from typing import Any, NamedTuple
 
-from tnad._planning.machine import streaming
+from tnad._planning.machine import CORE_ENTRIES, streaming
 from tnad._planning.network import Labels
 
 _TINY = 4096  # multiplications; below this, the number of calls is all that matters
@@ -125,6 +125,11 @@ def _time(
     packing = 0.05 + 0.13 * _broken(loaded * right_parts) + 0.8 / max(right_run * right_parts, 4)
     storing = 0.04 + 0.2 * _broken(stored * right_parts) + 0.8 / max(stored * right_parts, 4)
     reading = (0.02 if left_is_rows else 0.1) + 0.4 / max(left_run * left_parts, 4)
+    # What uses only a part of each cache line must fetch the line again, unless the array is small.
+    if max(loaded, right_run) * right_parts < 8:
+        packing += min(k * n / CORE_ENTRIES, 1)
+    if stored * right_parts == 1:
+        storing += min(m * n / CORE_ENTRIES, 1)
     return (
         100
         + 0.5 * (m + n + depth)

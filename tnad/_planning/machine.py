@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 SMALL_PRODUCT = 1_000_000  # multiplications; BLAS gives smaller products to one thread
 EXACT_PRODUCT = 300_000_000  # a network that costs less is laid out with its sizes rounded
-_CORE_ENTRIES = 1 << 17
+CORE_ENTRIES = 1 << 17  # so many fit in a core's own cache
 UNCACHED_ENTRIES = 1 << 21  # arrays of this size stream from main memory
 
 
@@ -55,7 +55,7 @@ class Machine(NamedTuple):
         lanes = (n + 7) // 8 * 8 if n > 1 else 2  # vector registers are filled along rows
         each = rates.matrix + m * (k * (n + lanes) / 2 * rates.multiply + n * rates.result)
         if batch > 1:  # an operand too large for a core's own cache is fetched for every product
-            each += sum([0.25 * entries for entries in (m * k, k * n) if entries > _CORE_ENTRIES])
+            each += sum([0.25 * entries for entries in (m * k, k * n) if entries > CORE_ENTRIES])
         each += m * k * (rates.left + left_t * rates.left_transposed)
         each += k * n * (rates.right + right_t * rates.right_transposed)
         each *= self.left_transposed if left_t else 1
