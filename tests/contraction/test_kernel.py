@@ -137,6 +137,21 @@ def test_products_in_many_blocks(backend, kernel_calls, name):
             check_value_and_gradients(rng, product(rng, PRODUCTS[name], dtypes))
 
 
+@pytest.mark.parametrize(
+    ("shape", "columns"),
+    [((5, 43, 21), 700), ((3, 1000, 96), 130)],
+    ids=["runs that cut squares", "too much to keep"],
+)
+def test_an_operand_whose_rows_are_neighbours(backend, kernel_calls, shape, columns):
+    rng = np.random.default_rng(0)
+    for dtype in ("float64", "float32"):
+        tensors = [random_array(rng, x, dtype) for x in (shape, (shape[1], columns))]
+        case = Case(tensors, [[-1, 1, -2], [1, -3]], [False, False])
+        with threads(1):
+            found = contract(case)
+        assert_close(found, case.expected(optimize=True), 500 * np.finfo(dtype).eps)
+
+
 def test_products_with_three_long_sides(backend, kernel_calls, monkeypatch):
     """Only some processors give these to the kernel."""
     monkeypatch.setattr(direct, "suits", lambda *_: True)

@@ -6,6 +6,7 @@
 
 #include <numeric>
 
+#include "left_copy.hpp"
 #include "prefetch.hpp"
 #include "tiles.hpp"
 
@@ -48,6 +49,7 @@ struct Block {
 private:
     using Cutter = Pieces<Real, LANES, PANEL>;
     using Packed = Panels<Real, BYTES, VECTORS>;
+    using Copy = LeftCopy<Real, LANES, ROWS>;
     // Of the left operand, along the sum. KEPT is from the copy that earlier columns have made.
     enum Reading { LISTED, IN_RUNS, COPIED, KEPT };
 
@@ -76,6 +78,7 @@ private:
     void sweep_rows(const Packed &panels) const {
         const Reading how = reading();
         if (how >= COPIED) std::iota(scratch.copy_summed, scratch.copy_summed + panels.depth, 0);
+        Copy copy = copy_of_piece();
         const Index stints = ceil_div(panels.vectors, stint(panels));
         Prefetcher<Real> next_left, next_right;
         if (product.right_is_far) next_right = right_after(stints * ceil_div(rows.length, ROWS));
@@ -84,8 +87,16 @@ private:
             const Index rest = rows.length - row;
             height = rest <= ROWS ? rest : rest < 2 * ROWS ? (rest + 1) / 2 : ROWS;
             if (product.left_is_far && how != KEPT) next_left = left_from(row + height, stints);
-            sweep_panels<ROWS>(height, row, panels, how, next_left, next_right);
+            if (how == COPIED) copy.extend_to(row + height);
+            sweep_panels<ROWS>(height, row, panels, how, copy, next_left, next_right);
         }
+    }
+
+    Copy copy_of_piece() const {
+        Real *memory = reinterpret_cast<Real *>(scratch.left_copy);
+        if (keeps_copy()) memory += piece->summed.start * rows.length;
+        return {left, scratch.left_row, piece->left_summed, rows.length, piece->summed.length,
+                product.rows.run(LEFT) >= LANES, memory, keeps_copy(), 0};
     }
 
     Prefetcher<Real> right_after(Index calls) const {
@@ -106,31 +117,26 @@ private:
     using Rows = Tiles<Real, BYTES, VECTORS, HEIGHT, Along>;
 
     template <int HEIGHT>
-    Rows<HEIGHT> rows_from(Index row, Reading how) const {
-        const Index depth = piece->summed.length;
-        const bool outruns_memory = product.result_is_far && depth < SHALLOW;
+    Rows<HEIGHT> rows_from(Index row, Reading how, const Copy &copy) const {
+        const bool outruns_memory = product.result_is_far && piece->summed.length < SHALLOW;
         Rows<HEIGHT> tiles{{}, {}, piece->left_summed, *piece, outruns_memory};
         for (int r = 0; r < HEIGHT; r++) {
             tiles.from[r] = left + scratch.left_row[row + r];
             tiles.to[r] = result + scratch.result_row[row + r];
         }
         if (how < COPIED) return tiles;
-        Real *copy = reinterpret_cast<Real *>(scratch.left_copy);
-        if (keeps_copy()) copy += piece->summed.start * rows.length + row * depth;
-        for (Index k = 0; k < depth && how == COPIED; k++)
-#pragma GCC unroll 8
-            for (int r = 0; r < HEIGHT; r++) copy[r * depth + k] = tiles.from[r][tiles.along[k]];
-        for (int r = 0; r < HEIGHT; r++) tiles.from[r] = copy + r * depth;
+        for (int r = 0; r < HEIGHT; r++) tiles.from[r] = copy.at(row + r);
         tiles.along = scratch.copy_summed;
         return tiles;
     }
 
     template <int HEIGHT>
-    void sweep_panels(Index height, Index row, const Packed panels, Reading how,
+    void sweep_panels(Index height, Index row, const Packed panels, Reading how, const Copy &copy,
                       Prefetcher<Real> &a, Prefetcher<Real> &b) const {
         if constexpr (HEIGHT > 1)
-            if (height < HEIGHT) return sweep_panels<HEIGHT - 1>(height, row, panels, how, a, b);
-        const Rows<HEIGHT> listed = rows_from<HEIGHT>(row, how);
+            if (height < HEIGHT)
+                return sweep_panels<HEIGHT - 1>(height, row, panels, how, copy, a, b);
+        const Rows<HEIGHT> listed = rows_from<HEIGHT>(row, how, copy);
         const Index each = a.is_done() && b.is_done() ? panels.vectors : stint(panels);
         const auto sweep = [&](const auto &tiles) {
             for (Index v = 0; v < panels.vectors; v += each) {

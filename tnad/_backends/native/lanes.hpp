@@ -51,3 +51,22 @@ void transpose(Vector *square, std::integer_sequence<int, LANE...> lanes) {
     }
     if constexpr (2 * BLOCK < LANES) transpose<2 * BLOCK>(square, lanes);
 }
+
+// Reads a square from the vectors at `from(i)`, and writes its transpose to those at `to(i)`.
+template <int LANES, class Real, class From, class To>
+void turn_square(const From &from, const To &to) {
+    typedef Real Vector __attribute__((vector_size(LANES * sizeof(Real)), aligned(1), may_alias));
+    Vector square[LANES];
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++) square[i] = *reinterpret_cast<const Vector *>(from(i));
+    transpose(square, std::make_integer_sequence<int, LANES>{});
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++) *reinterpret_cast<Vector *>(to(i)) = square[i];
+}
+
+// Whether these offsets follow on from each other. They must lie in runs no shorter than a vector,
+// so that they have one jump at most.
+template <int LANES>
+bool are_neighbours(const Index *at) {
+    return at[LANES - 1] - at[0] == LANES - 1;
+}

@@ -81,8 +81,9 @@ private:
         for (Index k = 0; k < end;) {
             Index stop = end;
             if (piece.right_run >= LANES) {
-                for (; k + LANES <= end && are_neighbours(along + k); k += LANES)
-                    turn_square(from, along[k], to + k * VECTORS);
+                for (; k + LANES <= end && are_neighbours<LANES>(along + k); k += LANES)
+                    turn_square<LANES, Real>([&, at = along[k]](int i) { return from[i] + at; },
+                                             [&](int i) { return to + (k + i) * VECTORS; });
                 stop = min(k + 1, end);
             }
             for (; k < stop; k += step) {
@@ -92,19 +93,6 @@ private:
                 to[k * VECTORS] = lanes;
             }
         }
-    }
-
-    // Runs are no shorter than a vector, so these offsets have one jump at most.
-    static bool are_neighbours(const Index *at) { return at[LANES - 1] - at[0] == LANES - 1; }
-
-    static void turn_square(const Real *const *from, Index offset, Vector *to) {
-        Vector square[LANES];
-#pragma GCC unroll 16
-        for (int i = 0; i < LANES; i++)
-            square[i] = *reinterpret_cast<const Vector *>(from[i] + offset);
-        transpose(square, std::make_integer_sequence<int, LANES>{});
-#pragma GCC unroll 16
-        for (int i = 0; i < LANES; i++) to[i * VECTORS] = square[i];
     }
 
     void conjugate(Vector *z, Index step) const {
