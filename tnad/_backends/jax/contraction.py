@@ -8,7 +8,7 @@ from autoray import get_lib_fn
 from jax import lax
 
 from tnad._backends.jax import direct, products
-from tnad._backends.native.kernel import with_kernel
+from tnad._backends.native.kernel import VECTOR_BYTES, with_kernel
 from tnad._backends.protocol import Array
 from tnad._planning.machine import ANY_SIDE, XLA, XLA_CPU, Machine
 from tnad._planning.routine import Routine
@@ -16,7 +16,8 @@ from tnad._planning.source import compile_program
 
 _ON_CPU = jax.default_backend() == "cpu"
 # XLA's own products cost more to feed than BLAS's, so the kernel takes thicker ones here.
-machine = with_kernel(XLA_CPU, direct.register(), 512, on_wide_amd=ANY_SIDE) if _ON_CPU else XLA
+_BELOW = 1024 if VECTOR_BYTES == 64 else 512
+machine = with_kernel(XLA_CPU, direct.register(), _BELOW, on_wide_amd=ANY_SIDE) if _ON_CPU else XLA
 _OTHER = XLA._replace(direct_below=machine.direct_below)
 # XLA's complex products are slow at any size.
 _COMPLEX = _OTHER._replace(direct_below=machine.direct_below and ANY_SIDE)
