@@ -82,9 +82,12 @@ def product_time(
     `extents[i]` is the size of the labels that array `i` lacks, and `extents[3]` that of the batch.
     """
     time = _quicker_way(factors, extents, sizes, result)[0]
-    sides = prod(extents[:3])
-    traffic = sum([streaming(extents[3] * sides // side) for side in extents[:3]])
-    return time + traffic * (1 + factors[result].is_complex)
+    return time + _traffic(*extents) * (1 + factors[result].is_complex)
+
+
+@lru_cache(maxsize=64)
+def _traffic(m: int, n: int, k: int, batch: int) -> float:
+    return sum([streaming(batch * entries) for entries in (n * k, m * k, m * n)])
 
 
 def _quicker_way(

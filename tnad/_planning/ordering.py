@@ -68,13 +68,15 @@ def _automatic(network: Network, progress: bool) -> Tree:
     # With batches, fewer entries can mean many tiny products, which take up to twice as long.
     in_cache = 0 if _has_batch_labels(core) else _CACHED_TRAFFIC
     per_entry = in_cache if is_small else TRAFFIC
-    best = _dynamic_programming(core, per_entry, guess, _DP_PAIRS)
+    best, pairs = _dynamic_programming(core, per_entry, guess, _DP_PAIRS)
     if best is None:
         better = _searched(core, None, progress)
         if tree_cost(core, better, per_entry) >= 0.9 * tree_cost(core, guess, per_entry):
             return better
-        return _dynamic_programming(core, per_entry, better, _DP_PAIRS) or better
-    cheapest = (not is_small and _dynamic_programming(core, in_cache, best, _RIVAL_PAIRS)) or best
+        return _dynamic_programming(core, per_entry, better, _DP_PAIRS)[0] or better
+    cheapest = best
+    if not is_small and pairs < _RIVAL_PAIRS:  # with less traffic, dp can discard fewer pairs
+        cheapest = _dynamic_programming(core, in_cache, best, _RIVAL_PAIRS)[0] or best
     candidates, with_traffic = [own, cheapest, best], tree_cost(core, cheapest, TRAFFIC)
     if with_traffic < _WORTH_COMPARING:
         return own if tree_cost(core, own, TRAFFIC) <= with_traffic else cheapest
@@ -119,15 +121,18 @@ class _OverBudget(Exception):
 
 
 def _dynamic_programming(
-    core: Network, per_entry: int, known_tree: Tree, pairs: int
-) -> Tree | None:
-    """The cheapest tree, or None if `dp` would look at more than so many pairs of subtrees."""
+    core: Network, per_entry: int, known_tree: Tree, most_pairs: int
+) -> tuple[Tree | None, int]:
+    """The cheapest tree, or None if `dp` gave up, and how many pairs of subtrees it looked at."""
     from opt_einsum import DynamicProgramming
 
     count, bound = len(core.inputs), tree_cost(core, known_tree, per_entry)
     with_outer_products = count <= 4 and bound > _WORTH_COMPARING
     if count <= _FEW_TENSORS and (tree := cheapest_tree(core, per_entry, with_outer_products)):
-        return tree
+        return tree, 0
+
+    pairs = 0
+    holders: dict[int, int] = {}
 
     # opt_einsum's hook for a custom cost: it decides whether two subtrees are worth joining.
     def consider(
@@ -136,7 +141,7 @@ def _dynamic_programming(
         inputs: list[frozenset[int]], meeting: frozenset[int], _limit: None, tree1: Any, tree2: Any,
     ) -> None:  # fmt: skip
         nonlocal pairs
-        if (pairs := pairs - 1) < 0:
+        if (pairs := pairs + 1) > most_pairs:
             raise _OverBudget
         members, cost = members1 | members2, cost1 + cost2
         known = best.get(members)
@@ -154,13 +159,12 @@ def _dynamic_programming(
         if cost <= ceiling and cost + entries * (members != part) <= cap:
             best[members] = (kept, cost, (tree1, tree2))
 
-    holders: dict[int, int] = {}
     optimizer: Any = DynamicProgramming(consider, bound)
     try:
         path = optimizer(list(map(set, core.inputs)), set(core.output), dict(enumerate(core.sizes)))
     except _OverBudget:
-        return None
-    return tree_from_path(path, count)
+        return None, pairs
+    return tree_from_path(path, count), pairs
 
 
 def _from_opt_einsum(network: Network, optimize: Any) -> Tree:

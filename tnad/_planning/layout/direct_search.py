@@ -20,9 +20,12 @@ class DirectSearch:
         self.extents = direct.extents_of(self.labels, search.sizes)
         self.made = [2] + [i for i in (0, 1) if search.wanted[nodes[i]]]
         self.known: dict[direct.Factor, tuple[float, Labels, Labels]] = {}
+        self.factors: dict[tuple[int, Labels], direct.Factor] = {}
 
     def factor(self, node: int, order: Labels) -> direct.Factor:
-        return direct.factor(order, self.labels, self.search.is_complex[node])
+        if (key := (node, order)) not in self.factors:
+            self.factors[key] = direct.factor(order, self.labels, self.search.is_complex[node])
+        return self.factors[key]
 
     def distinct(self, node: int, steps: dict[Labels, Step]) -> list[Labels]:
         """Of an operand's orders, the quickest few that this step can tell apart."""
