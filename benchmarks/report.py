@@ -39,7 +39,7 @@ def draw(groups: Groups, file: Path) -> None:
             label = size if row == 0 else None
             axes.plot(values, [y] * len(values), "o", color=COLOURS[size], alpha=0.6, label=label)
             axes.plot(geometric_mean(values), y, "k|", markersize=11, markeredgewidth=2)
-    ticks = [0.5, 0.7, 1, 1.5, 2, 3, 5, 8]
+    ticks = [0.7, 1, 1.5, 2, 3, 5, 8, 15]
     axes.set(xscale="log", xlabel="fastest peer's time / tnad's time (above 1, tnad is faster)")
     axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
     axes.set_yticks(range(len(shown)), [", ".join(key) for key in shown])
