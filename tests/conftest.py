@@ -16,6 +16,7 @@ import pytest  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
 import tnad  # noqa: E402
+from tnad._contraction import dispatch  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -33,3 +34,12 @@ def backend(request):
     """Runs a test once on each backend, chosen by name."""
     with tnad.config(backend=request.param):
         yield request.param
+
+
+@pytest.fixture
+def in_workspace(monkeypatch):
+    """Makes torch use a workspace even for a lone temporary, as it does for very large ones."""
+    monkeypatch.setattr("tnad._backends.torch.contraction._HUGE_PAGES_FROM", 0)
+    dispatch._runners.clear()
+    yield
+    dispatch._runners.clear()

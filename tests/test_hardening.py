@@ -4,6 +4,7 @@ import gc
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -17,16 +18,18 @@ from tnad._contraction import dispatch
 CHAIN = [[-1, 1], [1, 2], [2, -2]]
 
 
-@pytest.fixture(params=[3, 140], ids=["small", "large"])
+@pytest.fixture(params=["small", "large", "in a workspace"])
 def x(request):
-    return np.random.default_rng(0).normal(size=(request.param,) * 2)
+    if request.param == "in a workspace":
+        request.getfixturevalue("in_workspace")
+    return np.random.default_rng(0).normal(size=(3 if request.param == "small" else 140,) * 2)
 
 
 def cube(x):
     return tnad.ncon([x, x, x], CHAIN)
 
 
-def test_many_threads(backend):
+def test_many_threads(backend, in_workspace):
     def work(seed):
         x = np.random.default_rng(seed).normal(size=(130 + seed % 2,) * 2)
         with tnad.config(backend=backend):
@@ -63,6 +66,19 @@ def test_workspaces_are_reused_bounded_and_released(monkeypatch):
     monkeypatch.setattr(workspace, "MOST_BYTES", x.nbytes - 1)
     assert_close(cube(x), x * 200**2)
     assert workspace.kept_bytes() == 0
+
+
+@pytest.mark.parametrize(
+    ("side", "factors", "is_kept"), [(300, 3, False), (300, 4, True), (600, 3, True)]
+)
+def test_torch_keeps_no_workspace_for_one_small_temporary(side, factors, is_kept):
+    matrices = list(np.random.default_rng(0).normal(size=(factors, side, side)))
+    bonds = [-1, *range(1, factors), -2]
+    tnad.release_workspaces()
+    with tnad.config(backend="torch"):
+        product, _ = tnad.vjp(lambda xs: tnad.ncon(xs, list(pairwise(bonds))), matrices)
+    assert_close(product, np.linalg.multi_dot(matrices))
+    assert (workspace.kept_bytes() > 0) == is_kept
 
 
 def test_caches_stay_bounded_over_many_networks():

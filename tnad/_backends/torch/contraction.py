@@ -17,11 +17,12 @@ from tnad._backends.torch.arrays import native_dtype
 from tnad._backends.torch.reverse import Passes, PlannedContraction, are_plain
 from tnad._backends.workspace import compile_in_workspace
 from tnad._planning.machine import ANY_SIDE, DIRECT_BELOW, TORCH, Machine
-from tnad._planning.memory import intermediates
+from tnad._planning.memory import intermediates, peak_words, place
 from tnad._planning.program import Program
 from tnad._planning.routine import BLAS_DTYPES, Routine
 from tnad._planning.source import Kernels, compile_program
 
+_HUGE_PAGES_FROM = 4 << 20  # bytes; numpy's allocator then asks for them, and torch's does not
 _TEAM = openmp_team(torch._C.__file__, torch.get_num_threads)
 # MKL runs at half the kernel's speed on AMD's wide vectors.
 machine = with_kernel(TORCH, _TEAM is not None, DIRECT_BELOW, on_wide_amd=ANY_SIDE)
@@ -121,6 +122,14 @@ _IN_PLACE = (
 )
 
 
+def _needs_workspace(program: Program, word: int) -> bool:
+    """Entering one costs more than it saves on a lone temporary, whose memory malloc reuses."""
+    if word * peak_words(program) >= _HUGE_PAGES_FROM:
+        return True
+    placement = place(program)
+    return len(placement.scratch) + len(placement.kept) > 1
+
+
 def bind(routine: Routine, traced: bool = False) -> Callable:
     kernels: Kernels = _BOOLEAN if routine.dtype == "bool" else _PLAIN
     if routine.dtype.startswith(("int", "uint")):
@@ -133,6 +142,7 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
     if traced or routine.dtype not in BLAS_DTYPES:
         return traceable()
     large, dtype = routine.is_large(), _DTYPES[routine.dtype]
+    word = dtype.to_real().itemsize
 
     def empty(shape: tuple[int, ...], is_complex: bool) -> Callable:
         kind = dtype if is_complex else dtype.to_real()
@@ -140,10 +150,13 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
 
     def compiled(program: Program, on_cpu: bool, donors: Sequence[int] = ()) -> Callable:
         direct = {"direct": partial(direct_product, _TEAM, routine.dtype), "empty": empty}
-        if large and on_cpu:  # accelerators' allocators already reuse memory
-            own = _IN_PLACE | direct
+        if not (large and on_cpu):  # accelerators' allocators already reuse memory
+            return compile_program(program, _PLAIN | _STRIDED | direct)
+        own = _IN_PLACE | direct
+        if _needs_workspace(program, word):
             return compile_in_workspace(program, own, routine.dtype, torch.from_numpy, donors)
-        return compile_program(program, _PLAIN | _STRIDED | direct)
+        makers = [empty(*register) for register in program.registers]
+        return partial(compile_program(program, own, in_place=True), lambda r: makers[r]())
 
     @cache
     def value(on_cpu: bool) -> Callable:
@@ -152,7 +165,6 @@ def bind(routine: Routine, traced: bool = False) -> Callable:
     @lru_cache(maxsize=16)
     def planned(wrt: tuple[int, ...], on_cpu: bool) -> Passes:
         forward, backward = routine.gradient_programs(_machine_on(on_cpu), wrt)
-        word = dtype.to_real().itemsize
         donors = intermediates(forward) if large and on_cpu else []
         return Passes(
             wrt,
