@@ -37,9 +37,22 @@ def backend(request):
 
 
 @pytest.fixture
-def in_workspace(monkeypatch):
-    """Makes torch use a workspace even for a lone temporary, as it does for very large ones."""
-    monkeypatch.setattr("tnad._backends.torch.contraction._HUGE_PAGES_FROM", 0)
+def fresh_runners():
+    """Keeps what is compiled under a test's patches apart from what other tests compile."""
     dispatch._runners.clear()
     yield
     dispatch._runners.clear()
+
+
+@pytest.fixture
+def in_workspace(monkeypatch, fresh_runners):
+    """Makes torch use a workspace even for a lone temporary, as it does for very large ones."""
+    monkeypatch.setattr("tnad._backends.torch.contraction._HUGE_PAGES_FROM", 0)
+
+
+@pytest.fixture(params=["small", "large", "in a workspace"])
+def is_large(request):
+    """Runs a test on small arrays, and on large ones with each way of allocating."""
+    if request.param == "in a workspace":
+        request.getfixturevalue("in_workspace")
+    return request.param != "small"

@@ -18,11 +18,9 @@ from tnad._contraction import dispatch
 CHAIN = [[-1, 1], [1, 2], [2, -2]]
 
 
-@pytest.fixture(params=["small", "large", "in a workspace"])
-def x(request):
-    if request.param == "in a workspace":
-        request.getfixturevalue("in_workspace")
-    return np.random.default_rng(0).normal(size=(3 if request.param == "small" else 140,) * 2)
+@pytest.fixture
+def x(is_large):
+    return np.random.default_rng(0).normal(size=(140 if is_large else 3,) * 2)
 
 
 def cube(x):

@@ -15,11 +15,9 @@ LABELS = [[-1, 1, 2], [2, 3], [3, 1, -2]]
 jax.config.update("jax_enable_x64", True)
 
 
-@pytest.fixture(params=["small", "large", "in a workspace"])
-def arrays(request):
-    if request.param == "in a workspace":
-        request.getfixturevalue("in_workspace")
-    rng, n = np.random.default_rng(0), 3 if request.param == "small" else 30
+@pytest.fixture
+def arrays(is_large):
+    rng, n = np.random.default_rng(0), 30 if is_large else 3
     return [rng.normal(size=shape) / n for shape in [(n, n, n), (n, n), (n, n, n)]]
 
 

@@ -19,7 +19,6 @@ from threadpoolctl import threadpool_limits
 
 import tnad
 from tnad._backends.native import kernel
-from tnad._contraction import dispatch
 from tnad._planning import direct, fusing, layout, routine
 from tnad._planning.fusion import MOST_OPERANDS
 
@@ -54,7 +53,7 @@ PRODUCTS = {
 
 
 @pytest.fixture(params=[32, 64])
-def kernel_calls(request, monkeypatch):
+def kernel_calls(request, monkeypatch, fresh_runners):
     """Runs a test with each width of vector, and fails it if it never reaches the kernel."""
     assert kernel._compiled, "tnad was installed without its kernel; is there a C++ compiler?"
     if request.param > kernel.VECTOR_BYTES:
@@ -62,9 +61,7 @@ def kernel_calls(request, monkeypatch):
     calls, describe = [], kernel.request
     monkeypatch.setattr(kernel, "request", lambda *args: calls.append(args) or describe(*args))
     monkeypatch.setattr(kernel, "VECTOR_BYTES", request.param)
-    dispatch._runners.clear()
     yield calls
-    dispatch._runners.clear()
     assert calls
 
 

@@ -8,21 +8,17 @@ from networks import random_array, random_case, seeds
 
 import tnad
 import tnad.numpy as tnp
-from tnad._contraction import dispatch
 from tnad._planning import memory, routine
 
 MIXED = ("float64", "complex128")
 
 
 @pytest.fixture(params=["as sized", "as if large"])
-def any_size(request, monkeypatch):
+def any_size(request, monkeypatch, fresh_runners):
     """Sends small networks down the large ones' path too: workspaces and strided results."""
     if request.param == "as if large":
         monkeypatch.setattr(routine, "_LARGE_ENTRIES", 0)
         monkeypatch.setattr(memory, "_WORTH_PLACING", 0)
-    dispatch._runners.clear()
-    yield
-    dispatch._runners.clear()
 
 
 def contract(case, tensors):
