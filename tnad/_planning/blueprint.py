@@ -1,6 +1,8 @@
 """The decisions about a contraction that hold on every backend: its order and its cuts."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from time import perf_counter
 from typing import NamedTuple
 
@@ -11,8 +13,9 @@ from tnad._planning.machine import NUMPY, Machine
 from tnad._planning.network import Labels, Network
 from tnad._planning.options import Options
 from tnad._planning.ordering import choose_tree
-from tnad._planning.peaks import itemsize_of, sliced_peak, surely_fits, whole_peak
+from tnad._planning.peaks import itemsize_of, peak_range, sliced_peak, surely_fits, whole_peak
 from tnad._planning.stages import Task, paired, plan_stages
+from tnad._planning.tree import tree_cost
 
 
 class Blueprint(NamedTuple):
@@ -52,31 +55,38 @@ def draw_up(network: Network, dtype: str, machine: Machine, options: Options) ->
     optimize, given = options.optimize, options.memory_limit
     seconds = optimize if isinstance(optimize, float) else None
     may_reorder = network.tree is None and (optimize == "auto" or seconds is not None)
-    began = perf_counter()
+    deadline = perf_counter() + (seconds or 0)
 
     def ordered(how: object) -> Network:
         return replace(network, tree=choose_tree(network, how, options.progress))
 
-    def fits_whole(candidate: Network) -> bool:
-        if surely_fits(candidate, given):
+    def clearly_fits(candidate: Network) -> bool:
+        if 0 in network.sizes or surely_fits(candidate, given):
             return True
-        peak = Blueprint(candidate).peak_bytes(dtype, machine, options.strip_exponent)
-        return peak <= (given or machine_limit()).nbytes
+        return peak_range(candidate, dtype)[1] <= (given or machine_limit()).nbytes
 
-    # If a short search shows that slices are needed, half of the time goes to choosing them.
-    shares_time = bool(seconds and given and may_reorder and not fits_whole(ordered(seconds / 10)))
-    if seconds:
-        optimize = (
-            seconds / 2 if shares_time else seconds - min(perf_counter() - began, seconds / 2)
+    @cache
+    def fits_whole(candidate: Network) -> bool:
+        """The bounds spare laying it out, which is slow."""
+        if clearly_fits(candidate):
+            return True
+        nbytes = (given or machine_limit()).nbytes
+        return (
+            peak_range(candidate, dtype)[0] <= nbytes
+            and Blueprint(candidate).peak_bytes(dtype, machine, options.strip_exponent) <= nbytes
         )
-    best = ordered(optimize)
-    if 0 in network.sizes or fits_whole(best):
+
+    if seconds and may_reorder:
+        best = _ordered_in_time(ordered, clearly_fits, fits_whole, deadline)
+    else:
+        best = ordered(optimize)
+    if fits_whole(best):
         return Blueprint(best, (), given, may_reorder)
 
     from tnad._planning.slicing import fit
 
     task = _task(best, dtype, options.strip_exponent)
-    left = max(began + seconds - perf_counter(), 0) if seconds and shares_time else None
+    left = _time_until(deadline) if seconds else None
     try:
         limit = given or machine_limit()
         stages = fit(paired(best), (), task, limit, may_reorder, left, options.progress)
@@ -85,6 +95,35 @@ def draw_up(network: Network, dtype: str, machine: Machine, options: Options) ->
             raise
         return Blueprint(best, (), None, may_reorder)  # it can be looked at; only a call is refused
     return Blueprint(stages.network if best.tree else best, stages.cuts, given, may_reorder)
+
+
+def _ordered_in_time(
+    ordered: Callable[[float], Network],
+    clearly_fits: Callable[[Network], bool],
+    fits_whole: Callable[[Network], bool],
+    deadline: float,
+) -> Network:
+    """The best order found by the deadline, or in half of the time if it needs slices."""
+
+    def cost(network: Network) -> int:
+        return tree_cost(network, network.tree or ())
+
+    best = ordered(_time_until(deadline) / 20)
+    began = perf_counter()
+    if not clearly_fits(best):
+        best = min(best, ordered(0.45 * _time_until(deadline)), key=cost)
+        began = perf_counter()
+        if not fits_whole(best):
+            return best
+    checking = perf_counter() - began
+    if (spare := _time_until(deadline) - checking) <= 0:
+        return best
+    rival = ordered(spare)
+    return rival if cost(rival) < cost(best) and fits_whole(rival) else best
+
+
+def _time_until(deadline: float) -> float:
+    return max(deadline - perf_counter(), 1e-9)  # a search takes 0 seconds for no stated time
 
 
 def _task(network: Network, dtype: str, strip_exponent: bool) -> Task:

@@ -16,6 +16,7 @@ from tnad._planning.tree import node_labels, tree_cost
 _USUAL_BUFFER, SLICE_BUFFER = 8192, 512
 _BOOKKEEPING = 16384  # bytes of Python's own objects
 _SMALL_ENTRIES = 1 << 24
+_KERNEL_SLACK = 1 << 27  # bytes
 
 
 def itemsize_of(dtype: str) -> int:
@@ -31,6 +32,21 @@ def surely_fits(network: Network, limit: Limit | None) -> bool:
         return 256 * (tree_cost(network, network.tree) + ends) <= limit.nbytes
     nodes = [*node_labels(network, network.tree)[len(network.inputs) : -1], network.output]
     return sum(map(network.size, nodes)) <= _SMALL_ENTRIES
+
+
+def peak_range(network: Network, dtype: str) -> tuple[int, int]:
+    """Quick, loose bounds in bytes on the peak of the unsliced value."""
+    assert network.tree is not None
+    count, itemsize = len(network.inputs), itemsize_of(dtype)
+    made = [0] * count + [network.size(x) for x in node_labels(network, network.tree)[count:]]
+    alive = most_alive = 0
+    for node, (left, right) in enumerate(network.tree, count):
+        most_alive = max(most_alive, alive := alive + made[node])
+        alive -= made[left] + made[right]
+    ends = sum(map(network.size, (*network.inputs, network.output)))
+    # The slack is for the kernel, which has buffers, and never holds a small intermediate whole.
+    least = max(made) * itemsize - _KERNEL_SLACK
+    return least, 4 * (most_alive + ends) * max(itemsize, 8) + _KERNEL_SLACK
 
 
 def whole_peak(network: Network, machine: Machine, dtype: str) -> int:

@@ -4,8 +4,9 @@ Cuts are added one at a time: that which shrinks the large arrays most for the t
 After each, the tree is annealed for the sizes that are left. Several such trials compete.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
-from math import exp, inf, log, prod
+from math import exp, inf, log, log2, prod
 from random import Random
 
 from tnad._errors import NetworkError
@@ -29,6 +30,7 @@ _PER_ENTRY, _PER_STEP = 20, 60_000
 _NEGLIGIBLE_BYTES = 50_000  # gradients this small weigh less than the objects that record them
 _CANDIDATES = 10  # labels whose cut is priced in full
 _SWEEPS = 128
+_HURRY = 0.6  # the share of a search's seconds by which its first trial should have all its cuts
 
 
 def fit(
@@ -95,6 +97,8 @@ class _Choice:
         self.slices = slice_count(core, cuts)
         size = self.sizes.__getitem__
         self.entries = entries = [prod(map(size, labels)) for labels in self.labels]
+        self.largest = max(entries[len(core.inputs) : -1], default=0)  # of the intermediates
+        self.stages: Stages | None = None  # laid out only if need be
         self.time = 0
         steps = zip(self.tree, repeated_steps(core, cuts), strict=True)
         for node, ((a, b), repeats) in enumerate(steps, len(core.inputs)):
@@ -122,26 +126,25 @@ class _Search:
         self.keeps_all = len(task.wanted) > 2  # gradients need the intermediates to be kept
         self.random = Random(0)
         self.sweeps = 0  # a measure of the work done
-        self._last: Stages | None = None
+        self.out_of_time: Callable[..., bool] = lambda share=1: False
 
     def stages(self, choice: _Choice) -> Stages:
-        last = self._last
-        if last is None or (last.network.tree, last.cuts) != (choice.tree, choice.cuts):
+        if choice.stages is None:
             self.sweeps += 500
-            last = plan_stages(replace(self.network, tree=choice.tree), choice.cuts, self.task)
-        self._last = last
-        return last
+            network = replace(self.network, tree=choice.tree)
+            choice.stages = plan_stages(network, choice.cuts, self.task)
+        return choice.stages
 
     def fits(self, choice: _Choice) -> bool:
         # A cheap lower bound first. Gradients need not make the last two intermediates.
-        made = sorted(choice.entries[self.tensors : -1])
         is_value = self.task.wanted == (self.tensors,)
-        if made and made[-1] > self.room and (is_value or len(self.task.wanted) > 2):
+        if choice.largest > self.room and (is_value or len(self.task.wanted) > 2):
             return False
         return sliced_peak(self.stages(choice)) <= self.nbytes
 
     def run(self, start: _Choice, seconds: float | None, progress: bool) -> _Choice:
         with Effort(max(self.tensors, 100), seconds, progress, "Slicing") as effort:
+            self.out_of_time = effort.out_of_time
             best = self.trial(start, noise=0)
             while self.is_feasible(best) or seconds:
                 effort.record(self.sweeps * self.tensors, best.time)
@@ -150,22 +153,40 @@ class _Search:
                     break
                 origin = self.loosened(best) if self.random.random() < 0.7 else start
                 rival = self.trial(origin, self.random.uniform(0, 0.7), rival_time=best.time)
-                if rival.time < best.time and self.fits(rival):
+                if rival.time < best.time and self.fits_in_time(rival):
                     best = rival
         return best
+
+    def fits_in_time(self, choice: _Choice) -> bool:
+        """Once the time is up nothing more is laid out, as that is slow."""
+        return (choice.stages is not None or not self.out_of_time()) and self.fits(choice)
 
     def is_feasible(self, choice: _Choice) -> bool:
         return choice.slices <= 1000 * MOST_SLICES and self.fits(choice)
 
     def trial(self, choice: _Choice, noise: float, rival_time: float = inf) -> _Choice:
+        """The first trial has no rival. It must be finished, so it hurries when it is late."""
         with_inputs = self.random.random() < 0.5
-        while choice.time < 2 * rival_time and not self.fits(choice):
+        is_first, first_excess = rival_time == inf, self.excess(choice)
+        while choice.time < 2 * rival_time:
+            if not is_first and self.out_of_time():
+                return choice
+            is_doubtful = is_first and self.out_of_time(_HURRY) and self.excess(choice) > 0
+            if not is_doubtful and self.fits(choice):
+                break
             narrower = self.next_cut(choice, noise, with_inputs) or self.next_cut(choice, 0, True)
             if narrower is None or choice.slices > MOST_SLICES**2:
                 return choice
-            choice = self.reordered(narrower) if narrower.slices <= MOST_SLICES else narrower
+            done = 1 - self.excess(choice) / (first_excess + 1)
+            is_behind = is_first and self.out_of_time(_HURRY * done)
+            reorders = narrower.slices <= MOST_SLICES and not is_behind
+            choice = self.reordered(narrower) if reorders else narrower
         is_promising = choice.time < 2 * rival_time and choice.slices <= 1000 * MOST_SLICES
         return self.widened(choice) if is_promising else choice
+
+    def excess(self, choice: _Choice) -> float:
+        """How often the largest intermediate must be halved before a slice is likely to fit."""
+        return max(log2(max(choice.largest, 1)) - log2(max(self.room // 3, 1)), 0)
 
     def next_cut(self, choice: _Choice, noise: float, with_inputs: bool) -> _Choice | None:
         """About halves the width of one label. None if all the arrays are single numbers."""
@@ -204,13 +225,13 @@ class _Search:
         part = essentials(self.core.inputs, self.core.output, choice.sizes)
         schedule = Schedule(_SWEEPS, self.random.uniform(0.3, 1), 0, 2 * _PER_ENTRY)
         self.sweeps += schedule.sweeps + 40
-        return choice.with_tree(anneal(part, choice.tree, schedule, self.random, lambda: False))
+        return choice.with_tree(anneal(part, choice.tree, schedule, self.random, self.out_of_time))
 
     def widened(self, choice: _Choice) -> _Choice:
         """Undoes cuts that later ones made needless."""
         for label, width in choice.cuts:
             rival = choice.with_width(label, _wider(self.core.sizes[label], width))
-            if rival.time < choice.time and self.fits(rival):
+            if rival.time < choice.time and self.fits_in_time(rival):
                 choice = rival
         return choice
 

@@ -39,8 +39,9 @@ class Effort:
             return (self.rotations + 1) / (self._allowed + 1)
         return (perf_counter() - self._began) / self._seconds if self._seconds else 1.0
 
-    def out_of_time(self) -> bool:
-        return self._seconds is not None and self.used() >= 1
+    def out_of_time(self, share: float = 1) -> bool:
+        """Whether this share of the seconds is spent, if there are any."""
+        return self._seconds is not None and self.used() >= share
 
     def record(self, rotations: int, cost: int) -> None:
         """Count some work, after which the cheapest order known has this cost."""
