@@ -97,6 +97,15 @@ def test_the_environment_variable():
     assert "unknown backend 'jux' (from TNAD_BACKEND)" in python(code, TNAD_BACKEND="jux").stderr
 
 
+def test_jax_does_not_truncate_integers_outside_its_64_bit_mode():
+    with jax.enable_x64(False):
+        ones = jax.numpy.ones(2, "int32")
+        assert tnad.ncon([ones, np.array([5, -7])], [[1], [1]]) == -2
+        for large in ([2**32 + 5, 0], [2**30, 2**30]):
+            with pytest.raises(OverflowError, match="floats"):
+                tnad.ncon([ones, np.array(large)], [[1], [1]])
+
+
 def test_importing_tnad_loads_nothing_heavy():
     code = (
         "import sys, tnad; print(*{'torch', 'jax', 'scipy', 'matplotlib'} & set(sys.modules), '.')"

@@ -133,6 +133,25 @@ def test_arrays_stored_in_unusual_ways(backend, x, stored, tmp_path):
     assert_close(tnad.grad(lambda z: tnad.trace(tnad.ncon([z, y, z], CHAIN)))(y), 2 * (x @ x).T)
 
 
+@pytest.mark.parametrize("dtype", ["complex128", "complex64", "float64"])
+@pytest.mark.parametrize("offset", [1, 8])
+def test_contiguous_arrays_that_are_not_aligned(backend, x, dtype, offset):
+    memory = np.zeros(16 * x.size + 128, np.uint8)
+    y = np.ndarray(x.shape, dtype, memory, -memory.ctypes.data % 64 + offset)
+    y[...] = x
+    assert_close(cube(y), x @ x @ x, 1e-5)
+    assert_close(tnad.ncon([y], [[-2, -1]], memory_limit=3 * y.nbytes + 999), x.T, 1e-5)
+    assert_close(
+        tnad.vjp(lambda z: tnad.ncon([z, y], [[-1, 1], [1, -2]]), y)[1](y)[0], x @ x.T, 1e-5
+    )
+
+
+def test_a_complex_field_of_a_packed_record(backend):
+    record = np.zeros((), [("tag", "i8"), ("z", "c16", (8, 8))])
+    record["z"] = z = np.arange(64).reshape(8, 8) * (1 + 2j)
+    assert_close(cube(record["z"]), z @ z @ z)
+
+
 def test_booleans_give_reachability(backend, x):
     edges = x > 1.2
     result = tnad.to_numpy(cube(edges))

@@ -1,5 +1,6 @@
 """Turning numbers, lists and numpy arrays of every kind into plain numpy arrays."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -36,4 +37,31 @@ def holds(x: Any, kinds: type | tuple[type, ...]) -> bool:
     """Whether `x` is a nested list with an instance of `kinds` inside."""
     return isinstance(x, list | tuple) and any(
         isinstance(item, kinds) or holds(item, kinds) for item in x
+    )
+
+
+def name_of_dtype(dtype: Any) -> str:
+    name = str(dtype).removeprefix("torch.")
+    if name == "bfloat16":
+        return name
+    kind = np.dtype(name if str(dtype).startswith("torch.") else dtype)
+    if kind.kind not in "biufc":
+        raise TypeError(f"dtype must be a type of numbers, not {kind}")
+    return kind.name
+
+
+@cache
+def common_dtype(kinds: frozenset[Any]) -> str:
+    """numpy's promotion, of the names of arrays' types and the classes of Python numbers."""
+    if "bfloat16" in kinds and kinds <= {"bfloat16", bool, int, float}:
+        return "bfloat16"
+    known = ["float32" if kind == "bfloat16" else kind for kind in kinds]
+    return np.result_type(*[np.dtype(k) if isinstance(k, str) else k(1) for k in known]).name
+
+
+def overflow_error(dtype: str) -> OverflowError:
+    wider = "" if dtype.endswith("64") else " or to a wider integer type"
+    return OverflowError(
+        f"the contraction overflows {dtype}; convert a tensor to floats{wider}, "
+        "or use strip_exponent=True"
     )

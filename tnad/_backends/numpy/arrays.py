@@ -9,7 +9,7 @@ import numpy as np
 from autograd.builtins import SequenceBox
 from autograd.tracer import Box, getval
 
-from tnad._backends.host import NUMBERS, holds, host_array
+from tnad._backends.host import NUMBERS, common_dtype, holds, host_array
 from tnad._backends.numpy.primitives import cast
 from tnad._backends.protocol import Array
 from tnad._config import settings
@@ -48,6 +48,5 @@ def _name(dtype: np.dtype) -> str:
 
 
 def result_dtype(operands: Sequence[Any]) -> str:
-    # One of each kind, as numpy takes only so many arguments. Python numbers stay weak.
-    kinds = {type(x) if type(x) in NUMBERS else _name(x.dtype): x for x in map(getval, operands)}
-    return _name(np.result_type(*kinds.values()))
+    kinds = [type(x) if type(x) in NUMBERS else _name(x.dtype) for x in map(getval, operands)]
+    return common_dtype(frozenset(kinds))

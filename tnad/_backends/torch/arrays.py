@@ -1,14 +1,13 @@
 """Conversion and types on torch."""
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
 from torch._C import _functorch
 
-from tnad._backends.host import NUMBERS, holds, host_array
+from tnad._backends.host import NUMBERS, common_dtype, holds, host_array
 from tnad._backends.protocol import Array
 from tnad._config import settings
 
@@ -25,14 +24,23 @@ def asarray(x: Any, dtype: Any = None, like: Array = None) -> Array:
     if holds(x, torch.Tensor):
         like = next((item for item in x if isinstance(item, torch.Tensor)), like)
         items = [asarray(item, like=like) for item in x]
-        x = torch.stack(items)
+        common = native_dtype(result_dtype(items))
+        x = torch.stack([item.to(common) for item in items])
     elif not isinstance(x, torch.Tensor):
         x = host_array(x)
-        # torch has no read-only or reversed tensors.
-        if not x.flags.writeable or any(s < 0 or s % x.itemsize for s in x.strides):
+        if not _can_share(x):
             x = x.copy()
         x = torch.as_tensor(x, device=settings.device if like is None else like.device)
     return x if dtype is None else x.to(native_dtype(dtype))
+
+
+def _can_share(x: np.ndarray) -> bool:
+    """torch has no read-only or reversed tensors, and crashes on unaligned ones."""
+    flags, size = x.flags, x.itemsize
+    if not (flags.writeable and flags.aligned) or any([s < 0 or s % size for s in x.strides]):
+        return False
+    # numpy aligns a complex number only as it does one of its parts.
+    return x.dtype.kind != "c" or x.ctypes.data % size == 0
 
 
 def to_numpy(x: Array) -> np.ndarray:
@@ -59,13 +67,5 @@ def dtype_name(x: Array) -> str:
 
 
 def result_dtype(operands: Sequence[Any]) -> str:
-    if all(type(x) in NUMBERS for x in operands):
-        return np.result_type(*set(operands)).name
-    # torch ranks tensors with axes over those without, and those over numbers. Stand-ins of the
-    # same rank and type let it apply its own rule.
-    kinds = dict.fromkeys(
-        type(x)(1) if type(x) in NUMBERS else (min(x.ndim, 1), x.dtype) for x in operands
-    )
-    tensors = [torch.ones((1,) * k[0], dtype=k[1]) for k in kinds if isinstance(k, tuple)]
-    numbers = {type(x): type(x)(1) for x in operands if type(x) in NUMBERS}
-    return dtype_name(reduce(torch.mul, [*tensors, *numbers.values()]))
+    kinds = [type(x) if type(x) in NUMBERS else dtype_name(x) for x in operands]
+    return common_dtype(frozenset(kinds))
