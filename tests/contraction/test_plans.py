@@ -41,6 +41,7 @@ def test_the_order_is_optimised_unless_given(backend):
         opt_einsum.DynamicProgramming(),
         cotengra.GreedyOptimizer(),
         lambda inputs, output, sizes, memory_limit: [(1, 2), (0, 1)],
+        cotengra.array_contract_tree(CHAIN, [-1], shapes=SHAPES, optimize="optimal"),
         0.01,
     ],
 )
@@ -49,6 +50,14 @@ def test_every_kind_of_optimize(optimize):
     assert tnad.plan(CHAIN, SHAPES, optimize=optimize).cost == 800
     assert_close(tnad.ncon([A, B, V], CHAIN, optimize=optimize), A @ B @ V)
     assert random.getstate() == before
+
+
+def test_a_cotengra_tree_is_obeyed():
+    sizes = {"a": 10, "b": 20, "c": 30}
+    tree = cotengra.ContractionTree.from_path(["ab", "bc", "c"], "a", sizes, path=[(0, 1), (0, 1)])
+    assert tnad.plan(CHAIN, SHAPES, optimize=tree).cost == tree.contraction_cost()
+    with pytest.raises(tnad.NetworkError, match="the path's step"):
+        tnad.ncon([B, V], [[-1, 1], [1]], optimize=tree)
 
 
 @pytest.mark.parametrize("row", PHYSICS, ids=lambda row: f"{row['name']}-{row['size']}")

@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -53,6 +54,28 @@ def test_labels_of_any_size_and_kind_stay_apart(backend, first):
     second = 1 if first != 1 else 2
     assert_close(tnad.ncon([A, B], [[first, second], [first, second]]), np.sum(A * B))
     assert_close(tnad.ncon([A, B], [[first, second], [second, first]]), np.sum(A * B.T))
+
+
+@pytest.mark.parametrize("one", [1 + 0j, np.complex64(1), Decimal(1)])
+@pytest.mark.parametrize("label", [1, np.int64(1)])
+def test_a_bad_label_that_equals_a_cached_one_is_refused(label, one):
+    def calls(first, second):
+        yield lambda: tnad.ncon([A, B], [[-1, first], [label, -2]], [second])
+        yield lambda: tnad.ncon([A, B], [[first, 2], [2, -2]], forder=[second, -2])
+        yield lambda: tnad.environments([A, B], [[first, 2], [2, label]], order=[second, 2])
+        yield lambda: tnad.plan([[first, label]], [A], order=[second])
+
+    for good, *bad in zip(calls(label, label), calls(one, label), calls(label, one), strict=True):
+        good()
+        for call in bad:
+            with pytest.raises(tnad.NetworkError, match="must be an integer or a string"):
+                call()
+
+
+def test_a_bad_path_that_equals_a_cached_one_is_refused():
+    tnad.einsum("ij,jk", A, B, optimize=[(0, 1)])
+    with pytest.raises(tnad.NetworkError, match="integer positions"):
+        tnad.einsum("ij,jk", A, B, optimize=[(0, 1.0)])
 
 
 def test_booleans_in_third_place_are_not_an_order(backend):

@@ -11,8 +11,10 @@ from tnad._planning.notation.ncon import label_lists, read_labels
 _ALIASES = {
     "L": "tensors",
     "v": "indices",
+    "connects": "indices",
     "network_structure": "indices",
     "con_order": "order",
+    "cont_order": "order",
     "sequence": "order",
     "out_order": "forder",
     "output": "forder",
@@ -41,6 +43,7 @@ def ncon(
         order: The summed labels, in the order to sum them. By default the order is optimised.
             A list of booleans here is read as `conj`.
         forder: The open labels, in the order of the result's axes. By default -1, -2, ...
+            A boolean here is read as `check_indices`.
         check_indices: Has no effect: a network is always checked, once.
         conj: For each tensor, whether to conjugate it.
         hyper: Allow a positive label on any number of axes, and a negative one on several.
@@ -52,6 +55,7 @@ def ncon(
 
     Raises:
         NetworkError: If labels and shapes do not make a network.
+        OverflowError: If the result does not fit its integer type.
     """
     if options and any([name in _ALIASES for name in options]):
         named = {"tensors": tensors, "indices": indices, "order": order, "forder": forder}

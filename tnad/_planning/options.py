@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Mapping
 from math import isfinite
 from numbers import Real
+from operator import index
 from typing import Any, NamedTuple
 
 from tnad._errors import NetworkError
@@ -57,10 +58,19 @@ def _optimize(optimize: Any) -> Any:
             raise NetworkError(f"optimize={optimize} must be a positive number of seconds")
         return float(optimize)
     if isinstance(optimize, list | tuple):
-        steps = [step for step in optimize if not isinstance(step, str) or step != "einsum_path"]
-        return tuple([tuple(step) if isinstance(step, list) else step for step in steps])
+        return tuple([_step(x) for x in optimize if not isinstance(x, str) or x != "einsum_path"])
     if isinstance(optimize, str) or callable(optimize):
         return optimize
+    if hasattr(optimize, "get_path"):  # cotengra's ContractionTree
+        return _optimize(optimize.get_path())
     raise NetworkError(
         f"optimize={optimize!r} is not a name, a number of seconds, a path or an optimiser"
     )
+
+
+def _step(step: Any) -> tuple[int, ...]:
+    """Checked here, as a cache would take a position such as 1.0 for the 1 that it equals."""
+    try:
+        return (*map(index, step),)
+    except TypeError:
+        raise NetworkError(f"the path's step {step!r} must hold integer positions") from None

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from numbers import Real
+from itertools import chain
+from numbers import Number, Real
 from typing import Any
 
 from tnad._errors import NetworkError
@@ -13,6 +14,8 @@ from tnad._planning.tree import tree_from_order
 # (indices, order, forder, conj, hyper), with tuples for lists
 LabelLists = tuple[Any, Any, Any, Any, bool]
 Place = tuple[int, int]  # tensor, axis
+
+_safe_types: set[type] = {int, str}  # a label of these types is valid if it equals a valid one
 
 
 def label_lists(
@@ -26,7 +29,8 @@ def label_lists(
             rows = (rows,)
         plain = [_as_tuple(row, f"the labels of tensor {i}") for i, row in enumerate(rows)]
     order = None if order is None else _as_tuple(order, "order")
-    forder = None if forder is None else _as_tuple(forder, "forder")
+    # A boolean in fourth place is tensors.net's check_network.
+    forder = None if forder is None or type(forder) is bool else _as_tuple(forder, "forder")
     conj = None if conj is None else _as_tuple(conj, "conj")
     if (
         order and type(order[0]) is not int and all(type(x).__name__ == "bool" for x in order)
@@ -34,7 +38,18 @@ def label_lists(
         if conj is not None:
             raise NetworkError("conj is given twice: by keyword, and as booleans in third place")
         order, conj = None, order
+    if not _safe_types.issuperset(map(type, chain(*plain, order or (), forder or ()))):
+        _check_types(plain, order or (), forder or ())
     return tuple(plain), order, forder, conj, bool(hyper)
+
+
+def _check_types(rows: Sequence[Iterable[Any]], order: Any, forder: Any) -> None:
+    """Before any cache, which would take a label such as 1+0j for the 1 that it equals."""
+    named = {f"tensor {i}": row for i, row in enumerate(rows)} | {"order": order, "forder": forder}
+    for where, labels in named.items():
+        for x in labels:
+            _label(x, where)
+            _safe_types.add(type(x))
 
 
 def _is_list(x: Any) -> bool:
@@ -108,7 +123,7 @@ def _label(x: Any, where: str) -> Hashable:
     if isinstance(x, Real):
         if float(x).is_integer():
             return int(x)  # type: ignore[call-overload]
-    elif x is not None and not isinstance(x, Iterable | complex) and isinstance(x, Hashable):
+    elif x is not None and not isinstance(x, Iterable | Number) and isinstance(x, Hashable):
         return x
     raise NetworkError(f"{where} has the label {x!r}; a label must be an integer or a string")
 
