@@ -84,15 +84,32 @@ def test_integers_stay_exact():
         ("float64", "complex64"),
         ("int32", "int32"),
         ("int64", "float32"),
+        ("int16", "float16"),
+        ("uint8", "int8"),
+        ("uint32", "int32"),
         ("bool", "float32"),
         ("float16", "float16"),
     ],
 )
-def test_types_promote_as_in_a_product(pair):
+def test_types_promote_as_in_numpy(pair):
     a, b = (tnad.asarray(np.array(x, dtype)) for x, dtype in zip((M, S), pair, strict=True))
     result = tnad.ncon([a, b], [[-1, 1], [1, -2]])
-    assert result.dtype == (a * b).dtype
+    assert tnad.to_numpy(result).dtype == np.result_type(*pair)
     assert_close(result, M @ S)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int32", "int64", "float32"])
+@pytest.mark.parametrize("factor", [0.1, 2j, np.float64(0.1), np.float32(0.5), 3, True])
+def test_a_scalar_promotes_as_in_numpy(dtype, factor):
+    x = S.astype(dtype)
+    result = tnad.to_numpy(tnad.ncon([tnad.asarray(x), factor], [[-1, -2], []]))
+    np.testing.assert_array_equal(result, x * factor, strict=True)
+
+
+def test_arrays_in_a_list_promote_as_in_numpy():
+    rows = [np.array([2**24 + 1]), np.ones(1, "float32")]
+    result = tnad.ncon([[tnad.asarray(row) for row in rows]], [[-1, -2]])
+    np.testing.assert_array_equal(tnad.to_numpy(result), np.array(rows), strict=True)
 
 
 def test_python_numbers_do_not_widen_the_type():

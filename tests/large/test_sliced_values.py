@@ -83,6 +83,8 @@ def test_a_tetrahedron_under_a_tight_limit(backend, limit):
 @pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "float32", "complex64"])
 def test_types_are_kept(backend, dtype):
     tensors, labels = torus(2, 3, 3, dtype="int64")
+    if dtype == "int8":  # small enough for the result to fit
+        tensors = [np.sign(x) * (abs(x) > 2) for x in tensors]
     tensors = [tnad.asarray(x.astype(dtype)) for x in tensors]
     whole, sliced = (tnad.ncon(tensors, labels, memory_limit=x) for x in (None, 400))
     assert type(sliced) is type(whole)

@@ -5,13 +5,20 @@ from typing import Any
 
 from tnad._backends.protocol import Array, Contractor
 from tnad._backends.selection import backend_for, contractor_named
-from tnad._contraction.dispatch import is_compiling
+from tnad._contraction.dispatch import backend_of, contract, is_compiling
+from tnad._planning.notation.subscripts import read_subscripts
 
 
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    """The sum along a diagonal, as `numpy.trace` gives it."""
+    """The sum along a diagonal, as `numpy.trace` gives it, but raising on overflow."""
     ops, a = _operand(a)
-    return _diagonal(ops, a, offset, axis1, axis2).sum(-1)
+    entries = _diagonal(ops, a, offset, axis1, axis2)
+    if not _is_integer(a.dtype):
+        return entries.sum(-1)
+    backend = backend_of([a])
+    widest = backend.result_dtype([1])
+    dtype = "u" + widest if backend.dtype_name(a).startswith("u") else widest
+    return contract(read_subscripts, "...i->...", [ops.cast(entries, dtype)])
 
 
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
@@ -28,6 +35,11 @@ def diag(a: Any, k: int = 0) -> Array:
     if a.ndim == 2:
         return ops.copy(_diagonal(ops, a, k, 0, 1))
     raise ValueError(f"diag takes a vector or a matrix, not an array of shape {tuple(a.shape)}")
+
+
+def _is_integer(dtype: Any) -> bool:
+    # numpy takes microseconds to spell a type's name.
+    return dtype.kind in "iu" if hasattr(dtype, "kind") else "int" in str(dtype)
 
 
 def _operand(a: Any) -> tuple[Contractor, Array]:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from tnad._contraction.generic import contract_in_library
 from tnad._contraction.keys import FIELDS, call_key, packed
 from tnad._errors import NetworkError
 from tnad._execution.runner import make_runner
-from tnad._execution.signature import Signature
+from tnad._execution.signature import Signature, real_dtype
 from tnad._planning.blueprint import Blueprint, draw_up
 from tnad._planning.network import Network, Shapes
 from tnad._planning.options import Options, read_options
@@ -95,6 +96,21 @@ def on_one_backend(operands: Sequence[Any], given: Mapping[str, Any] | None = No
     return _convert(backend_for(operands, name), operands)
 
 
+def backend_of(operands: Sequence[Any], name: str | None = None) -> Backend:
+    """`backend_for`, or a stand-in for torch that torch.compile can read."""
+    if is_compiling():
+        from tnad._contraction import torch_compile
+
+        return torch_compile  # type: ignore[return-value]
+    return backend_for(operands, name)
+
+
+def read_wrapping(notation: tuple[Reader, Any], shapes: Shapes) -> Network:
+    """Another reader's network, in which integers wrap around."""
+    read, inner = notation
+    return replace(read(inner, shapes), wraps=True)  # type: ignore[type-var, return-value]
+
+
 def _convert(backend: Backend, operands: Sequence[Any]) -> list[Any]:
     like = next((x for x in operands if owner_of(type(x))), None)  # type: ignore[arg-type]
     converted = list(operands)
@@ -136,11 +152,10 @@ def _prepare(
     shapes = tuple([() if type(x) in _NUMBER_TYPES else tuple(x.shape) for x in arrays])
     if not arrays:
         read(notation, shapes)  # raises
-    dtype = backend.result_dtype(arrays)
-    numbers = {i: number_dtype(x, dtype) for i, x in enumerate(arrays) if type(x) in NUMBERS}
-    dtypes = tuple([numbers.get(i) or backend.dtype_name(x) for i, x in enumerate(arrays)])
     traced = backend.name == "numpy" and any(owner_of(type(x)) for x in arrays)  # type: ignore[arg-type]
-    signature = Signature(backend.name, dtypes, dtype, traced)
+    signature = signature_of(backend, arrays, traced)
+    dtypes, dtype = signature.dtypes, signature.dtype
+    numbers = {i: dtypes[i] for i, x in enumerate(arrays) if type(x) in NUMBERS}
     blueprint = blueprint_for(read, notation, shapes, dtype, options)
 
     # How jax promotes depends on weak types and on its 64-bit mode, which the key may leave out.
@@ -152,9 +167,28 @@ def _prepare(
     return run if native else _converting(run, backend, numbers), reusable
 
 
-def number_dtype(number: complex, dtype: str) -> str:
-    kind = "complex128" if isinstance(number, complex) else "float64"
-    return Signature("", (kind,), dtype).working_dtypes[0]
+def signature_of(backend: Backend, operands: Sequence[Any], traced: bool) -> Signature:
+    dtype = backend.result_dtype(operands)
+    dtypes = [
+        _number_dtype(backend, x, dtype) if type(x) in NUMBERS else backend.dtype_name(x)
+        for x in operands
+    ]
+    return Signature(backend.name, tuple(dtypes), dtype, traced)
+
+
+def _number_dtype(backend: Backend, number: complex, dtype: str) -> str:
+    if "int" not in dtype:
+        return dtype if isinstance(number, complex) else real_dtype(dtype)
+    widest = backend.result_dtype([1])  # so that the check for overflow sees the number itself
+    return dtype if dtype.endswith(widest) else widest
+
+
+def number_array(backend: Backend, number: complex, dtype: str, like: Array) -> Array:
+    try:  # numpy's constructor, unlike a cast, refuses an integer that does not fit
+        array = np.array(number, "float32" if dtype == "bfloat16" else dtype)
+    except OverflowError:
+        raise OverflowError(f"the number {number} does not fit in {dtype}; use floats") from None
+    return backend.asarray(array, dtype, like)
 
 
 def _converting(run: Callable, backend: Backend, numbers: dict[int, str]) -> Callable:
@@ -162,9 +196,7 @@ def _converting(run: Callable, backend: Backend, numbers: dict[int, str]) -> Cal
         arrays = _convert(backend, tensors)
         like = next((x for x in arrays if type(x) not in _NUMBER_TYPES), None)
         for i, dtype in numbers.items():
-            # numpy's constructor, unlike a cast, refuses an integer that does not fit.
-            number = np.array(arrays[i], "float32" if dtype == "bfloat16" else dtype)
-            arrays[i] = backend.asarray(number, dtype, like)
+            arrays[i] = number_array(backend, arrays[i], dtype, like)
         return run(*arrays)
 
     return convert_and_run

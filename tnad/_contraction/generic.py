@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from tnad._planning.options import Options
 from tnad._planning.ordering import choose_tree
 
 _trees = BoundedCache(20_000)
+_ROUNDING = 2.0**-40  # of a contraction in float64, as a share of that of its magnitudes
 
 
 def contract_in_library(
@@ -67,4 +69,13 @@ def _contract(
         tree = choose_tree(network, options.optimize, options.progress)
         if key:
             _trees.put(key, tree, len(operands))
-    return run_pairwise(library, replace(network, tree=tree), operands)
+    run = partial(run_pairwise, library, replace(network, tree=tree))
+    if not (dtype := library.integer_dtype(operands)):
+        return run(operands)
+    result, floats = run(operands), as_floats(library, operands, options.backend)
+    rounding = library.abs(run([library.abs(x) for x in floats])) * _ROUNDING
+    return library.checked_integers(result, library.abs(result - run(floats)) + rounding, dtype)
+
+
+def as_floats(library: Library, operands: Sequence[Any], backend_name: str | None) -> list[Any]:
+    return library.converted([*operands, np.float64(1)], backend_name)[:-1]

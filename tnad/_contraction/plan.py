@@ -9,8 +9,7 @@ from operator import index
 from os import PathLike
 from typing import IO, TYPE_CHECKING, Any
 
-import numpy as np
-
+from tnad._backends.host import name_of_dtype
 from tnad._backends.protocol import Array
 from tnad._backends.selection import contractor_named
 from tnad._contraction.dispatch import Reader, blueprint_for, contract, current_options
@@ -157,7 +156,7 @@ def plan(
         **options: As for `ncon`.
     """
     checked = tuple(_shape(shape, tensor) for tensor, shape in enumerate(shapes))
-    name = _dtype_name(dtype)
+    name = name_of_dtype(dtype)
     read: Reader
     notation: Hashable
     if isinstance(network, str):
@@ -189,13 +188,3 @@ def _shape(shape: Any, tensor: int) -> Shape:
             f"tensor {tensor} has the shape {shape!r}; a shape is a list of integers from 0 up"
         )
     return sizes
-
-
-def _dtype_name(dtype: Any) -> str:
-    name = str(dtype).removeprefix("torch.")
-    if name == "bfloat16":
-        return name
-    kind = np.dtype(name if str(dtype).startswith("torch.") else dtype)
-    if kind.kind not in "biufc":
-        raise TypeError(f"dtype must be a type of numbers, not {kind}")
-    return kind.name

@@ -6,16 +6,55 @@ from typing import Any
 
 import torch
 
-from tnad._backends.host import NUMBERS
+from tnad._backends.host import NUMBERS, common_dtype
 from tnad._backends.protocol import Array
 from tnad._backends.selection import backend_for
 from tnad._backends.torch import arrays
-from tnad._contraction.dispatch import Reader, blueprint_for, current_options, number_dtype
+from tnad._contraction.dispatch import Reader, blueprint_for, current_options, signature_of
 from tnad._execution.runner import make_runner
-from tnad._execution.signature import Signature
 
 # Compiled graphs name their runners by number, so these must outlive any cache's entries.
 _runners: dict[int, Callable] = {}
+
+outside_graph = torch.compiler.disable
+
+# With the next two functions, this module stands in for torch's `Backend`.
+name, dtype_name = arrays.name, arrays.dtype_name
+
+
+def asarray(x: Any, dtype: Any = None, like: Array = None) -> Array:
+    x = _as_tensor(x, None if like is None else like.device)
+    return x if dtype is None else x.to(getattr(torch, dtype))
+
+
+def result_dtype(operands: Sequence[Any]) -> str:
+    return _common_dtype(
+        tuple([dtype_name(x) if isinstance(x, torch.Tensor) else _like(x) for x in operands])
+    )
+
+
+@torch.compiler.assume_constant_result
+def _common_dtype(kinds: tuple[Any, ...]) -> str:
+    return common_dtype(frozenset([x if isinstance(x, str) else type(x) for x in kinds]))
+
+
+def _like(number: complex) -> complex:
+    """A constant of the same type, as the number itself may vary from call to call."""
+    if isinstance(number, bool):
+        return True
+    return 1j if isinstance(number, complex) else 1.0 if isinstance(number, float) else 1
+
+
+def call_unread(make: Callable[..., Callable], arguments: tuple[Any, ...], *tensors: Array) -> Any:
+    """`make(*arguments)(*tensors)`, where torch.compile reads neither function."""
+    return _run(_made(make, arguments), *tensors)
+
+
+@torch.compiler.assume_constant_result
+def _made(make: Callable[..., Callable], arguments: tuple[Any, ...]) -> int:
+    run = make(*arguments)
+    _runners[id(run)] = run
+    return id(run)
 
 
 def as_tensors(operands: Sequence[Any]) -> list[Any]:
@@ -41,7 +80,7 @@ def contract_while_compiling(
         [
             (tuple([index(size) for size in x.shape]), x.dtype)
             if isinstance(x, torch.Tensor)
-            else ((), 1j if isinstance(x, complex) else 1.0 if isinstance(x, float) else 1)
+            else ((), _like(x))
             for x in operands
         ]
     )
@@ -71,11 +110,9 @@ def _planned(
         for shape, kind in kinds
     ]
     backend_for([torch.ones(())], options.backend)  # raises if another backend was chosen
-    dtype = arrays.result_dtype(stand_ins)
-    dtypes = tuple(
-        number_dtype(x, dtype) if type(x) in NUMBERS else arrays.dtype_name(x) for x in stand_ins
-    )
-    blueprint = blueprint_for(read, notation, tuple(shape for shape, _ in kinds), dtype, options)
-    run = make_runner(blueprint, Signature("torch", dtypes, dtype, traced=True), options)
+    signature = signature_of(arrays, stand_ins, traced=True)
+    shapes = tuple(shape for shape, _ in kinds)
+    blueprint = blueprint_for(read, notation, shapes, signature.dtype, options)
+    run = make_runner(blueprint, signature, options)
     _runners[id(run)] = run
-    return id(run), tuple(map(arrays.native_dtype, dtypes))
+    return id(run), tuple(map(arrays.native_dtype, signature.dtypes))

@@ -17,6 +17,16 @@ _MOST_AXES = 64  # with no axis of size 1, more would be refused for their memor
 
 def make_runner(blueprint: Blueprint, signature: Signature, options: Options) -> Callable:
     """A function from the backend's own arrays to the result. It must hold no array."""
+    run = _wrapping_runner(blueprint, signature, options)
+    if "int" not in signature.dtype or blueprint.network.wraps or options.strip_exponent:
+        return run
+
+    from tnad._execution.overflow import exact_runner
+
+    return exact_runner(run, blueprint, signature, options)
+
+
+def _wrapping_runner(blueprint: Blueprint, signature: Signature, options: Options) -> Callable:
     network = blueprint.network
     if len(network.output) > _MOST_AXES and network.size(network.output) < 2**_MOST_AXES:
         raise NetworkError(

@@ -28,6 +28,8 @@ class Network:
     tree: Tree | None = None
     # If any, the distinct tensors whose environments are wanted in place of the value.
     environments: tuple[int, ...] = ()
+    # Whether integers may wrap around on overflow, rather than raise.
+    wraps: bool = False
     # What the user called each label: for display only.
     names: tuple[Hashable, ...] = field(default=(), compare=False)
 

@@ -1,13 +1,14 @@
 """The operations that a contraction needs, from a library such as dask, sparse or cupy."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import chain
 from string import ascii_letters
 from typing import Any
 
 import numpy as np
 
-from tnad._backends.host import NUMBERS, host_array
+from tnad._backends.host import NUMBERS, common_dtype, host_array, name_of_dtype, overflow_error
 from tnad._backends.protocol import Array
 from tnad._backends.selection import foreign_library, owner_of
 from tnad._config import checked_backend_name, get_backend
@@ -20,7 +21,7 @@ class Library:
         self.name = name
 
     def converted(self, operands: Sequence[Any], backend_name: str | None) -> list[Any]:
-        """The operands as this library's arrays, but for numbers, which stay as they are."""
+        """The operands as this library's arrays, at one precision. Numbers stay as they are."""
         owners = {owner_of(x.__class__) for x in operands} - {None}
         chosen = get_backend() if backend_name is None else checked_backend_name(backend_name)
         if chosen not in ("auto", "numpy"):
@@ -31,12 +32,32 @@ class Library:
                 "differentiated; convert them yourself, with tnad.to_numpy"
             )
         self.function("tensordot")
-        return [
+        arrays = [
             x
             if type(x) in NUMBERS or foreign_library(x)
             else self.function("asarray")(host_array(x))
             for x in operands
         ]
+        kinds = [type(x) if type(x) in NUMBERS else _dtype_name(x) for x in arrays]
+        if "" in kinds:
+            return arrays
+        dtype = common_dtype(frozenset(kinds))
+        real = np.zeros(0, dtype).real.dtype.name
+        for i, kind in enumerate(kinds):
+            if isinstance(kind, str) and kind != (wanted := dtype if "complex" in kind else real):
+                arrays[i] = self.function("astype")(arrays[i], wanted)
+        return arrays
+
+    def integer_dtype(self, operands: Sequence[Any]) -> str | None:
+        """The type of converted operands, if it is an integer one."""
+        dtype = next(_dtype_name(x) for x in operands if foreign_library(x))
+        return dtype if "int" in dtype else None
+
+    def checked_integers(self, result: Array, doubt: Array, dtype: str) -> Array:
+        """The result, unless `doubt`, the most that it may be off by, leaves room for a wrap."""
+        if hasattr(result, "map_blocks"):  # a lazy array is checked when it is computed
+            return result.map_blocks(_unless_wrapped, doubt, dtype, dtype=result.dtype)
+        return _unless_wrapped(result, doubt, dtype)
 
     def dense(self, x: Array) -> Array:
         """`x` as an array of one of the backends."""
@@ -76,6 +97,9 @@ class Library:
     def conj(self, x: Array) -> Array:
         return x.conjugate() if type(x) in NUMBERS else self.function("conj")(x)
 
+    def abs(self, x: Array) -> Array:
+        return x.abs() if hasattr(x, "abs") else abs(x)
+
     def scale(self, x: Array, scalar: Any) -> Array:
         return x * scalar
 
@@ -92,6 +116,25 @@ class Library:
     def finished(self, result: Array, network: Network, operands: Sequence[Array]) -> Array:
         """The result as the caller gets it. That of a lone tensor may so far be a view."""
         return result.copy() if len(operands) == 1 and hasattr(result, "copy") else result
+
+
+def _dtype_name(x: Array) -> str:
+    """Empty unless it is one of numpy's types of numbers."""
+    return _known_name(getattr(x, "dtype", ""))
+
+
+@cache
+def _known_name(dtype: Any) -> str:
+    try:
+        return name_of_dtype(getattr(dtype, "name", dtype))
+    except TypeError:
+        return ""
+
+
+def _unless_wrapped(result: Array, doubt: Array, dtype: str) -> Array:
+    if 0 not in np.shape(doubt) and not doubt.max() < 2.0 ** (np.iinfo(dtype).bits - 1):
+        raise overflow_error(dtype)
+    return result
 
 
 def subscripts(inputs: Sequence[Labels], output: Labels) -> str:

@@ -29,6 +29,8 @@ machine = with_kernel(TORCH, _TEAM is not None, DIRECT_BELOW, on_wide_amd=ANY_SI
 conj, transpose = get_lib_fn("torch", "conj"), get_lib_fn("torch", "permute")
 broadcast, diagonal = torch.broadcast_to, torch.diagonal
 embed = torch.diag_embed
+# torch cannot add these types. Wrapping arithmetic gives the same bits in the signed ones.
+_SIGNED = {torch.uint16: "int16", torch.uint32: "int32", torch.uint64: "int64"}
 
 
 def cast(x: Array, dtype: str) -> Array:
@@ -40,6 +42,8 @@ def copy(x: Array) -> Array:
 
 
 def sum(x: Array, axes: tuple[int, ...]) -> Array:
+    if signed := _SIGNED.get(x.dtype):
+        return sum(cast(x, signed), axes).to(x.dtype)
     return torch.sum(x, axes, dtype=x.dtype)
 
 
@@ -130,7 +134,14 @@ def _needs_workspace(program: Program, word: int) -> bool:
     return len(placement.scratch) + len(placement.kept) > 1
 
 
+def _run_signed(run: Callable, signed: str, *tensors: Array) -> Array:
+    found, dtype = run(*[cast(x, signed) for x in tensors]), tensors[0].dtype
+    return [x.to(dtype) for x in found] if isinstance(found, tuple) else found.to(dtype)
+
+
 def bind(routine: Routine, traced: bool = False) -> Callable:
+    if signed := _SIGNED.get(_DTYPES[routine.dtype]):
+        return partial(_run_signed, bind(routine._replace(dtype=signed), traced), signed)
     kernels: Kernels = _BOOLEAN if routine.dtype == "bool" else _PLAIN
     if routine.dtype.startswith(("int", "uint")):
         kernels = {**kernels, "sum": sum}

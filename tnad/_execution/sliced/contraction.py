@@ -104,7 +104,8 @@ class SlicedContraction:
         types += [self.exponent_type()] * (self.strips and exponent is None)
         if 0 in self.planner.network.sizes:
             return [self.backend.asarray(np.zeros(shape), dtype, like) for shape, dtype in types]
-        if name == "torch" and self.executor is None and self.planner.dtype != "bool":
+        needs_numpy = self.executor is not None or self.planner.dtype.startswith(("bool", "uint"))
+        if name == "torch" and not needs_numpy:
             from tnad._execution.sliced.torch_kernels import TorchKernels
 
             device = max(slots.values(), key=lambda x: x.ndim).device
