@@ -2,17 +2,25 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any
+from math import inf
+from typing import Any, NamedTuple
 
-from tnad._backends.protocol import Array
+import numpy as np
+
+from tnad._backends.host import NUMBERS
+from tnad._backends.protocol import Array, Backend
 from tnad._backends.selection import backend_for, contractor_named
 from tnad._contraction.dispatch import blueprint_for, contract, current_options, on_one_backend
 from tnad._contraction.ncon import as_list
 from tnad._contraction.positions import chosen_tensors, with_stand_ins
 from tnad._errors import NetworkError
+from tnad._execution.signature import real_dtype
+from tnad._planning.blueprint import Blueprint
 from tnad._planning.constants import hoist_constants
-from tnad._planning.network import Network, Shapes
+from tnad._planning.limits import machine_limit
+from tnad._planning.network import Network, Shape, Shapes
 from tnad._planning.notation.ncon import label_lists, read_labels
+from tnad._planning.peaks import itemsize_of
 
 _hoist = lru_cache(maxsize=256)(hoist_constants)
 
@@ -34,8 +42,9 @@ def operator(
     copied into the best layout, once. Gradients reach them as through `ncon`.
 
     Args:
-        tensors: As for `ncon`. Those that `wrt` names give only their shapes, and may be `None`
-            if the constants give the sizes of all their labels.
+        tensors: As for `ncon`. Those that `wrt` names give no values, and may be `None`
+            if the constants give the sizes of all their labels. Where one is given, the constants
+            are made ready for its precision.
         indices: As for `ncon`.
         wrt: The position of the tensor that varies, or several positions.
         order: As for `ncon`.
@@ -45,7 +54,8 @@ def operator(
         **options: As for `ncon`.
 
     Returns:
-        A function of the varying tensors, in the order of `wrt`, that gives the network's value.
+        A function of the varying tensors, in the order of `wrt`, that gives what `ncon` gives.
+        It can be pickled.
     """
     tensors = as_list(tensors)
     varying = tuple(chosen_tensors(wrt, len(tensors)))
@@ -55,42 +65,129 @@ def operator(
     arrays = on_one_backend(with_stand_ins(tensors, notation[0], varying), options)
     shapes = tuple(tuple(getattr(x, "shape", ())) for x in arrays)
     backend = backend_for(arrays, options.get("backend"))
-    dtype, settled = backend.result_dtype(arrays), current_options(options)
-    blueprint = blueprint_for(read_labels, notation, shapes, dtype, settled)
-    machine = contractor_named(backend.name).machine_for([x for x in arrays if hasattr(x, "shape")])
+    # Integers are made ready for floats: as integers, only the whole network can be checked.
+    dtype = backend.result_dtype([*arrays, 1.0])
+    blueprint = blueprint_for(read_labels, notation, shapes, dtype, current_options(options))
+    options.pop("optimize", None)
+    constants = [None if i in varying else x for i, x in enumerate(arrays)]
+    prepared = _prepared(backend, blueprint, constants, varying, dtype, options)
+
+    given, dtypes = None, frozenset[Any]()
+    precisions = {real_dtype(backend.dtype_name(x)) for x in constants if hasattr(x, "shape")}
+    if prepared is None or precisions != {"float64"} or real_dtype(dtype) != "float64":
+        copy = contractor_named(backend.name).copy
+        copies = [copy(x) if hasattr(x, "shape") else x for x in constants]
+        given = _Form(blueprint.network, copies, varying)
+        dtypes = _dtypes_at_precision(backend, dtype) if prepared else dtypes
+    needs_64_bits = "64" in real_dtype(dtype)
+    return _Operator(
+        {i: shapes[i] for i in varying},
+        prepared,
+        given,
+        dtypes,
+        options,
+        backend.name if needs_64_bits else "auto",
+    )
+
+
+class _Form(NamedTuple):
+    network: Network
+    operands: list[Any]
+    places: tuple[int, ...]  # of the varying tensors among them
+
+
+def _prepared(
+    backend: Backend,
+    blueprint: Blueprint,
+    constants: list[Any],
+    varying: tuple[int, ...],
+    dtype: str,
+    options: dict[str, Any],
+) -> _Form | None:
+    """With the constants joined and laid out, unless what they make is too large for the limit."""
+    ops = contractor_named(backend.name)
+    machine = ops.machine_for([x for x in constants if hasattr(x, "shape")])
     parts, rest = _hoist(blueprint.network, varying, blueprint.may_reorder, machine)
+    joined = [part.network for part in parts.values() if len(part.operands) > 1]
+    largest = max([network.size(network.output) for network in joined], default=0)
+    if 2 * largest * itemsize_of(dtype) > (blueprint.limit or machine_limit()).nbytes:
+        return None
+
+    def at_precision(x: Any) -> Array:
+        """Constants meet at the precision of the whole network, but real ones stay real."""
+        kind = type(x).__name__ if type(x) in NUMBERS else backend.dtype_name(x)
+        return backend.asarray(x, dtype if "complex" in kind else real_dtype(dtype))
 
     whole = options | {"strip_exponent": False}
-    # Constants meet at the precision of the whole network, but real ones stay real.
-    precision = dtype.replace("complex128", "float64").replace("complex64", "float32")
-    for i in set(range(len(arrays))).difference(varying):
-        if hasattr(arrays[i], "shape"):
-            is_complex = "complex" in backend.dtype_name(arrays[i])
-            arrays[i] = backend.asarray(arrays[i], dtype if is_complex else precision)
     operands: list[Any] = [None] * len(rest.operands)
     for place, part in parts.items():
-        own = [arrays[i] for i in part.operands]
-        if not any(hasattr(x, "shape") for x in own):  # Python numbers alone
-            own = [backend.asarray(x, dtype if isinstance(x, complex) else precision) for x in own]
-        made = contract(_read_network, part.network, own, whole)
-        # A single tensor comes back contiguous, but a product may be a transposed view.
-        operands[place] = contractor_named(backend.name).copy(made) if len(own) > 1 else made
-    places = [rest.operands.index(i) for i in varying]
-    network, expected = rest.network, [shapes[i] for i in varying]
+        own = [constants[i] for i in part.operands]
+        has_array = any(hasattr(x, "shape") for x in own)
+        own = [x if has_array and type(x) in NUMBERS else at_precision(x) for x in own]
+        if len(own) > 1:  # a product may be a transposed view
+            operands[place] = ops.copy(contract(_read_network, part.network, own, whole))
+        else:  # the copy is an input of later calls, and so outside the limit
+            unlimited = whole | {"memory_limit": inf}
+            operands[place] = contract(_read_network, part.network, own, unlimited)
+    return _Form(rest.network, operands, tuple([rest.operands.index(i) for i in varying]))
 
-    def apply(*variables: Any) -> Array:
-        if len(variables) != len(places):
-            raise TypeError(f"the operator takes {len(places)} tensors, but got {len(variables)}")
-        filled = operands.copy()
-        for place, x, tensor, shape in zip(places, variables, varying, expected, strict=True):
+
+def _dtypes_at_precision(backend: Backend, dtype: str) -> frozenset[Any]:
+    """The real and the complex one, as the backend's arrays and numpy's give them."""
+    real = real_dtype(dtype)
+    names = {real, {"float32": "complex64", "float64": "complex128"}.get(real, dtype)}
+    samples = [backend.asarray(np.zeros(()), name) for name in names]
+    return frozenset([x.dtype for x in samples] + [np.dtype(x) for x in names - {"bfloat16"}])
+
+
+class _Operator:
+    """Applies the prepared form to tensors of its precision, and the given form to any others.
+
+    There is no given form if no type could make a difference.
+    """
+
+    def __init__(
+        self,
+        shapes: dict[int, Shape],
+        prepared: _Form | None,
+        given: _Form | None,
+        dtypes: frozenset[Any],
+        options: dict[str, Any],
+        backend_to_choose: str,
+    ) -> None:
+        self._shapes, self._prepared, self._given = tuple(shapes.items()), prepared, given
+        self._dtypes, self._options, self._backend_to_choose = dtypes, options, backend_to_choose
+
+    def __call__(self, *variables: Any) -> Array:
+        shapes, form = self._shapes, self._prepared
+        if len(variables) != len(shapes):
+            raise TypeError(f"the operator takes {len(shapes)} tensors, but got {len(variables)}")
+        if self._given is not None:
+            for x in variables:
+                if getattr(x, "dtype", None) not in self._dtypes:
+                    form = self._given
+        network, filled, places = form  # type: ignore[misc]
+        filled = filled.copy()
+        for i, x in enumerate(variables):
+            tensor, shape = shapes[i]
             if getattr(x, "shape", shape) != shape:
                 raise NetworkError(
                     f"tensor {tensor} has shape {tuple(x.shape)}, but the operator is for {shape}"
                 )
-            filled[place] = x
-        return contract(_read_network, network, filled, options)
+            filled[places[i]] = x
+        return contract(_read_network, network, filled, self._options)
 
-    return apply
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _blank_operator, (self._backend_to_choose,), self.__dict__
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Operator":
+        return self  # it never changes, and a copy would be cut off from its constants' gradients
+
+
+def _blank_operator(backend_name: str) -> _Operator:
+    """Runs before the arrays are unpickled, which jax would round outside its 64-bit mode."""
+    backend_for((), backend_name)
+    return object.__new__(_Operator)
 
 
 def _read_network(network: Network, shapes: Shapes) -> Network:
