@@ -5,7 +5,8 @@ from operator import index
 from typing import Any
 
 from tnad._backends.protocol import Array
-from tnad._contraction.dispatch import contract
+from tnad._contraction.dispatch import Reader, contract
+from tnad._contraction.einsum_keywords import KEYWORDS, contract_like_numpy
 from tnad._errors import NetworkError
 from tnad._planning.notation.subscripts import ELLIPSIS, Sublist, read_sublists, read_subscripts
 
@@ -20,16 +21,20 @@ def einsum(subscripts: Any, *operands: Any, **options: Any) -> Array:
         subscripts: Text such as `"ij,jk->ik"`. In the interleaved form,
             `einsum(a, [0, 1], b, [1, 2], [0, 2])`, the first tensor stands here.
         *operands: The tensors.
-        **options: As for `ncon`.
+        **options: As for `ncon`, and numpy's `out`, `dtype`, `order` and `casting`. With a
+            `dtype`, integers wrap around. `out` is refused on jax and under a derivative.
 
     Returns:
-        A new array, never a view of an operand.
+        `out`, or else a new array, never a view of an operand.
 
     Raises:
         NetworkError: The subscripts are malformed, or do not fit the tensors.
+        OverflowError: The result does not fit its integer type.
     """
     if isinstance(subscripts, str):
-        return contract(read_subscripts, subscripts, operands, options or None)
+        if not options:
+            return contract(read_subscripts, subscripts, operands)
+        return _with_options(read_subscripts, subscripts, operands, options)
     if not operands:
         raise NetworkError(
             "einsum takes subscripts and then tensors, or each tensor followed by its labels"
@@ -37,7 +42,17 @@ def einsum(subscripts: Any, *operands: Any, **options: Any) -> Array:
     tensors = (subscripts, *operands[1:-1:2])
     inputs = tuple([_sublist(labels) for labels in operands[::2]])
     output = None if len(operands) % 2 else _sublist(operands[-1])
-    return contract(read_sublists, (inputs, output), tensors, options or None)
+    if not options:
+        return contract(read_sublists, (inputs, output), tensors)
+    return _with_options(read_sublists, (inputs, output), tensors, options)
+
+
+def _with_options(
+    read: Reader, notation: Any, tensors: Sequence[Any], options: dict[str, Any]
+) -> Array:
+    if KEYWORDS.isdisjoint(options):
+        return contract(read, notation, tensors, options)
+    return contract_like_numpy(read, notation, tensors, **options)
 
 
 def _sublist(labels: Sequence[Any]) -> Sublist:
