@@ -8,7 +8,7 @@ from checks import assert_close
 import tnad
 from tnad._contraction.tensor import _ready
 from tnad._planning.notation.tensor.formula import formula_of
-from tnad._planning.notation.tensor.sizes import check_sizes, read_contraction
+from tnad._planning.notation.tensor.sizes import contraction_shapes, read_contraction
 
 S = np.array([[1.0, 2], [3, 4]])
 M = np.array([[1.0, 1], [0, 1]])
@@ -184,8 +184,8 @@ def test_an_option_is_not_silently_ignored():
         ("y[a] := v[a^)", "expected a label"),
         ("y[a] := S[a,^,b]", "expected a label"),
         ("y[a] := S[^a-1]", "expected a label"),
-        ("y[a] := ^sqrt(2) * v[a]", "unknown function sqrt"),
-        ("y[a,b] := S^'[a,b]", r"write conj\(a\[j,i\]\)"),
+        ("y[a] := ^log(2) * v[a]", "unknown function log"),
+        ("y[a,b,c] := S^'[a,b,c]", r"write conj\(a\[j,i\]\)"),
         ("^v[a]*v[a]; r = 1", "this value is lost"),
         ("^begin r = 1", "no 'end'"),
         ("r = 1 ^#= note", "never closed"),
@@ -235,4 +235,4 @@ def test_the_caches_are_bounded_and_hold_no_array():
     gc.collect()
     assert alive() is None
     assert len(_ready) <= 4000
-    assert formula_of.cache_info().currsize == check_sizes.cache_info().currsize == 1024
+    assert formula_of.cache_info().currsize == contraction_shapes.cache_info().currsize == 1024

@@ -1,36 +1,30 @@
 """`tensor`: the @tensor notation of TensorOperations.jl."""
 
 from collections.abc import Callable
+from functools import partial
 from math import pi
 from operator import index, is_
 from typing import Any, TypeVar
 
-import numpy as np
-
 from tnad._backends.generic import Library, library_for
-from tnad._backends.host import NUMBERS
-from tnad._backends.protocol import Array
+from tnad._backends.protocol import Array, Backend
 from tnad._config import get_backend
 from tnad._contraction.cache import BoundedCache
-from tnad._contraction.dispatch import contract, is_compiling, on_one_backend
+from tnad._contraction.dispatch import backend_of, contract, is_compiling, on_one_backend
+from tnad._contraction.formulas import Evaluator, is_number, run_exactly
+from tnad._contraction.generic import as_floats
+from tnad._contraction.keys import FIELDS, call_key
+from tnad._execution.signature import real_dtype
 from tnad._planning.network import Shape, Shapes
-from tnad._planning.notation.caret import error_at
-from tnad._planning.notation.tensor.formula import (
-    OPERATIONS,
-    Constant,
-    Contraction,
-    Formula,
-    Input,
-    Node,
-    Variable,
-    combine_numbers,
-    formula_of,
-)
-from tnad._planning.notation.tensor.sizes import check_sizes, read_contraction
+from tnad._planning.notation.tensor.formula import Formula, formula_of
+from tnad._planning.notation.tensor.references import Reference, look_up, matching_key
+from tnad._planning.notation.tensor.sizes import contraction_shapes, read_contraction
 from tnad._planning.options import Options
 
 _KNOWN_SCALARS = {"im": 1j, "pi": pi, "π": pi}
-# The calls whose sizes have been checked and whose operands need no converting.
+_OPTIONS = frozenset(Options._fields)
+# The calls whose sizes have been checked and whose operands are the backend's own, each with its
+# backend and the casts that it needs.
 _ready = BoundedCache(20_000)
 _Function = TypeVar("_Function", bound=Callable)
 
@@ -43,13 +37,15 @@ def tensor(text: str, /, **tensors: Any) -> Array:
 
     Args:
         text: One or more statements, in the notation of Julia's `@tensor`.
-        **tensors: The tensors and scalars that the text names. None of them is changed.
+        **tensors: The tensors and scalars that the text names, or what holds them, and the
+            integers in its subscripts. None of them is changed.
 
     Returns:
         The value of the last statement, as a new array.
 
     Raises:
         NetworkError: If the text is malformed or does not fit the tensors. A caret marks the place.
+        OverflowError: If the result does not fit its integer type.
     """
     if not isinstance(text, str):
         raise TypeError(f"tensor takes text first, not {type(text).__name__}")
@@ -66,80 +62,78 @@ def tensor(text: str, /, **tensors: Any) -> Array:
 
 
 def _run(text: str, formula: Formula, tensors: dict[str, Any]) -> Array:
-    values = {x.name: _look_up(text, x, tensors) for x in formula.inputs}
-    if values.keys() != tensors.keys():
-        _refuse_options([name for name in tensors if name not in values])
-    operands = list(values.values())
+    operands = [_look_up(text, x, tensors) for x in formula.inputs]
+    if not _OPTIONS.isdisjoint(tensors):
+        _refuse_options([name for name in tensors if name not in formula.keywords])
     key = None if is_compiling() else _key(text, operands)
-    library = None
-    if key is None or not _ready.get(key):
-        library = None if key is None else library_for(operands)
-        converted = on_one_backend(operands)
-        _check_sizes(text, tuple([library.shape(x) if library else _shape(x) for x in converted]))
-        values = dict(zip(values, converted, strict=True))
-        if key and not library and all(map(is_, operands, converted)):
-            _ready.put(key, True, len(key))
-    for name, node in formula.assignments:
-        values[name] = _value(node, values, text, library)
-    return values[name]
+    if key is None or (ready := _ready.get(key)) is None:
+        if not is_compiling() and (library := library_for(operands)):
+            return _run_in_library(text, formula, library, operands)
+        given, operands = operands, on_one_backend(operands)
+        _check_sizes(text, tuple([_shape(x) for x in operands]))
+        backend = backend_of(operands)
+        dtype = backend.result_dtype([*operands, *formula.numbers])
+        if "int" in dtype and not all([is_number(x) for x in operands]):
+            return run_exactly(text, formula, backend, operands, dtype)
+        ready = backend, _casts(backend, operands, dtype)
+        # How jax promotes depends on weak types and on its 64-bit mode, which the key leaves out.
+        if key and all(map(is_, given, operands)) and not (ready[1] and backend.name == "jax"):
+            _ready.put(key, ready, len(key))
+    for position, dtype in ready[1]:
+        operands[position] = ready[0].asarray(operands[position], dtype)
+    return Evaluator(text).run(formula, operands)
+
+
+def _casts(backend: Backend, operands: list[Any], dtype: str) -> list[tuple[int, str]]:
+    """What brings the arrays to one precision. A real one stays real, as that is less work."""
+    casts = []
+    for position, x in enumerate(operands):
+        if not is_number(x):
+            own = backend.dtype_name(x)
+            wanted = dtype if "complex" in own else real_dtype(dtype)
+            if own != wanted:
+                casts.append((position, wanted))
+    return casts
+
+
+def _run_in_library(text: str, formula: Formula, library: Library, operands: list[Any]) -> Array:
+    operands = library.converted([*operands, *formula.numbers], None)[: len(operands)]
+    _check_sizes(text, tuple([library.shape(x) for x in operands]))
+    run = partial(Evaluator(text, library).run, formula)
+    result = run(operands)
+    if dtype := library.integer_dtype(operands):  # its products are checked, but not its sums
+        estimate = run(as_floats(library, operands, None))
+        return library.checked_integers(result, library.abs(result - estimate), dtype)
+    return result
 
 
 def _refuse_options(unused: list[str]) -> None:
     for name in unused:
-        if name in Options._fields:
+        if name in _OPTIONS:
             raise TypeError(
                 f"every keyword of tensor names a tensor, and the text has no {name}; "
                 f"to set the option, use: with tnad.config({name}=...)"
             )
 
 
-def _key(text: str, operands: list[Any]) -> tuple[Any, ...]:
-    key: list[Any] = [text, get_backend()]
-    for x in operands:
-        key += type(x), getattr(x, "shape", None), getattr(x, "dtype", None)
-    return tuple(key)
-
-
-def _is_number(x: Any) -> bool:
-    # torch.compile fails on type(x) of a formula's constants.
-    return isinstance(x, NUMBERS) and not isinstance(x, np.generic)
+def _key(text: str, operands: list[Any]) -> tuple[Any, ...] | None:
+    try:
+        return call_key(FIELDS, operands, text, get_backend())
+    except AttributeError:  # nested lists, or no array at all
+        return None
 
 
 def _shape(x: Any) -> Shape:
-    return () if _is_number(x) else tuple([index(size) for size in x.shape])
+    return () if is_number(x) else tuple([index(size) for size in x.shape])
 
 
-def _look_up(text: str, wanted: Input, tensors: dict[str, Any]) -> Any:
-    for name in (wanted.name, wanted.keyword):
-        if name in tensors:
-            return tensors[name]
-    if wanted.name in _KNOWN_SCALARS:
-        return _KNOWN_SCALARS[wanted.name]
-    message = f"{wanted.name} is not defined; pass it as a keyword, {wanted.name}=..."
-    raise error_at(text, wanted.place, message)
-
-
-def _value(node: Node, values: dict[str, Any], text: str, library: Library | None) -> Any:
-    if isinstance(node, Constant):
-        return node.value
-    if isinstance(node, Variable):
-        return values[node.name]
-    if isinstance(node, Contraction):
-        operands = [_value(operand.value, values, text, library) for operand in node.operands]
-        # As an array, a number would widen the type of what it multiplies.
-        if len(operands) == 1 and node.operands[0].conj and _is_number(operands[0]):
-            return operands[0].conjugate()
-        return contract(read_contraction, node.key, operands, None)
-    total = _value(node.first, values, text, library)
-    for step in node.steps:
-        value = _value(step.value, values, text, library)
-        if _is_number(total) and _is_number(value):
-            total = combine_numbers(text, total, step, value)
-        elif library and step.operation in "+-":
-            total = library.add(total, value, 1 if step.operation == "+" else -1)
-        else:
-            total = OPERATIONS[step.operation](total, value)
-    return total
+def _look_up(text: str, wanted: Reference, tensors: dict[str, Any]) -> Any:
+    if not wanted.selectors:
+        if wanted.name in tensors:
+            return tensors[wanted.name]
+        if wanted.name in _KNOWN_SCALARS and matching_key(wanted.name, tensors) is None:
+            return _KNOWN_SCALARS[wanted.name]
+    return look_up(text, wanted, tensors)
 
 
 def _not_traced(function: _Function) -> _Function:
@@ -155,4 +149,4 @@ def _formula(text: str) -> Formula:
 
 @_not_traced
 def _check_sizes(text: str, shapes: Shapes) -> None:
-    check_sizes(text, shapes)
+    contraction_shapes(text, shapes)

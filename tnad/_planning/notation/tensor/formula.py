@@ -1,7 +1,5 @@
 """Statements lowered to what runs: contractions, and elementwise arithmetic between them."""
 
-import operator
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
@@ -10,7 +8,10 @@ from typing import NamedTuple
 from tnad._planning.network import Labels, Tree
 from tnad._planning.notation.caret import error_at
 from tnad._planning.notation.tensor.labels import Names, factor_labels, names_of, result_labels
+from tnad._planning.notation.tensor.numbers import apply_to_numbers, combine_numbers, narrowed
+from tnad._planning.notation.tensor.references import Reference
 from tnad._planning.notation.tensor.syntax import (
+    Call,
     Expression,
     Label,
     Number,
@@ -21,8 +22,6 @@ from tnad._planning.notation.tensor.syntax import (
     Tensor,
     parse,
 )
-
-OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 
 
 class Constant(NamedTuple):
@@ -48,6 +47,7 @@ class Contraction(NamedTuple):
     output: Labels
     tree: Tree | None
     names: Names
+    order: Labels  # in which to sum them, if that is given and no tree is
 
 
 class Step(NamedTuple):
@@ -64,17 +64,21 @@ class Arithmetic(NamedTuple):
     names: Names
 
 
-Node = Constant | Variable | Contraction | Arithmetic
-
-
-class Input(NamedTuple):
+class Function(NamedTuple):
     name: str
-    keyword: str  # Python turns some letters of a keyword into others, such as ϕ into φ
+    arguments: tuple["Node", ...]
     place: int
 
 
+Node = Constant | Variable | Contraction | Arithmetic | Function
+
+
 class Formula(NamedTuple):
-    inputs: tuple[Input, ...]
+    inputs: tuple[Reference, ...]
+    names: tuple[str, ...]  # of the inputs
+    keywords: tuple[str, ...]  # that they are found by
+    # One of each type that takes part in promotion. A division or a function counts as a float.
+    numbers: tuple[Scalar, ...]
     assignments: tuple[tuple[str, Node], ...]
     contractions: tuple[Contraction, ...]
     # If the formula is just one contraction of its inputs: their names, in its order.
@@ -90,37 +94,48 @@ def formula_of(text: str) -> Formula:
 class _Lowering:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.inputs: dict[str, Input] = {}
-        self.assigned: set[str] = set()
+        self.inputs: dict[str, Reference] = {}
+        self.assigned: dict[str, dict[str, Reference]] = {}  # by root, and then by name
+        self.order: Names = ()
         self.contractions: list[Contraction] = []
 
     def formula(self, statements: list[Statement]) -> Formula:
         assignments = []
         for statement in statements:
-            target, value, place = statement.target or "", statement.value, statement.place
+            target, value, place = statement.target, statement.value, statement.place
+            self.order = statement.order
             if not target and statement is not statements[-1]:
                 raise error_at(self.text, place, "this value is lost; assign it to a name")
             labels = result_labels(self.text, statement)
-            if statement.sign:
+            if target and statement.sign:
                 value = Sum((Tensor(target, labels, False, place), value), (statement.sign,), place)
             node = self.lower(value, names_of(labels))
             if statement is statements[-1] and not _makes_array(node):
                 node = self.alone(node, labels, conj=False)
-            assignments.append((target, node))
-            self.assigned.add(target)
+            assignments.append((target.name if target else "", node))
+            if target:
+                self.assigned.setdefault(target.root, {})[target.name] = target
 
-        plain = None
-        if len(statements) == 1 and isinstance(node, Contraction):
+        inputs, plain = tuple(self.inputs.values()), None
+        is_bare = not any(x.selectors for x in inputs)
+        if len(statements) == 1 and is_bare and isinstance(node, Contraction):
             names = tuple(x.value.name for x in node.operands if isinstance(x.value, Variable))
             plain = names if len(names) == len(node.operands) else None
-        inputs = tuple(self.inputs.values())
-        return Formula(inputs, tuple(assignments), tuple(self.contractions), plain)
+        return Formula(
+            inputs,
+            tuple(self.inputs),
+            tuple(name for x in inputs for name in (x.root, *x.counters)),
+            tuple(kind(1) for kind in set().union(*[_number_types(x) for _, x in assignments])),
+            tuple(assignments),
+            tuple(self.contractions),
+            plain,
+        )
 
     def lower(self, expression: Expression, output: Names) -> Node:
         """What computes `expression` with its axes in the order `output`."""
         match expression:
             case Number(value, _):
-                return Constant(_narrowed(value))
+                return Constant(narrowed(value))
             case Tensor(_, labels, conj, _) if not conj and names_of(labels) == output:
                 return self.variable(expression)
             case Tensor(_, (), _, _):
@@ -136,12 +151,25 @@ class _Lowering:
                     for sign, term in zip(signs, terms[1:], strict=True)
                 ]
                 return self.arithmetic(first, steps, output)
+            case Call(function, arguments, place):
+                nodes = tuple([self.lower(argument, ()) for argument in arguments])
+                known = [x.value for x in nodes if isinstance(x, Constant)]
+                if len(known) < len(nodes):
+                    return Function(function, nodes, place)
+                return Constant(apply_to_numbers(self.text, place, function, known))
 
     def variable(self, tensor: Tensor) -> Variable:
-        name = tensor.name
-        if name not in self.assigned and name not in self.inputs:
-            self.inputs[name] = Input(name, unicodedata.normalize("NFKC", name), tensor.place)
-        return Variable(name, len(tensor.labels), tensor.place)
+        wanted = tensor.reference
+        relatives = self.assigned.get(wanted.root, {})
+        changed = [x for x in wanted.counters if x in self.assigned]
+        changed += [x.name for x in relatives.values() if x.may_overlap(wanted)]
+        for name in changed:
+            if name != wanted.name:
+                message = f"{wanted.name} cannot be looked up once the text has assigned {name}"
+                raise error_at(self.text, tensor.place, f"{message}; use separate calls")
+        if wanted.name not in relatives:
+            self.inputs.setdefault(wanted.name, wanted)
+        return Variable(wanted.name, len(tensor.labels), tensor.place)
 
     def product(self, product: Product, output: Names) -> Node:
         network = _NetworkBuilder(self, output)
@@ -170,7 +198,11 @@ class _Lowering:
             if step.operation == "/" and step.value == Constant(0):
                 raise error_at(self.text, step.place, "this divisor is zero")
             if not left and isinstance(first, Constant) and isinstance(step.value, Constant):
-                first = Constant(combine_numbers(self.text, first.value, step, step.value.value))
+                first = Constant(
+                    combine_numbers(
+                        self.text, step.place, first.value, step.operation, step.value.value
+                    )
+                )
             else:
                 left.append(step)
         return Arithmetic(first, tuple(left), names) if left else first
@@ -185,7 +217,11 @@ class _Lowering:
         self, operands: list[Operand], rank: int, tree: Tree | None, names: Names
     ) -> Contraction:
         key = self.text, len(self.contractions)
-        self.contractions.append(Contraction(key, tuple(operands), tuple(range(rank)), tree, names))
+        summed = range(rank, len(names))
+        first = [k for name in self.order for k in summed if names[k] == name]
+        order = tuple(dict.fromkeys([*first, *summed])) if first and tree is None else ()
+        output = tuple(range(rank))
+        self.contractions.append(Contraction(key, tuple(operands), output, tree, names, order))
         return self.contractions[-1]
 
 
@@ -260,13 +296,19 @@ def _pairs(root: _Nested, count: int) -> Tree:
     return tuple(pairs)
 
 
-def combine_numbers(text: str, x: Scalar, step: Step, y: Scalar) -> Scalar:
-    """A step between two Python numbers."""
-    if step.operation == "/" and y == 0:
-        raise error_at(text, step.place, "this divisor is zero")
-    return _narrowed(OPERATIONS[step.operation](x, y))
-
-
-def _narrowed(value: Scalar) -> Scalar:
-    # No array library takes an integer of more than 64 bits.
-    return float(value) if isinstance(value, int) and abs(value) >= 2**63 else value
+def _number_types(node: Node) -> set[type]:
+    found: set[type] = set()
+    pending = [node]
+    while pending:
+        match pending.pop():
+            case Constant(value):
+                found.add(type(value))
+            case Contraction(_, operands):
+                pending += [operand.value for operand in operands]
+            case Arithmetic(first, steps):
+                found.update([float for step in steps if step.operation == "/"])
+                pending += [first, *(step.value for step in steps)]
+            case Function(_, arguments):
+                found.add(float)
+                pending += arguments
+    return found

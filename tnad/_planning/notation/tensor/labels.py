@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from tnad._planning.notation.caret import error_at
 from tnad._planning.notation.tensor.syntax import (
+    Call,
     Expression,
     Label,
     Number,
@@ -33,6 +34,12 @@ def open_labels(text: str, expression: Expression) -> tuple[Label, ...]:
             return ()
         case Tensor():
             return _unpaired(text, expression.labels)
+        case Call():
+            for argument in expression.arguments:
+                if labels := open_labels(text, argument):
+                    message = f"{expression.function} takes scalars, but this has {_listed(labels)}"
+                    raise error_at(text, argument.place, message)
+            return ()
         case Product():
             for divisor in expression.divisors:
                 if labels := open_labels(text, divisor):

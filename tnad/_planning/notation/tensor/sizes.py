@@ -1,5 +1,6 @@
 """A formula meets the shapes of its tensors."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 from tnad._planning.network import Network, Shape, Shapes
@@ -8,11 +9,15 @@ from tnad._planning.notation.tensor.formula import (
     Arithmetic,
     Constant,
     Contraction,
+    Function,
     Node,
     Operand,
     Variable,
     formula_of,
 )
+from tnad._planning.tree import tree_from_order
+
+_Found = dict[tuple[str, int], Shapes]  # by the contraction's key
 
 
 def read_contraction(key: tuple[str, int], shapes: Shapes) -> Network:
@@ -33,7 +38,7 @@ def read_contraction(key: tuple[str, int], shapes: Shapes) -> Network:
                     f"label {contraction.names[label]} joins {there} to {here}; "
                     "the sizes must be equal",
                 )
-    return Network(
+    network = Network(
         inputs=tuple(operand.labels for operand in contraction.operands),
         output=contraction.output,
         sizes=tuple(size for _, (size, _) in sorted(first_seen.items())),
@@ -41,32 +46,41 @@ def read_contraction(key: tuple[str, int], shapes: Shapes) -> Network:
         tree=contraction.tree,
         names=contraction.names,
     )
+    if contraction.order:
+        return replace(network, tree=tree_from_order(network, contraction.order))
+    return network
 
 
 @lru_cache(maxsize=1024)
-def check_sizes(text: str, shapes: Shapes) -> None:
-    """Check every statement, given the shapes of the formula's inputs, before any is run."""
+def contraction_shapes(text: str, shapes: Shapes) -> _Found:
+    """Those of each contraction's operands, given those of the inputs. It checks all sizes."""
     formula = formula_of(text)
-    known = {x.name: shape for x, shape in zip(formula.inputs, shapes, strict=True)}
+    known = dict(zip(formula.names, shapes, strict=True))
+    found: _Found = {}
     for name, node in formula.assignments:
-        known[name] = _shape(text, node, known)
+        known[name] = _shape(text, node, known, found)
+    return found
 
 
-def _shape(text: str, node: Node, known: dict[str, Shape]) -> Shape:
+def _shape(text: str, node: Node, known: dict[str, Shape], found: _Found) -> Shape:
     match node:
         case Constant():
+            return ()
+        case Function():
+            for argument in node.arguments:
+                _shape(text, argument, known, found)
             return ()
         case Variable():
             _check_rank(text, node, known[node.name])
             return known[node.name]
         case Contraction():
-            shapes = tuple([_shape(text, operand.value, known) for operand in node.operands])
-            return read_contraction(node.key, shapes).shape(node.output)
+            found[node.key] = tuple([_shape(text, x.value, known, found) for x in node.operands])
+            return read_contraction(node.key, found[node.key]).shape(node.output)
         case Arithmetic():
-            shape = _shape(text, node.first, known)
+            shape = _shape(text, node.first, known, found)
             for step in node.steps:
                 # A factor or a divisor is a scalar, and has no sizes to compare.
-                sizes = zip(node.names, shape, _shape(text, step.value, known), strict=False)
+                sizes = zip(node.names, shape, _shape(text, step.value, known, found), strict=False)
                 for name, expected, size in sizes:
                     if size != expected:
                         raise error_at(
