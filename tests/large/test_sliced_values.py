@@ -98,6 +98,17 @@ def test_single_precision_slices_add_up_without_drift():
     assert abs(total / 5000 - 1) < 1e-6
 
 
+@pytest.mark.parametrize(("dtype", "count"), [("float16", 3000), ("float32", 10_000)])
+def test_many_slices_add_up_without_drift_in_a_large_result(backend, dtype, count):
+    x, ones = np.full((20, count), 0.1, dtype), np.ones(count, dtype)
+    blueprint = tnad.plan("ij,j", [x, ones])._blueprint
+    plan = tnad.Plan(blueprint._replace(cuts=((1, 1),)), dtype, {})
+    for call in {plan, tnad.jit(plan) if backend == "jax" else plan}:
+        result = tnad.to_numpy(call(x, ones))
+        assert result.dtype == dtype
+        assert_close(result, x.sum(1, float), 2 * np.finfo(dtype).eps)
+
+
 def test_a_label_of_size_zero(backend):
     result = tnad.einsum(
         "ab,bc,cd->ad", np.ones((3, 0)), np.ones((0, 50)), np.ones((50, 2)), memory_limit=100

@@ -85,10 +85,12 @@ class _Sums:
         self.slots = slots
         self.by_slot: dict[int, Sum] = {}
         for slot, dtype in zip(stages.task.wanted, dtypes, strict=True):
-            array = kernels.zeros(stages.network.shape(slots.given[slot]), dtype)
+            array = kernels.zeros(
+                stages.network.shape(slots.given[slot]), slots.sum_dtype(slot, dtype)
+            )
             self.by_slot[slot] = Sum(kernels, array, slots.view(kernels, slot, array))
         for slot, register in stages.sums.items():
-            array = kernels.zeros(stages.shapes[register], kernels.dtype)
+            array = kernels.zeros(stages.shapes[register], slots.sum_dtype(slot, kernels.dtype))
             self.by_slot[slot] = Sum(kernels, array, array)
 
     def add(self, slot: int, block: tuple[int, ...], x: Array, exponent: float) -> None:

@@ -1,6 +1,7 @@
 """Finds the part of an input, or of a result, that belongs to a slice."""
 
 from collections.abc import Sequence
+from math import prod
 
 from tnad._backends.protocol import Array
 from tnad._execution.sliced.kernels import Kernels
@@ -9,6 +10,13 @@ from tnad._planning.stages import Stages, slot_labels
 
 Pieces = Sequence[int]  # which piece of each cut label
 _WHOLE = slice(None)
+# The most terms that a running sum of each type takes, and the type to use for more.
+_WIDER = {
+    "bfloat16": (2, "float32"),
+    "float16": (8, "float32"),
+    "float32": (8192, "float64"),
+    "complex64": (8192, "complex128"),
+}
 
 
 class Slots:
@@ -34,6 +42,13 @@ class Slots:
     def block(self, slot: int, pieces: Pieces) -> tuple[int, ...]:
         """Equal for the slices that touch the same part of the slot."""
         return tuple([pieces[cut] for _, cut, _ in self.cuts.get(slot, ())])
+
+    def sum_dtype(self, slot: int, dtype: str) -> str:
+        """The type to add up a slot's slices in: a wider one, if the sum would drift in its own."""
+        own = prod([self.counts[cut] for _, cut, _ in self.cuts.get(slot, ())])
+        while dtype in _WIDER and prod(self.counts) // own > _WIDER[dtype][0]:
+            dtype = _WIDER[dtype][1]
+        return dtype
 
     def index(self, slot: int, block: tuple[int, ...]) -> tuple:
         """Into the slot's `view`."""

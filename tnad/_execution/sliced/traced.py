@@ -51,7 +51,7 @@ class _Pass:
         shapes = {slot: network.shape(stages.labels[slot]) for slot in stages.task.wanted}
         shapes |= {slot: stages.shapes[register] for slot, register in stages.sums.items()}
         nothing = self.no_exponent + _ZERO * self.strips
-        sums = {slot: (jnp.zeros(shape, self.dtype), nothing) for slot, shape in shapes.items()}
+        sums = {slot: (self.zeros(slot, shape), nothing) for slot, shape in shapes.items()}
         registers = {r: (self.inputs[slot], self.no_exponent) for r, slot in stages.aliases.items()}
         self.stage(stages.before, registers, sums, [])
 
@@ -66,7 +66,9 @@ class _Pass:
         _, sums, _ = (
             lax.while_loop(lambda s: s[2], one_slice, start) if is_sliced else one_slice(start)
         )
-        registers |= {r: self.stripped(*sums[slot]) for slot, r in stages.sums.items()}
+        for slot, register in stages.sums.items():
+            total, power = self.stripped(*sums[slot])
+            registers[register] = total.astype(self.dtype), power
         self.stage(stages.after, registers, sums, [])
 
         found = [self.stripped(*sums[slot]) for slot in stages.task.wanted]
@@ -78,6 +80,10 @@ class _Pass:
             for slot, (x, power), dtype in zip(stages.task.wanted, found, dtypes, strict=True)
         ]
         return results, exponent
+
+    def zeros(self, slot: int, shape: tuple[int, ...]) -> Array:
+        dtype = self.slots.sum_dtype(slot, self.dtype)
+        return jnp.zeros(shape, jax.dtypes.canonicalize_dtype(dtype))
 
     def next_pieces(self, pieces: list[Array], sums: Any) -> Any:
         """Counts like an odometer, as the number of slices may not fit in jax's integers."""

@@ -37,12 +37,12 @@ class Work:
         self.interpreter.kept = {r: x for r, x in interpreter.kept.items() if r in registers}
 
     def run(self, numbers: range) -> PartialSums:
-        kernels = self.interpreter.kernels
+        kernels, slots = self.interpreter.kernels, self.interpreter.slots
         sums: dict[tuple[int, tuple[int, ...]], Sum] = {}
 
         def add(slot: int, block: tuple[int, ...], x: np.ndarray, exponent: float) -> None:
             if (slot, block) not in sums:
-                array = kernels.zeros(x.shape, kernels.dtype)
+                array = kernels.zeros(x.shape, slots.sum_dtype(slot, kernels.dtype))
                 sums[slot, block] = Sum(kernels, array, array)
             sums[slot, block].add((...,), x, exponent)
 
