@@ -1,6 +1,7 @@
 """Calls written for other packages' ncon."""
 
 import numpy as np
+import opt_einsum
 import pytest
 from checks import assert_close
 
@@ -25,6 +26,20 @@ def test_tensornetwork_keywords(backend):
         [A, B, C], network_structure=CHAIN, con_order=[2, 1], out_order=[-2, -1], check_network=True
     )
     assert_close(result, (A @ B @ C).T)
+
+
+def test_tensors_net_keywords_and_positions(backend):
+    tensors, connects = [A, B[0]], [[-1, 1], [1]]
+    assert_close(tnad.ncon(tensors=tensors, connects=connects), A @ B[0])
+    assert_close(tnad.ncon(tensors, connects, cont_order=[1], check_network=False), A @ B[0])
+    for check_network in (False, True):
+        assert_close(tnad.ncon(tensors, connects, None, check_network), A @ B[0])
+
+
+@pytest.mark.parametrize("subscripts", ["ij,jk,kl->li", "ij,kl,ii->jlk", "ij,ij,ij->", "ij,kl,lk"])
+def test_tnad_as_a_backend_of_opt_einsum(backend, subscripts):
+    result = opt_einsum.contract(subscripts, *map(tnad.asarray, (A, B, C)), backend="tnad")
+    assert_close(result, np.einsum(subscripts, A, B, C))
 
 
 def test_pytorch_names_torch():
