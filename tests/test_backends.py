@@ -104,6 +104,8 @@ def test_jax_does_not_truncate_integers_outside_its_64_bit_mode():
         for large in ([2**32 + 5, 0], [2**30, 2**30]):
             with pytest.raises(OverflowError, match="floats"):
                 tnad.ncon([ones, np.array(large)], [[1], [1]])
+            with pytest.raises(OverflowError, match="floats"):
+                tnad.ncon([[ones, np.array(large)]], [[-1, 1]], hyper=True)
 
 
 def test_importing_tnad_loads_nothing_heavy():

@@ -141,7 +141,8 @@ def test_python_numbers_count_in_full(backend):
 def test_trace(backend):
     for dtype, entry in [("int8", 100), ("uint8", 200), ("int64", 2**62 - 1), ("int64", 2**62)]:
         x = np.diag(np.full(2, entry, dtype))
-        assert_exact_or_refused(lambda: tnad.trace(x), 2 * entry, np.trace(x).dtype)
+        wide = tnad.to_numpy(tnad.asarray(x).sum()).dtype
+        assert_exact_or_refused(lambda: tnad.trace(x), 2 * entry, wide)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint32", "int64"])

@@ -39,6 +39,13 @@ def test_dtype(backend, dtype, casting):
     assert outcome(tnad.einsum, operands, None, **how) == outcome(np.einsum, operands, None, **how)
 
 
+def test_python_objects_are_cast_only_if_that_is_asked_for(backend):
+    x = V.astype(object)
+    assert_close(tnad.einsum("i->", x, dtype=float, casting="unsafe"), V.sum())
+    with pytest.raises(TypeError, match="array of numbers"):
+        tnad.einsum("i->", x, dtype=float)
+
+
 def test_dtype_and_order_keep_derivatives(backend):
     how = {"dtype": "complex128", "order": "F"}
     tnad.check_grads(lambda s: tnad.einsum(s, [0, 1], s, [1, 2], **how), (S,))

@@ -61,7 +61,4 @@ def common_dtype(kinds: frozenset[Any]) -> str:
 
 def overflow_error(dtype: str) -> OverflowError:
     wider = "" if dtype.endswith("64") else " or to a wider integer type"
-    return OverflowError(
-        f"the contraction overflows {dtype}; convert a tensor to floats{wider}, "
-        "or use strip_exponent=True"
-    )
+    return OverflowError(f"the contraction overflows {dtype}; convert a tensor to floats{wider}")

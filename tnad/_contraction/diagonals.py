@@ -3,6 +3,8 @@
 from operator import index
 from typing import Any
 
+import numpy as np
+
 from tnad._backends.protocol import Array, Contractor
 from tnad._backends.selection import backend_for, contractor_named
 from tnad._contraction.dispatch import backend_of, contract, is_compiling
@@ -16,8 +18,9 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     if not _is_integer(a.dtype):
         return entries.sum(-1)
     backend = backend_of([a])
-    widest = backend.result_dtype([1])
-    dtype = "u" + widest if backend.dtype_name(a).startswith("u") else widest
+    dtype = backend.dtype_name(a)
+    if not dtype.endswith("64"):  # a sum widens the others
+        dtype = backend.dtype_name(entries[..., :0].sum(-1))
     return contract(read_subscripts, "...i->...", [ops.cast(entries, dtype)])
 
 
@@ -38,8 +41,10 @@ def diag(a: Any, k: int = 0) -> Array:
 
 
 def _is_integer(dtype: Any) -> bool:
-    # numpy takes microseconds to spell a type's name.
-    return dtype.kind in "iu" if hasattr(dtype, "kind") else "int" in str(dtype)
+    """Quick for floats: spelling a type's name would take a tenth of a small trace's time."""
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "iu"
+    return not (dtype.is_floating_point or dtype.is_complex) and "int" in str(dtype)
 
 
 def _operand(a: Any) -> tuple[Contractor, Array]:

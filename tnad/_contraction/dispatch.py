@@ -159,12 +159,13 @@ def _prepare(
     blueprint = blueprint_for(read, notation, shapes, dtype, options)
 
     # How jax promotes depends on weak types and on its 64-bit mode, which the key may leave out.
-    native = not numbers and all(x is y for x, y in zip(arrays, tensors, strict=True))
+    converts = any(x is not y for x, y in zip(arrays, tensors, strict=True))
+    native = not numbers and not converts
     reusable = backend.name != "jax" or (native and len(set(dtypes)) == 1)
     make = partial(make_runner, blueprint, signature, options)
     weight = len(tensors) + _ENTRY_WEIGHT
     run = make() if reusable else _runners.remembered((blueprint, signature, options), weight, make)
-    return run if native else _converting(run, backend, numbers), reusable
+    return run if native else _converting(run, backend, numbers, converts), reusable
 
 
 def signature_of(backend: Backend, operands: Sequence[Any], traced: bool) -> Signature:
@@ -191,9 +192,11 @@ def number_array(backend: Backend, number: complex, dtype: str, like: Array) -> 
     return backend.asarray(array, dtype, like)
 
 
-def _converting(run: Callable, backend: Backend, numbers: dict[int, str]) -> Callable:
+def _converting(
+    run: Callable, backend: Backend, numbers: dict[int, str], converts: bool
+) -> Callable:
     def convert_and_run(*tensors: Any) -> Array:
-        arrays = _convert(backend, tensors)
+        arrays = _convert(backend, tensors) if converts else list(tensors)
         like = next((x for x in arrays if type(x) not in _NUMBER_TYPES), None)
         for i, dtype in numbers.items():
             arrays[i] = number_array(backend, arrays[i], dtype, like)

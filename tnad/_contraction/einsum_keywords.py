@@ -69,6 +69,8 @@ def _contract(
         raise TypeError("out and order cannot go with strip_exponent, which gives two results")
     if not (out is None or isinstance(out, np.ndarray) or owner_of(out.__class__)):
         raise TypeError(f"out must be an array, not {type(out).__name__}")
+    if dtype is not None and casting == "unsafe":
+        tensors = [x.astype(dtype) if _holds_objects(x) else x for x in tensors]
     given = [*tensors] if out is None else [*tensors, out]
     backend, arrays = backend_for(given, options.get("backend")), on_one_backend(given, options)
     if out is not None:
@@ -96,6 +98,10 @@ def _contract(
         raise ValueError(f"out has shape {tuple(out.shape)}, but the result {tuple(result.shape)}")
     out[...] = backend.to_numpy(result) if isinstance(out, np.ndarray) else result
     return out
+
+
+def _holds_objects(x: Any) -> bool:
+    return type(x) is np.ndarray and x.dtype == object
 
 
 def _refuse_if_unwritable(backend: Backend, arrays: Sequence[Any]) -> None:

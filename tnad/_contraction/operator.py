@@ -119,6 +119,8 @@ def _prepared(
         return backend.asarray(x, dtype if "complex" in kind else real_dtype(dtype))
 
     whole = options | {"strip_exponent": False}
+    # A lone constant's copy is an input of later calls, and so outside the limit.
+    copying = whole | {"memory_limit": inf} if blueprint.limit else whole
     operands: list[Any] = [None] * len(rest.operands)
     for place, part in parts.items():
         own = [constants[i] for i in part.operands]
@@ -126,9 +128,8 @@ def _prepared(
         own = [x if has_array and type(x) in NUMBERS else at_precision(x) for x in own]
         if len(own) > 1:  # a product may be a transposed view
             operands[place] = ops.copy(contract(_read_network, part.network, own, whole))
-        else:  # the copy is an input of later calls, and so outside the limit
-            unlimited = whole | {"memory_limit": inf}
-            operands[place] = contract(_read_network, part.network, own, unlimited)
+        else:
+            operands[place] = contract(_read_network, part.network, own, copying)
     return _Form(rest.network, operands, tuple([rest.operands.index(i) for i in varying]))
 
 

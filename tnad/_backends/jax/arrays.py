@@ -23,6 +23,7 @@ def asarray(x: Any, dtype: Any = None, like: Array = None) -> Array:
     if isinstance(x, jax.Array):
         return x if dtype is None else x.astype(dtype)
     if holds(x, jax.Array):
+        x = jax.tree.map(lambda item: item if type(item) in NUMBERS else asarray(item), x)
         return jnp.asarray(x, result_dtype(jax.tree.leaves(x)) if dtype is None else dtype)
     device = settings.device
     if isinstance(device, str):

@@ -39,8 +39,8 @@ def _can_share(x: np.ndarray) -> bool:
     flags, size = x.flags, x.itemsize
     if not (flags.writeable and flags.aligned) or any([s < 0 or s % size for s in x.strides]):
         return False
-    # numpy aligns a complex number only as it does one of its parts.
-    return x.dtype.kind != "c" or x.ctypes.data % size == 0
+    # In a view, numpy aligns a complex number only as it does one of its parts.
+    return flags.owndata or x.dtype.kind != "c" or x.ctypes.data % size == 0
 
 
 def to_numpy(x: Array) -> np.ndarray:
