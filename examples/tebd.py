@@ -4,8 +4,6 @@ All spins start up, and evolve under −coupling Σ σᶻσᶻ − field Σ σˣ
 derivative by the coupling through every gate and truncation, so one run gives it at all times.
 """
 
-import math
-
 import numpy as np
 from chains import ONE, X, Z
 from command_line import Parser, figure, integer, positive, real, report
@@ -60,14 +58,12 @@ def evolve(coupling, field, sites, chi, time, steps):
     ]
     middle = sites // 2
     history = [magnetisation(schmidts[middle], state[middle])]
-    for step in range(1, steps + 1):
+    for _ in range(steps):
         for i, unitary in gates:
             state[i], schmidts[i + 1], state[i + 1] = apply_gate(
                 schmidts[i], state[i], state[i + 1], unitary
             )
         history.append(magnetisation(schmidts[middle], state[middle]))
-        if step % math.ceil(steps / 5) == 0:
-            print(f"  step {step} of {steps}", flush=True)
     return tnp.stack(history)
 
 

@@ -11,3 +11,20 @@ def assert_close(actual, expected, tol=1e-11):
     assert actual.shape == expected.shape
     scale = max(1.0, float(np.abs(expected).max(initial=0)))
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tol * scale, equal_nan=False)
+
+
+def framework_gradient(backend, f, x):
+    """By the framework's own reverse mode, in tnad's convention."""
+    if backend == "torch":
+        import torch
+
+        x = torch.tensor(x, requires_grad=True)
+        f(x).backward()
+        return x.grad.numpy()
+    if backend == "jax":
+        import jax
+
+        return np.conj(jax.grad(f)(tnad.asarray(x)))
+    import autograd
+
+    return np.conj(autograd.grad(f)(x))

@@ -9,6 +9,7 @@ PACKAGE = Path(__file__).parents[1] / "tnad"
 LAYERS = [
     "_errors",
     "_config",
+    "_doubts",
     "_planning",
     "_backends",
     "_execution",

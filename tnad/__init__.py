@@ -3,6 +3,7 @@
 from tnad import linalg, numpy
 from tnad._backends.workspace import release_workspaces
 from tnad._config import config, get_backend, set_backend
+from tnad._contraction.as_backend import looked_up as __getattr__  # noqa: F401
 from tnad._contraction.diagonals import diag, diagonal, trace
 from tnad._contraction.einsum import einsum
 from tnad._contraction.environments import environments
@@ -11,7 +12,7 @@ from tnad._contraction.operator import operator
 from tnad._contraction.plan import Plan, plan
 from tnad._contraction.tensor import tensor
 from tnad._conversion import asarray, to_numpy
-from tnad._errors import NetworkError
+from tnad._errors import DerivativeError, NetworkError
 from tnad._planning.search.optimizer import OrderSearch
 from tnad._transforms.checking import check_grads
 from tnad._transforms.custom import custom_op
@@ -22,9 +23,10 @@ from tnad._transforms.minimize import minimize
 from tnad._transforms.programs import checkpoint, jit, vmap
 from tnad.numpy._indexing import gather, scatter
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
+    "DerivativeError",
     "NetworkError",
     "OrderSearch",
     "Plan",

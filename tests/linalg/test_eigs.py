@@ -226,3 +226,26 @@ def test_a_vector_that_ties_with_one_left_out_has_no_derivative():
 def test_bad_input(v0, options, message):
     with pytest.raises(ValueError, match=message):
         eigs(lambda v: v[:3], v0, **options)
+
+
+def test_the_largest_of_many_close_rivals(backend):
+    a = np.random.default_rng(19).normal(size=(300, 300))
+    w, _ = eigs(times, np.ones(300), a)
+    assert_close(abs(w[0]), abs(np.linalg.eigvals(a)).max(), 1e-9)
+
+
+def test_a_value_that_stands_apart_needs_no_larger_space():
+    a = np.random.default_rng(0).random((300, 300))
+    calls = {20: [], None: []}
+    for size, seen in calls.items():
+        eigs(lambda v, seen=seen: seen.append(1) or a @ v, np.ones(300), krylov_dim=size)
+    assert calls[None] == calls[20]
+
+
+def test_one_value_of_a_multiplet_has_no_derivative():
+    def lowest(a):
+        w, _ = eigs(times, np.ones(N), hermitian_part(a), k=2, which="smallest", hermitian=True)
+        return w[0]
+
+    with pytest.raises(tnad.DerivativeError, match="eigs has values that are tied"):
+        tnad.grad(lowest)(with_spectrum([-3, -3, *np.linspace(0, 5, N - 2)]))

@@ -182,9 +182,34 @@ def test_matrix_power_differentiates_its_exponent(backend):
     ],
 )
 def test_matrix_power_at_zeros(backend, values, p, cutoff, expected):
-    def power(a):
-        return linalg.matrix_power(a, p, cutoff)
+    def power(scale):
+        return linalg.matrix_power(scale * tnad.asarray(np.diag(values) * 1.0), p, cutoff)
 
-    value, slope = tnad.jvp(power, (np.diag(values) * 1.0,), (np.ones((3, 3)),))
+    value, slope = tnad.jvp(power, (1.0,), (1.0,))
     assert_close(value, np.diag(expected))
-    assert np.isfinite(tnad.to_numpy(slope)).all()
+    assert_close(slope, p * np.diag(expected))
+
+
+@pytest.mark.parametrize("corner", [1e3, 1e16, 1e30])
+def test_expm_beside_a_huge_entry(backend, corner):
+    found = tnad.to_numpy(linalg.expm([[1, corner], [0, -40]]))
+    expected = [[np.e, corner * (np.e - np.exp(-40)) / 41], [0, np.exp(-40)]]
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
+    slope = tnad.grad(lambda x: linalg.expm(tnp.array([[x, corner], [0, -2]]))[0, 0])(1.0)
+    assert_close(slope, np.e, 1e-12)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tnad.jit])
+def test_funm_refuses_the_derivative_of_a_function_that_mixes_values(backend, wrap):
+    def share(x):
+        a = tnp.diag(tnp.array([1 + x, 2]))
+        return linalg.funm(a, lambda w: tnp.exp(w) / tnp.sum(tnp.exp(w)))[0, 0]
+
+    with pytest.raises(RuntimeError, match="each eigenvalue alone"):
+        tnad.to_numpy(wrap(tnad.grad(share))(0.0))
+
+
+def test_a_root_at_zero_is_not_given_a_slope_of_zero(backend):
+    for root in [lambda a: linalg.matrix_power(a, 0.5), lambda a: linalg.funm(a, tnp.sqrt)]:
+        with pytest.raises(tnad.DerivativeError), np.errstate(all="ignore"):
+            tnad.grad(lambda x, root=root: root(tnp.diag(tnp.array([1, x])))[1, 1])(0.0)

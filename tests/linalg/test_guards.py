@@ -47,6 +47,9 @@ def test_entries_whose_sum_overflows_are_finite(backend):
     ("call", "error", "message"),
     [
         (lambda: linalg.eigh(W), ValueError, "Hermitian"),
+        (lambda: linalg.eigh([[1000, 0, 0], [0, 0, 4], [0, -4, 0]]), ValueError, "Hermitian"),
+        (lambda: linalg.eigh(APART + 1e-7 * W), ValueError, "Hermitian"),
+        (lambda: linalg.matrix_power([[1e3, 0, 0], [0, 1, 9], [0, 0, 1]], -1), ValueError, "Herm"),
         (lambda: linalg.eigh(W * 1e-170), ValueError, "Hermitian"),
         (lambda: linalg.truncated_eigh(1j * APART), ValueError, "Hermitian"),
         (lambda: linalg.funm(W, tnp.exp), ValueError, "Hermitian"),
@@ -65,7 +68,6 @@ def test_entries_whose_sum_overflows_are_finite(backend):
         (lambda: linalg.truncated_svd(W, max_discarded=np.nan), ValueError, "max_discarded"),
         (lambda: linalg.truncated_svd(W, chi=2), TypeError, "unknown option 'chi'"),
         (lambda: linalg.truncated_svd(W, method="iterative"), ValueError, "needs max_rank"),
-        (lambda: linalg.truncated_svd(TIED, 1, keep_multiplets=True), ValueError, "keep nothing"),
         (lambda: linalg.truncated_eigh(APART, which="LM"), ValueError, "which"),
         (lambda: linalg.split(W, [2]), ValueError, "axis 2.*2 axes"),
         (lambda: linalg.split(W[None], [0, -3]), ValueError, "twice"),
@@ -80,36 +82,40 @@ def test_bad_arguments(backend, call, error, message):
         call()
 
 
+def test_a_matrix_that_is_not_hermitian_is_refused_under_jit_and_vmap(backend):
+    lowest = tnad.jit(lambda a: linalg.eigh(a)[0][0])
+    assert_close(lowest(APART + 1e-10 * W), 1, 1e-8)
+    for f, a in [(lowest, W), (tnad.vmap(lowest), np.stack([APART, W]))]:
+        with pytest.raises(Exception, match="needs a Hermitian matrix"):
+            tnad.to_numpy(f(a))
+    tnad.check_grads(lowest, (APART,))  # whose probes are not Hermitian
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, tnad.jit])
-def test_a_cut_through_a_multiplet_warns_only_when_differentiated(backend, wrap):
+def test_a_cut_through_a_multiplet_raises_only_when_differentiated(backend, wrap):
     loss = wrap(lambda a: approximation(a, 1))
     loss(TIED)
     tnad.grad(loss)(APART)
-    with pytest.warns(RuntimeWarning, match="multiplet"):
-        assert np.isfinite(tnad.to_numpy(tnad.grad(loss)(TIED))).all()
-    with pytest.warns(RuntimeWarning, match="multiplet"):
-        tnad.to_numpy(tnad.jvp(loss, (TIED,), (W,))[1])
+    with pytest.raises(tnad.DerivativeError, match=r"truncated_svd cuts through.*keep_multiplets"):
+        tnad.grad(loss)(TIED)
+    with pytest.raises(tnad.DerivativeError, match="multiplet"):
+        tnad.jvp(loss, (TIED,), (W,))
 
 
-def test_a_cut_among_zeros_warns_only_if_more_than_zeros_follow(backend):
-    def loss(a, which):
-        return tnp.sum(linalg.truncated_eigh(a, 2, which=which)[0])
+def test_a_cut_among_zeros_has_no_derivative_unless_they_stay_zero(backend):
+    def loss(a):
+        return tnp.sum(linalg.truncated_eigh(a, 2, which="largest")[0] ** 2)
 
-    a = np.diag([1.0, 0, 0, 0])
-    tnad.grad(loss)(a, "largest")
-    with pytest.warns(RuntimeWarning, match="multiplet"):
-        tnad.grad(loss)(a, "smallest")
+    assert_close(tnad.grad(loss)(np.diag([1.0, 0, 0, 0])), np.diag([2, 0, 0, 0]))
+    with pytest.raises(tnad.DerivativeError, match="truncated_eigh"):
+        tnad.grad(lambda a: tnad.trace(linalg.truncated_eigh(a, 2)[0]))(np.diag([1.0, 0, 0, 0]))
 
 
-def test_second_derivatives_of_tied_values_in_a_vector_warn(backend):
-    def slope(t):
-        return tnad.grad(
-            lambda t: linalg.eigh(tnad.asarray(TIED) + t * tnad.asarray(W + W.T))[0][0]
-        )(t)
+def test_the_second_derivative_of_a_value_below_a_tie(backend):
+    def lowest(t):
+        return linalg.eigh(tnad.asarray(TIED) + t * tnad.asarray(W + W.T))[0][0]
 
-    slope(0.0)
-    with pytest.warns(RuntimeWarning, match="wrong second derivatives"):
-        assert_close(tnad.grad(slope)(0.0), -2 * (10**2 + 14**2))
+    assert_close(tnad.grad(tnad.grad(lowest))(0.0), -2 * (10**2 + 14**2))
 
 
 def forward(f):

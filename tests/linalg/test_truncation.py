@@ -66,13 +66,12 @@ def test_which_eigenvalues(backend, which, cutoff, expected):
     assert_close(a @ v, v @ w)
 
 
-def test_a_zero_matrix_keeps_one_column_and_a_finite_gradient(backend):
-    def loss(a):
-        left, right, info = split(a, [0], max_discarded=0.1, keep_multiplets=True, return_info=True)
-        assert left.shape == (3, 1)
-        return tnp.sum(left @ right) + info.discarded_weight
-
-    assert_close(tnad.grad(loss)(np.zeros((3, 3))), np.zeros((3, 3)))
+@pytest.mark.parametrize("a", [np.zeros((3, 3)), np.eye(3)])
+def test_one_value_is_kept_of_a_multiplet_that_does_not_fit(backend, a):
+    left, right = split(a, [0], 2, max_discarded=0.1, keep_multiplets=True)
+    assert left.shape == (3, 1)
+    assert_close(tnp.sum((left @ right) ** 2), a[0, 0])
+    assert truncated_svd(np.eye(2), 1, keep_multiplets=True)[1].shape == (1, 1)
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, tnad.jit])

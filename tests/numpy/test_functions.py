@@ -205,3 +205,48 @@ def test_torch_compiles_the_whole_graph():
     expected, gradient = tnad.value_and_grad(loss)(X)
     assert_close(value, expected)
     assert_close(torch.autograd.grad(value, x)[0], gradient)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tnad.jit])
+def test_slopes_in_the_tails(backend, wrap):
+    x = np.array([-40, -12, 0.5, 25])
+    for f, slope in [(tnp.expm1, np.exp(x)), (tnp.tanh, np.cosh(x) ** -2)]:
+        found = wrap(tnad.grad(lambda x, f=f: tnp.sum(f(x))))(x)
+        np.testing.assert_allclose(tnad.to_numpy(found), slope, rtol=1e-7)
+    found = tnad.jvp(tnp.tan, (1 + 30j,), (1 + 0j,))[1]
+    np.testing.assert_allclose(tnad.to_numpy(found), np.cos(1 + 30j) ** -2, rtol=1e-7)
+
+
+def test_an_imaginary_part_is_dropped_only_as_numpy_drops_it(backend):
+    with pytest.raises(TypeError, match="complex"):
+        tnp.asarray([1 + 2j], float)
+    for call in [
+        lambda xp: xp.astype(xp.asarray([1 + 2j]), float),
+        lambda xp: xp.full_like(xp.ones(2), 1 + 2j),
+        lambda xp: xp.pad(xp.ones(2), 1, constant_values=3 + 2j),
+    ]:
+        with pytest.warns(np.exceptions.ComplexWarning):
+            expected = call(np)
+        with pytest.warns(np.exceptions.ComplexWarning):
+            assert_close(call(tnp), expected)
+
+
+def test_shuffle(backend):
+    expected, rows = np.arange(12.0).reshape(6, 2), tnp.arange(12.0).reshape(6, 2)
+    np.random.default_rng(0).shuffle(expected)
+    if backend == "jax":
+        with pytest.raises(TypeError, match="in place"):
+            tnp.random.default_rng(0).shuffle(rows)
+    else:
+        tnp.random.default_rng(0).shuffle(rows)
+        assert_close(rows, expected)
+
+
+@pytest.mark.parametrize("name", ["torch", "jax"])
+def test_one_draw_may_not_stand_for_many(name):
+    rng = tnp.random.default_rng(0)
+    with tnad.config(backend=name):
+        with pytest.raises(RuntimeError, match="same numbers"):
+            tnad.vmap(lambda x: x + rng.normal())(np.ones(2))
+        seeded = tnad.vmap(lambda x: x + tnp.random.default_rng(0).normal())(np.zeros(2))
+    assert_close(seeded, [np.random.default_rng(0).normal()] * 2)

@@ -88,3 +88,12 @@ def test_other_bad_input(backend):
             tnad.gather(A, indices)
     with pytest.raises(ValueError, match="mode"):
         tnad.scatter(A, 0, 1.0, mode="max")
+
+
+@pytest.mark.parametrize("index", [7, -4])
+@pytest.mark.parametrize("f", [tnad.gather, lambda a, i: tnad.scatter(a, i, 1.0)])
+def test_an_index_out_of_range_raises_under_jit(backend, f, index):
+    compiled = tnad.jit(f)
+    assert_close(compiled(np.arange(3.0), np.array(-1)), f(np.arange(3.0), 2))
+    with pytest.raises(Exception, match="out of range"):
+        tnad.to_numpy(compiled(np.arange(3.0), np.array(index)))

@@ -239,7 +239,7 @@ def test_a_tie_between_sectors_is_a_multiplet(differentiating):
     a = random(sr.Z2Array, [0, 1], sectors={0: 2, 1: 2})
     a.set_params({(0, 0): np.diag([3.0, 2]), (1, 1): np.diag([2.0, 1])})
     assert split(a, [0], 2, keep_multiplets=True)[0].shape == (4, 1)
-    with pytest.warns(RuntimeWarning, match="multiplet|tied"):
+    with pytest.raises(tnad.DerivativeError, match="multiplet"):
         tnad.grad(lambda a: tnad.einsum("ij,ji", *split(a, [0], 2)))(a)
 
 
@@ -311,3 +311,38 @@ def test_fermions_are_not_conjugated_by_a_guess():
         tnad.ncon([a, a], [[1, 2], [1, 2]], conj=[True, False])
     norm = tnad.ncon([a.conj(phase_dual=True), a], [[1, 2], [1, 2]])
     assert_close(norm, np.sum(a.to_dense() ** 2))
+
+
+def two_spins(blocks):
+    leg = sr.BlockIndex({0: 1, 1: 1})
+    return sr.U1Array(indices=[leg, leg], charge=1, blocks=blocks)
+
+
+def test_a_block_that_is_not_stored_has_a_gradient(differentiating):
+    up_down = two_spins({(0, 1): np.ones((1, 1))})
+    both = two_spins({(0, 1): np.full((1, 1), 2.0), (1, 0): np.full((1, 1), 3.0)})
+
+    def overlap(a, b):
+        return tnad.ncon([a, b], [[1, 2], [1, 2]], conj=[True, False])
+
+    assert_close(tnad.grad(overlap)(up_down, both), [[0, 2], [3, 0]])
+    assert_close(tnad.jvp(lambda a: overlap(a, both), (both,), (up_down,))[1], 2)
+    assert list(up_down.blocks) == [(0, 1)]
+
+    def energy(a):
+        return overlap(a, a.transpose((1, 0))) / overlap(a, a) / 2 - 0.25
+
+    assert abs(tnad.minimize(energy, up_down).fun + 0.75) < 1e-8
+
+
+def test_signs_that_a_fermionic_array_holds_back(differentiating):
+    leg = sr.BlockIndex({0: 1, 1: 2})
+    a, b = (sr.Z2FermionicArray.random([leg, leg], seed=seed) for seed in (0, 1))
+    pending = b.transpose((1, 0))
+    assert pending.phases
+    swapped = tnad.to_numpy(pending)
+
+    assert_close(tnad.jvp(lambda x: x * 2, (a,), (pending,))[1], 2 * swapped)
+    assert_close(tnad.vjp(lambda x: x * 2, a)[1](pending)[0], 2 * swapped)
+    assert_close(tnad.vjp(lambda x: x.transpose((1, 0)), a)[1](b)[0], swapped)
+    assert_close(tnad.fixed_point(lambda x, y: y.transpose((1, 0)), a, b), swapped)

@@ -235,3 +235,29 @@ def test_jax_keeps_nothing_of_a_finished_gradient():
             gc.collect()
             counts.append(len(jax.live_arrays()))
     assert counts[1] <= counts[0]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tnad.jit])
+def test_the_default_tolerance_follows_the_scale(backend, wrap):
+    halved = wrap(lambda c: tnad.fixed_point(lambda x: x / 2 + c, 0 * c))
+    root = wrap(lambda a: tnad.fixed_point(lambda x: (x + a / x) / 2, 1.0))
+    for found, expected in [(halved(1e-11), 2e-11), (halved(1e11), 2e11), (root(1e-24), 1e-12)]:
+        assert abs(float(found) / expected - 1) < 1e-9
+    assert abs(float(halved(np.array(0.3, "float32"))) - 0.6) < 1e-5
+    assert abs(wrap(lambda m: tnad.fixed_point(lambda m: tnp.tanh(0.8 * m), m))(0.5)) < 1e-20
+
+
+def test_each_array_converges_at_its_own_scale_or_to_noise():
+    def step(x):
+        return x[0] / 100 + 1, x[1] * 0.9 + 1e-20, -1e-17 * np.sign(x[2])
+
+    (_, small, _), info = tnad.fixed_point(step, (0.0, 0.0, 1.0), return_info=True)
+    assert abs(small / 1e-19 - 1) < 1e-8
+    assert info.converged
+    assert info.steps < 400
+
+
+def test_a_gradient_that_does_not_read_the_fixed_point_still_checks_it(backend):
+    slope = tnad.jit(tnad.grad(lambda c: tnad.fixed_point(lambda x: 2 * x + c, 1.0, max_steps=9)))
+    with pytest.raises(RuntimeError, match="did not converge"):
+        tnad.to_numpy(slope(1.0))

@@ -58,3 +58,18 @@ def test_a_step_out_of_the_domain_is_not_taken_for_convergence(backend):
     with np.errstate(all="ignore"):
         result = tnad.minimize(lambda x: 10 * x - tnp.log(x), 0.5)
     assert_close(result.x, 0.1, 1e-5)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e-12, 0), (1e-4, 1), (1, 1e6)])
+@pytest.mark.parametrize("method", ["L-BFGS-B", "BFGS", "CG", "TNC", "SLSQP", "trust-exact"])
+def test_a_loss_that_varies_little(method, scale, offset):
+    result = tnad.minimize(lambda x: offset + scale * tnp.cosh(x - 3), 0.0, method=method)
+    assert abs(result.x - 3) < 2e-3 or not result.success
+    assert result.success or method != "L-BFGS-B"
+
+
+def test_a_small_parabola_and_a_start_at_its_minimum(backend):
+    for start in (0.0, 3 + 1e-13):
+        result = tnad.minimize(lambda x: 1e-6 * (x - 3) ** 2, start)
+        assert result.success
+        assert_close(result.x, 3, 1e-6)

@@ -1,3 +1,4 @@
+import threading
 import tracemalloc
 
 import numpy as np
@@ -116,3 +117,102 @@ def test_checkpoint_saves_memory():
         return used
 
     assert peak(tnad.checkpoint(ten_steps)) < peak(ten_steps) / 3
+
+
+class Model:
+    def __init__(self, h):
+        self.h = h
+
+
+def test_checkpoint_sees_variables_as_they_were(backend):
+    def by_closure(a):
+        for k in (2.0, 3.0):
+            a = tnad.checkpoint(lambda y: k * y * y)(a)  # noqa: B023
+        return a
+
+    def by_attribute(a):
+        model = Model(0)
+        for h in (2.0, 3.0):
+            model.h = h
+            a = tnad.checkpoint(lambda y, m: m.h * y * y)(a, model)
+        return a
+
+    assert_close(tnad.grad(by_closure)(1.0), 48)
+    assert_close(tnad.grad(by_attribute)(1.0), 48)
+
+
+def test_checkpoint_draws_the_same_numbers_again(backend):
+    rng, expected = tnp.random.default_rng(0), np.random.default_rng(0).normal(size=(2, 3))
+    noisy = tnad.checkpoint(lambda x: x * rng.normal(size=3))
+    assert_close(tnad.grad(lambda x: tnp.sum(noisy(x)))(np.ones(3)), expected[0])
+    assert_close(rng.normal(size=3), expected[1])
+
+
+@pytest.mark.parametrize("name", ["numpy", "torch"])
+def test_checkpoint_refuses_a_function_that_does_not_repeat(name):
+    rng = np.random.default_rng(0)
+    with tnad.config(backend=name), pytest.raises(tnad.DerivativeError, match="another result"):
+        tnad.grad(tnad.checkpoint(lambda x: tnp.sin(x * rng.normal())))(1.0)
+
+
+def test_checkpoint_of_a_fixed_point_whose_step_takes_a_gradient(backend):
+    def minimum(c):
+        slope = tnad.grad(lambda x: tnp.cosh(x - c**2))
+        return tnp.sin(tnad.fixed_point(lambda x: x - slope(x) / 2, 0.0))
+
+    assert_close(tnad.grad(tnad.checkpoint(minimum))(0.7), 1.4 * np.cos(0.49), 1e-8)
+
+
+def test_checkpoint_while_another_thread_runs_jvp():
+    entered, done = threading.Event(), threading.Event()
+
+    def waiting(x):
+        entered.set()
+        done.wait(30)
+        return x
+
+    def in_forward_mode():
+        with tnad.config(backend="torch"):
+            tnad.jvp(waiting, (1.0,), (1.0,))
+
+    def loss(a):
+        total = tnad.checkpoint(lambda a: tnp.sin(tnad.einsum("ij,kj,kl,il", a, a, a, a)))(a)
+        thread.start()  # between the two runs
+        entered.wait(30)
+        return total
+
+    thread, a = threading.Thread(target=in_forward_mode), A / 10
+    try:
+        with tnad.config(backend="torch"):
+            found = tnad.grad(loss)(a)
+    finally:
+        done.set()
+        thread.join()
+    assert_close(found, 4 * np.cos(np.sum((a @ a.T) ** 2)) * a @ a.T @ a)
+
+
+def test_jit_notices_what_has_changed(backend):
+    model, weights, shift = Model(2.0), np.ones(2), 0.0
+    f = tnad.jit(lambda x, model: x * model.h * tnp.asarray(weights) + shift)
+    assert_close(f(1.0, model), [2, 2])
+    model.h = 3.0
+    assert_close(f(1.0, model), [3, 3])
+    weights[1] = 2
+    assert_close(f(1.0, model), [3, 6])
+    shift = 1.0
+    assert_close(f(1.0, model), [4, 7])
+
+
+def test_arrays_changed_between_vjp_and_its_pullback(backend):
+    x, weights = np.array([1.0, 2.0]), np.array([3.0, 4.0])
+    y, pullback = tnad.vjp(lambda x: tnp.exp(x * x * tnp.asarray(weights) / 8), x)
+    expected = np.exp(x * x * weights / 8) * x * weights / 4
+    x[:] = 0
+    y *= 0
+    assert_close(pullback(np.ones(2))[0], expected)
+    weights[:] = 0
+    if backend == "jax":
+        assert_close(pullback(np.ones(2))[0], expected)
+    else:
+        with pytest.raises(RuntimeError, match="changed in place"):
+            pullback(np.ones(2))

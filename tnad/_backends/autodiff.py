@@ -3,15 +3,19 @@
 import importlib
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
 from tnad._backends.protocol import Array, Backend
+from tnad._doubts import Listener, is_probing
 
 Arrays = list[Array]
 Function = Callable[[Arrays], Arrays]
 FunctionWithAux = Callable[[Arrays], tuple[Arrays, Arrays]]
+
+Result = TypeVar("Result")
+Action = Callable[[int], None]
 
 ArrayType = tuple[tuple[int, ...], str]  # a shape, and numpy's name for a type
 LinearSolver = Callable[[Callable[[Array], Array], Array], Array]  # (A as a function, b) -> x
@@ -22,6 +26,8 @@ class Operation(Protocol):
 
     Absent tangents and cotangents are None. jax reaches `vjp` only through the linear operations
     that `jvp` applies, and gives it None for their outputs and for the wanted inputs.
+    An operation whose `broadcasts` is true is given a whole batch at once, on leading axes. One
+    with `once_differentiated` is replaced by that for jax's outer transforms.
     """
 
     def evaluate(self, xs: Arrays) -> Arrays:
@@ -41,6 +47,7 @@ class Autodiff(Protocol):
     """Derivatives and batching. Each backend's `transforms` module is one of these."""
 
     order_is_exact: bool  # no more derivatives can follow than `derivative_order` says
+    copies_constants: bool  # nothing that a pullback reads can be changed in place
 
     def vjp(
         self, f: FunctionWithAux, xs: Arrays, once: bool = False
@@ -70,6 +77,21 @@ class Autodiff(Protocol):
 
     def derivative_order(self, xs: Arrays) -> int:
         """How many derivatives of these arrays to prepare for, when their values are known."""
+
+    def raise_if(self, x: Array, code: Any, action: Action) -> Array:
+        """`x`, once `action` has had the largest of `code` unless that is 0. It may be traced."""
+
+    def unless_probing(self, action: Action) -> Action:
+        """`action`, left out when the code that calls it runs in a probe."""
+
+    def voiced(self, x: Array, code: Any) -> Array:
+        """`x`, once this doubt has been voiced."""
+
+    def on_derivative(self, x: Array, order: int, code: Any) -> Array:
+        """`x`, which voices a doubt if it is differentiated so many times."""
+
+    def listen(self, listener: Listener, f: Callable[[Arrays], Result], xs: Arrays) -> Result:
+        """`f(xs)`, returned only when the thread's innermost listener has heard all its doubts."""
 
     def in_last_pass(self) -> bool:
         """True only if the running backward pass will not be differentiated."""
@@ -140,3 +162,12 @@ def loop_over_batch(f: Function, xs: Sequence[Array], stack: Callable[..., Array
         return [y[None][:0] for y in f([x.sum(0) for x in xs])]
     results = [f([x[i] for x in xs]) for i in range(xs[0].shape[0])]
     return [stack(list(column)) for column in zip(*results, strict=True)]
+
+
+def listen_at_once(listener: Listener, f: Callable[[Arrays], Result], xs: Arrays) -> Result:
+    """`listen`, for a library that compiles nothing."""
+    return f(xs)
+
+
+def unless_probing_now(action: Action) -> Action:
+    return lambda code: None if is_probing() else action(code)

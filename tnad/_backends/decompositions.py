@@ -11,8 +11,15 @@ import numpy as np
 from tnad._backends.autodiff import function_named
 from tnad._backends.protocol import Array
 from tnad._backends.selection import owner_of
+from tnad._doubts import Severity, doubt
 
 HIGHEST_ORDER = 2
+_NO_THIRD_ORDER = doubt(
+    Severity.FINAL,
+    "tnad's decompositions and matrix functions have first and second derivatives, but no third",
+    "take finite differences of the second",
+    NotImplementedError,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -38,12 +45,9 @@ class Library:
     # repeat(step, state, count): `step` applied so many times.
     repeat: Callable[[Callable[[Any], Any], Any, int], Any]
     # repeat_counted(step, x, count, limit): likewise, where the count is an array up to `limit`.
-    repeat_counted: Callable[[Callable[[Array], Array], Array, Array, int], Array]
+    repeat_counted: Callable[[Callable[[Any], Any], Any, Array, int], Any]
     # orders(a): how many orders of derivative by `a` to provide for, up to HIGHEST_ORDER.
     orders: Callable[[Array], int]
-    # on_derivative(x, order, action, condition=True): `x`, which calls `action()` if it is
-    # differentiated `order` times and the condition, which may be traced, holds.
-    on_derivative: Callable[..., Array]
     # expand(series, a, *constants, **static): `series(change_of(a), orders(a), ...)`, compiled.
     # At order 0 the change is None.
     expand: Callable[..., Any]
@@ -91,14 +95,7 @@ def change_of(a: Array) -> Array:
     A series in it, cut after n terms, has the right value and the right first n derivatives.
     """
     xp = library_of(a)
-    return xp.on_derivative(a - xp.stop_gradient(a), HIGHEST_ORDER + 1, _refuse_order)
-
-
-def _refuse_order() -> None:
-    raise NotImplementedError(
-        "tnad's decompositions and matrix functions have first and second derivatives, but no "
-        "third; take finite differences of the second"
-    )
+    return xp.on_derivative(a - xp.stop_gradient(a), HIGHEST_ORDER + 1, _NO_THIRD_ORDER)
 
 
 def svd_by_gesvd(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -115,3 +115,10 @@ def split_arrays(
 ) -> tuple[Arrays, Template]:
     """The arrays in `tree`, and a function that puts others in their places."""
     return [leaf for leaf in leaves(tree) if is_variable(leaf)], Template(tree, is_variable)
+
+
+def constant(tree: Tree) -> Tree:
+    """`tree`, with no derivative flowing through its arrays."""
+    backend = backend_of(tree)
+    arrays, merge = split_arrays(tree)
+    return merge([autodiff_for(backend).stop_gradient(backend.asarray(x)) for x in arrays])

@@ -9,7 +9,9 @@ import numpy as np
 from tnad._backends.autodiff import Arrays, Function
 from tnad._backends.protocol import Backend
 from tnad._conversion import to_numpy
+from tnad._doubts import Listener
 from tnad._transforms.arguments import backend_of
+from tnad._transforms.audit import Audit
 from tnad._transforms.containers import Tree
 from tnad._transforms.derivatives import FlatFunction, jvp, vjp
 
@@ -109,7 +111,7 @@ class _Checker:
     def differences(self, f: Function, points: Arrays, directions: Arrays, step: float) -> Arrays:
         def at(t: float) -> Arrays:
             moved = [x + t * d for x, d in zip(points, directions, strict=True)]
-            return _on_host(f(self.arrays(moved)))
+            return _on_host(Audit(self.backend).run(f, self.arrays(moved), Listener(is_probe=True)))
 
         samples = zip(at(step), at(-step), at(2 * step), at(-2 * step), strict=True)
         return [(8 * (a - b) - (c - d)) / (12 * step) for a, b, c, d in samples]

@@ -31,9 +31,9 @@ def leaves(tree: Tree) -> list[Any]:
     if _IS_LEAF[type(tree)]:
         return [tree]
     if not isinstance(tree, (list, tuple)):
-        tree = (
-            () if tree is None else tree.values() if isinstance(tree, dict) else [tree.get_params()]
-        )
+        if tree is None:
+            return []
+        tree = tree.values() if isinstance(tree, dict) else [_whole(tree).get_params()]
     found = []
     for child in tree:
         if _IS_LEAF[type(child)]:
@@ -60,9 +60,21 @@ def _rebuild(node: Tree, supply: Iterator[Any]) -> Tree:
         return rebuilt
     if node is None:
         return None
-    rebuilt = node.copy()
-    rebuilt.set_params(_rebuild(node.get_params(), supply))
+    rebuilt = _whole(node)
+    rebuilt.set_params(_rebuild(rebuilt.get_params(), supply))
     return rebuilt
+
+
+def _whole(node: Any) -> Any:
+    """A copy whose parameters are all of it. symmray may hold signs back, and leave blocks out."""
+    node = node.copy()
+    if hasattr(node, "apply_to_arrays") and hasattr(node, "tensor_map"):  # a network of such
+        node.apply_to_arrays(lambda x: _whole(x) if _has_params(x) else x)
+    if hasattr(node, "phase_sync"):
+        node.phase_sync(inplace=True)
+    if hasattr(node, "fill_missing_blocks") and node.num_blocks:
+        node.fill_missing_blocks()
+    return node
 
 
 def structure_key(tree: Tree) -> tuple[Any, ...]:
@@ -79,7 +91,7 @@ def leaves_like(template: Tree, tree: Tree, what: str) -> list[Any]:
     if is_leaf(template):
         return [tree]
     if _has_params(template) and _has_params(tree):
-        return leaves_like(template.get_params(), tree.get_params(), what)
+        return leaves_like(_whole(template).get_params(), _whole(tree).get_params(), what)
     if isinstance(template, dict) and isinstance(tree, dict) and template.keys() == tree.keys():
         pairs = [(child, tree[key]) for key, child in template.items()]
     elif _are_sequences(template, tree) and len(template) == len(tree):

@@ -70,10 +70,10 @@ def checked(backend: Backend, result: Array, check: Callable[..., None], *scalar
     return result + tracing_for(backend).call_on_host(on_host, list(scalars), [((), dtype)])[0]
 
 
-def report(message: str, on_fail: str) -> None:
+def report(message: str, on_fail: str, error: type[Exception] = RuntimeError) -> None:
     """Raise or warn that an iteration did not converge."""
     if on_fail == "raise":
-        raise RuntimeError(message)
+        raise error(message)
     warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 

@@ -7,19 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from tnad._backends.autodiff import Arrays, autodiff_for
+import tnad.numpy as tnp
+from tnad._backends.autodiff import Arrays, Function, autodiff_for
 from tnad._backends.protocol import Backend
 from tnad._config import transforming
+from tnad._doubts import running
 from tnad._transforms.arguments import (
     HOLE,
     backend_of,
+    constant,
     converted,
     inexact_arrays_of,
     is_complex,
     matching,
     split_arrays,
 )
-from tnad._transforms.containers import Tree, is_leaf, rebuild
+from tnad._transforms.audit import Audit
+from tnad._transforms.claims import Claim
+from tnad._transforms.closures import Snapshot
+from tnad._transforms.containers import Tree, is_leaf, leaves, rebuild
 
 Argnums = int | Sequence[int]
 
@@ -36,7 +42,8 @@ class FlatFunction:
         with transforming(self.backend.name):
             result = self.f(*rebuild(self.primals, arrays))
             outputs = inexact_arrays_of(self.backend, result, "the function's results")
-        self.result = rebuild(result, [HOLE] * len(outputs))
+        if self.result is None:  # later runs are probes
+            self.result = rebuild(result, [HOLE] * len(outputs))
         return outputs
 
 
@@ -79,20 +86,28 @@ def value_and_grad(
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         backend, of_chosen, chosen = chosen_arguments(f, argnums, args, kwargs)
         inputs = inexact_arrays_of(backend, chosen, "the differentiated arguments")
-        merge_aux: Any = None
+        audit, templates = Audit(backend), []
 
         def flat(arrays: Arrays) -> tuple[Arrays, Arrays]:
-            nonlocal merge_aux
             with transforming(backend.name):
                 loss, aux = _loss_and_aux(of_chosen(*rebuild(chosen, arrays)), has_aux)
-                aux_arrays, merge_aux = split_arrays(aux)
+                aux_arrays, template = split_arrays(aux)
+                templates.append(template)
                 return _real_scalar(backend, loss), [backend.asarray(x) for x in aux_arrays]
 
-        (loss,), aux, pull_back = autodiff_for(backend).vjp(flat, inputs, once=True)
-        with transforming(backend.name):
-            one = backend.asarray(np.ones(()), backend.dtype_name(loss), like=loss)
-            gradients = rebuild(tuple(chosen), pull_back([one]))
-        value = (loss, merge_aux(aux)) if has_aux else loss
+        def both(arrays: Arrays) -> tuple[Arrays, Arrays]:
+            (loss,), aux, pull_back = audit.autodiff.vjp(flat, arrays, once=True)
+            with transforming(backend.name):
+                one = backend.asarray(np.ones(()), backend.dtype_name(loss), like=loss)
+                return [loss, *aux], pull_back([one])
+
+        results, found = audit.run(both, inputs)
+        if audit.has_doubts:
+            claim = Claim(lambda xs: flat(xs)[0], lambda xs: both(xs)[1])
+            found = audit.settled(claim, inputs, results[:1], found)
+            results = audit.passed_on(results)
+        value = (results[0], templates[0](results[1:])) if has_aux else results[0]
+        gradients = rebuild(tuple(chosen), found)
         return value, gradients if isinstance(argnums, Sequence) else gradients[0]
 
     return evaluate
@@ -132,15 +147,38 @@ def vjp(f: Callable[..., Tree], *primals: Tree) -> tuple[Tree, Callable[[Tree], 
         and gives one cotangent for each primal. It may be called any number of times.
     """
     backend = backend_of(primals)
-    flat = FlatFunction(f, primals, backend)
-    outputs, _, pull_back = autodiff_for(backend).vjp(lambda xs: (flat(xs), []), flat.inputs)
+    # The caller may change its arrays, or the results, in place before the pullback reads them.
+    flat, audit = FlatFunction(f, primals, backend), Audit(backend)
+    inputs, audit.needs_guards = _in_new_memory(backend, flat.inputs), True
+
+    def recorded(xs: Arrays) -> tuple[Arrays, Function]:
+        return audit.autodiff.vjp(lambda xs: (flat(xs), []), xs)[::2]
+
+    outputs, pull_back = audit.run(recorded, inputs)
+    closure = Snapshot(f, is_thorough=True)
 
     def pullback(cotangent: Tree) -> tuple[Tree, ...]:
+        if closure.arrays_have_changed() and not audit.autodiff.copies_constants:
+            raise RuntimeError(
+                "a numpy array that the function closes over was changed in place between vjp and "
+                "its pullback; pass it as an argument, or change a copy"
+            )
         with transforming(backend.name):
             seeds = matching(backend, flat.result, outputs, cotangent, "cotangent")
-            return rebuild(primals, pull_back(seeds))
+            pulling = audit.resumed()
+            found = pulling.run(pull_back, seeds)
+            if pulling.has_doubts:
+                claim = Claim(flat, lambda xs: recorded(xs)[1](seeds), cotangents=seeds)
+                with closure.restored():
+                    found = pulling.settled(claim, inputs, outputs, found)
+            return rebuild(primals, found)
 
-    return rebuild(flat.result, outputs), pullback
+    results = audit.passed_on(outputs) if audit.has_doubts else outputs
+    return rebuild(flat.result, _in_new_memory(backend, results)), pullback
+
+
+def _in_new_memory(backend: Backend, arrays: Arrays) -> Arrays:
+    return arrays if autodiff_for(backend).copies_constants else [tnp.copy(x) for x in arrays]
 
 
 def jvp(
@@ -161,15 +199,26 @@ def jvp(
     backend = backend_of(primals, tangents)
     flat = FlatFunction(f, primals, backend)
     directions = matching(backend, primals, flat.inputs, tangents, "tangent")
-    outputs, pushed = autodiff_for(backend).jvp(flat, flat.inputs, directions)
+    audit = Audit(backend)
+
+    def both(xs: Arrays) -> tuple[Arrays, Arrays]:
+        return audit.autodiff.jvp(flat, xs, directions)
+
+    outputs, pushed = audit.run(both, flat.inputs)
+    if audit.has_doubts:
+        claim = Claim(flat, lambda xs: both(xs)[1], directions)
+        pushed = audit.settled(claim, flat.inputs, outputs, pushed)
+        outputs = audit.passed_on(outputs)
     return rebuild(flat.result, outputs), rebuild(flat.result, pushed)
 
 
 def stop_gradient(x: Tree) -> Tree:
     """`x`, an array or a container of arrays, as a constant: no derivative flows through it."""
-    backend = backend_of(x)
-    arrays, merge = split_arrays(x)
-    return merge([autodiff_for(backend).stop_gradient(backend.asarray(a)) for a in arrays])
+    constants = constant(x)
+    if running.listeners and any(map(operator.is_not, leaves(x), leaves(constants))):
+        for listener in running.listeners:
+            listener.has_stop = True
+    return constants
 
 
 def _loss_and_aux(result: Any, has_aux: bool) -> tuple[Any, Tree]:

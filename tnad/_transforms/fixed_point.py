@@ -3,21 +3,30 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 import tnad.numpy as tnp
 from tnad._backends.autodiff import Arrays, autodiff_for, tracing_for
 from tnad._backends.protocol import Array, Backend
 from tnad._config import transforming
-from tnad._transforms.arguments import backend_of, converted, inexact_arrays_of, split_arrays
+from tnad._transforms.arguments import (
+    backend_of,
+    constant,
+    converted,
+    inexact_arrays_of,
+    split_arrays,
+)
 from tnad._transforms.containers import Tree, leaves_like, rebuild
-from tnad._transforms.control import checked, kernel, known_value, report
-from tnad._transforms.derivatives import stop_gradient
+from tnad._transforms.control import checked, kernel, report
+from tnad._transforms.convergence import Progress, advanced
 from tnad._transforms.implicit import AdjointSolver, with_implicit_derivative
 from tnad._transforms.krylov import epsilon
 from tnad._transforms.packing import Packing
 from tnad.numpy._dispatch import promoted
+
+_SHARE = 1e-10
 
 
 class FixedPointInfo(NamedTuple):
@@ -32,13 +41,13 @@ def fixed_point(
     step: Callable[..., Tree],
     x0: Tree,
     *params: Tree,
-    tol: float = 1e-10,
+    tol: float | None = None,
     max_steps: int = 1000,
     on_fail: str = "raise",
     return_info: bool = False,
     adjoint_tol: float | None = None,
 ) -> Tree:
-    """Iterate `x = step(x, *params)` until no element changes by more than `tol`.
+    """Iterate `x = step(x, *params)` until x no longer changes.
 
     The derivative is implicit: it comes from one recorded step at the fixed point, so its memory
     does not grow with the number of steps. `params`, and values that `step` closes over, get
@@ -49,22 +58,24 @@ def fixed_point(
             shapes may grow on the way. It must converge element by element, so fix its gauge.
         x0: Where to start.
         *params: Further arguments of `step`, of any kind.
-        tol: The largest change of any element that counts as converged.
+        tol: The largest change of any element that counts as converged. By default it follows
+            each array's size: 1e-10 of its largest entry, or 4e-6 in single precision.
         max_steps: The most calls of `step` to make.
         on_fail: "raise", or "warn" to go on with the last x.
         return_info: Also return a record with `steps`, `residual` and `converged`.
         adjoint_tol: The relative residual to which the derivative's linear system is solved.
-            By default it is `tol`, kept above rounding and at most 1e-4.
+            By default it is `tol` or 1e-10, kept above rounding and at most 1e-4.
 
     Returns:
         The fixed point, or with `return_info`, `(x, info)`.
 
     Raises:
-        RuntimeError: If the iteration, or later the linear solve, does not converge.
+        RuntimeError: If the iteration does not converge.
+        DerivativeError: If later the linear solve does not.
     """
     if on_fail not in ("raise", "warn"):
         raise ValueError(f"on_fail must be 'raise' or 'warn', not {on_fail!r}")
-    if not 0 <= tol < math.inf:
+    if tol is not None and not 0 <= tol < math.inf:
         raise ValueError(f"tol must be a finite number, zero or more, not {tol}")
     if adjoint_tol is not None and not 0 < adjoint_tol < 1:
         raise ValueError(f"adjoint_tol must lie between 0 and 1, not {adjoint_tol}")
@@ -82,7 +93,7 @@ class _Iteration:
         self,
         backend: Backend,
         step: Callable[..., Tree],
-        tol: float,
+        tol: float | None,
         max_steps: int,
         on_fail: str,
         adjoint_tol: float | None,
@@ -97,11 +108,11 @@ class _Iteration:
             arrays = inexact_arrays_of(self.backend, x0, "the entries of x0")
             if not any(math.prod(x.shape) for x in arrays):
                 raise ValueError("x0 holds no numbers")
-            x = stop_gradient(rebuild(x0, arrays))
-            x, last_result, steps, change = self._iterate(x, stop_gradient(params))
+            x = constant(rebuild(x0, arrays))
+            x, last_result, progress = self._iterate(x, constant(params))
             arrays, template = split_arrays(x)
             packing = Packing(arrays)
-            vector = checked(self.backend, packing.pack(arrays), self._check, change, steps)
+            vector = checked(self.backend, packing.pack(arrays), self._check, *progress[:3])
 
             def residual(vector: Array, params: Tree) -> Array:
                 arrays = packing.unpack(vector)
@@ -112,48 +123,61 @@ class _Iteration:
             vector = with_implicit_derivative(
                 residual, vector, params, sources, self._solver(vector)
             )
-            info = FixedPointInfo(steps, change, change <= self.tol)
+            info = FixedPointInfo(progress.steps, progress.change, progress.is_converged)
             return template(packing.unpack(vector)), info
 
-    def _iterate(self, x: Tree, params: Tree) -> tuple[Tree, Arrays, Any, Any]:
-        """The last x, the result of the last step, the number of steps and the last change."""
-        for steps in range(1, self.max_steps + 1):
+    def _iterate(self, x: Tree, params: Tree) -> tuple[Tree, Arrays, Progress]:
+        """The last x, and the result of the last step."""
+        progress = Progress()
+        while progress.steps < self.max_steps:
             result = self.step(x, *params)
             arrays, template = split_arrays(x)
             new = self._arrays_like(x, result)
-            constants = stop_gradient(new)
-            change = math.inf
+            constants = constant(new)
             if all(a.shape == b.shape for a, b in zip(arrays, constants, strict=True)):
-                known = known_value(self.backend, _largest_change(self.backend, arrays, constants))
+                moved = autodiff_for(self.backend).known_value(self._moved(arrays, constants))
                 # A real start may have a complex step, and a single-precision one a double.
                 arrays = [promoted([a, b])[1][0] for a, b in zip(arrays, constants, strict=True)]
-                if known is None:
-                    arrays, steps, change = self._iterate_traced(
-                        template, arrays, params, steps - 1
-                    )
-                    return template(arrays), new, steps, change
-                change = float(known)
-                if not change > self.tol:
-                    return template(arrays), new, steps, change
+                if moved is None:
+                    arrays, progress = self._iterate_traced(template, arrays, params, progress)
+                    return template(arrays), new, progress
+                progress = advanced(np, progress, moved, self.tol, self._shares(arrays))
+                progress = Progress(
+                    progress.steps, *(x.item() for x in progress[1:4]), *progress[4:]
+                )
+                if progress.is_over:
+                    return template(arrays), new, progress
+            else:
+                progress = Progress(progress.steps + 1)
             x = template(constants)
-        return x, new, self.max_steps, change
+        return x, new, progress
 
     def _iterate_traced(
-        self, template: Callable[[Arrays], Tree], arrays: Arrays, params: Tree, steps: int
-    ) -> tuple[Arrays, Array, Array]:
-        def unfinished(state: Any) -> Array:
-            _, steps, change = state
-            return (change > self.tol) & (steps < self.max_steps)
+        self, template: Callable[[Arrays], Tree], arrays: Arrays, params: Tree, start: Progress
+    ) -> tuple[Arrays, Progress]:
+        def unfinished(state: tuple[Arrays, Progress]) -> Array:
+            return ~state[1].is_over & (state[1].steps < self.max_steps)
 
-        def advance(state: Any) -> Any:
-            old, steps, _ = state
-            new = stop_gradient(self._same_shapes(template, old, params))
-            change = _largest_change(self.backend, old, new)
-            kept = [tnp.where(change <= self.tol, a, b) for a, b in zip(old, new, strict=True)]
-            return kept, steps + 1, change
+        def advance(state: tuple[Arrays, Progress]) -> tuple[Arrays, Progress]:
+            old, progress = state
+            new = constant(self._same_shapes(template, old, params))
+            progress = advanced(tnp, progress, self._moved(old, new), self.tol, self._shares(old))
+            kept = [tnp.where(progress.is_over, a, b) for a, b in zip(old, new, strict=True)]
+            return kept, progress
 
-        infinite = tnp.full_like(_largest_change(self.backend, arrays, arrays), math.inf)
-        return tracing_for(self.backend).while_loop(unfinished, advance, (arrays, steps, infinite))
+        real, count = self._moved(arrays, arrays).dtype, len(self._shares(arrays))
+        nothing = tnp.asarray(0, real)
+        start = Progress(start.steps, nothing + math.inf, nothing > 0, nothing > 0, nothing)
+        start = start._replace(lowest=tnp.full(count, math.inf, real))
+        return tracing_for(self.backend).while_loop(unfinished, advance, (arrays, start))
+
+    def _moved(self, old: Arrays, new: Arrays) -> Array:
+        return (_changes if self.tol is not None else _changes_and_sizes)(self.backend, old, new)
+
+    def _shares(self, arrays: Arrays) -> list[float]:
+        """The default tolerance of each array, as a share of its size."""
+        sized = [x for x in arrays if math.prod(x.shape)] if self.tol is None else []
+        return [max(_SHARE, 32 * epsilon(self.backend, x)) for x in sized]
 
     def _arrays_like(self, x: Tree, result: Tree) -> Arrays:
         parts = leaves_like(x, result, "the result of step")
@@ -171,27 +195,37 @@ class _Iteration:
                 )
         return [tnp.astype(b, a.dtype) for a, b in zip(old, new, strict=True)]
 
-    def _check(self, change: float, steps: int) -> None:
-        if change <= self.tol:
+    def _check(self, steps: int, change: float, is_converged: bool) -> None:
+        if is_converged:
             return
+        goal = "the default tolerance" if self.tol is None else f"tol={self.tol:g}"
         if math.isnan(change):
             cause = f"step {steps} gave values that are not finite, so the residual is nan"
         else:
             cause = (
                 f"after {steps} steps the residual (the largest change of an element) is "
-                f"{change:.3g}, above tol={self.tol:g}. Raise max_steps or tol, or fix the gauge "
+                f"{change:.3g}, above {goal}. Raise max_steps or tol, or fix the gauge "
                 "if signs or phases keep changing"
             )
         report(f"fixed_point did not converge: {cause}", self.on_fail)
 
     def _solver(self, vector: Array) -> AdjointSolver:
-        rtol = self.adjoint_tol or max(min(self.tol, 1e-4), 1e3 * epsilon(self.backend, vector))
+        tol = _SHARE if self.tol is None else min(self.tol, 1e-4)
+        rtol = self.adjoint_tol or max(tol, 1e3 * epsilon(self.backend, vector))
         advice = "The fixed point may not be isolated; if it is, raise adjoint_tol."
         steps = max(self.max_steps, 1000)
         return AdjointSolver(self.backend, "fixed_point", rtol, steps, self.on_fail, advice)
 
 
 @kernel
-def _largest_change(backend: Backend, old: Arrays, new: Arrays) -> Array:
-    changes = [abs(b - a).max() for a, b in zip(old, new, strict=True) if math.prod(a.shape)]
-    return reduce(tnp.maximum, changes)
+def _changes(backend: Backend, old: Arrays, new: Arrays) -> Array:
+    return _largest(backend, [b - a for a, b in zip(old, new, strict=True)])
+
+
+@kernel
+def _changes_and_sizes(backend: Backend, old: Arrays, new: Arrays) -> Array:
+    return _largest(backend, [b - a for a, b in zip(old, new, strict=True)] + new)
+
+
+def _largest(backend: Backend, arrays: Arrays) -> Array:
+    return backend.asarray([abs(x).max() for x in arrays if math.prod(x.shape)])

@@ -13,6 +13,8 @@ from tnad._backends.autodiff import Arrays, Function, autodiff_for
 from tnad._backends.protocol import Array, Backend
 from tnad._config import transforming
 from tnad._transforms.arguments import is_complex
+from tnad._transforms.audit import Audit
+from tnad._transforms.claims import Claim
 from tnad._transforms.containers import Tree, rebuild
 from tnad._transforms.derivatives import Argnums, FlatFunction, chosen_arguments
 
@@ -47,7 +49,7 @@ def _jacobian(backend: Backend, f: Function) -> Function:
     """A function that gives a block for each output and each input, the inputs varying fastest."""
     autodiff = autodiff_for(backend)
 
-    def blocks(xs: Arrays) -> Arrays:
+    def both(xs: Arrays) -> tuple[Arrays, Arrays]:
         outputs, _, pull_back = autodiff.vjp(lambda xs: (f(xs), []), xs)
         if any(is_complex(backend, y) for y in outputs):
             raise TypeError("hessian needs a real function, but its result is complex")
@@ -65,6 +67,12 @@ def _jacobian(backend: Backend, f: Function) -> Function:
             rows = autodiff.map_pullback(row, [seeds])
             return [tnp.reshape(block, (*y.shape, *block.shape[1:])) for block in rows]
 
-        return [block for i, y in enumerate(outputs) for block in rows_of(i, y)]
+        return outputs, [block for i, y in enumerate(outputs) for block in rows_of(i, y)]
+
+    def blocks(xs: Arrays) -> Arrays:
+        audit = Audit(backend)
+        outputs, found = audit.run(both, xs)
+        claim = Claim(f, lambda xs: both(xs)[1])
+        return audit.settled(claim, xs, outputs, found) if audit.has_doubts else found
 
     return blocks

@@ -8,9 +8,10 @@ import tnad.numpy as tnp
 from tnad._backends.autodiff import Arrays, ArrayType, autodiff_for, tracing_for
 from tnad._backends.protocol import Array, Backend
 from tnad._config import transforming
+from tnad._errors import DerivativeError
+from tnad._transforms.arguments import constant
 from tnad._transforms.containers import Tree
 from tnad._transforms.control import checked, report
-from tnad._transforms.derivatives import stop_gradient
 from tnad._transforms.krylov import LinearMap, gmres
 from tnad._transforms.order_limit import limit_order
 
@@ -40,6 +41,7 @@ class AdjointSolver:
                 f"{steps} steps its relative residual is {error:.3g}, above {self.rtol:.3g}. "
                 f"{self.advice}",
                 self.on_fail,
+                DerivativeError,
             )
 
 
@@ -53,18 +55,18 @@ def with_implicit_derivative(
     backend = solver.backend
     autodiff = autodiff_for(backend)
     if not all(map(autodiff.is_known, [x, *sources])):
-        return tracing_for(backend).root(_on(backend, residual, params), x, solver)
+        return _traced(residual, x, params, solver)
     order = autodiff.derivative_order(sources)
     if order == 0:
         return x
     try:
-        jacobian = _Jacobian(backend, _on(backend, residual, stop_gradient(params)), x)
+        jacobian = _Jacobian(backend, _on(backend, residual, constant(params)), x)
     except NotImplementedError:
         # Through a closure, jax's running transforms differentiate the Jacobian as well, which
         # may be an order too many. Tracing sees the closure, but takes long to compile.
         if autodiff.compiler() is None:
             raise
-        return tracing_for(backend).root(_on(backend, residual, params), x, solver)
+        return _traced(residual, x, params, solver)
     # Newton steps with a frozen Jacobian. Each is zero in value, and makes one more order of
     # derivative exact. `residual` runs in the open, so what it closes over gets its gradient.
     for done in range(order):
@@ -79,6 +81,14 @@ def with_implicit_derivative(
         order,
         f"{solver.name} prepared {order} orders of derivative; for more, nest tnad.grad",
     )
+
+
+def _traced(residual: Residual, x: Array, params: Tree, solver: AdjointSolver) -> Array:
+    def solve(matvec: LinearMap, b: Array) -> Array:
+        # A derivative that did not read x would lose the check that x has converged.
+        return solver(matvec, b) + 0 * x[0]
+
+    return tracing_for(solver.backend).root(_on(solver.backend, residual, params), x, solve)
 
 
 def _on(backend: Backend, residual: Residual, params: Tree) -> LinearMap:

@@ -8,14 +8,18 @@ import numpy as np
 
 from tnad._backends.protocol import Backend
 from tnad._config import config, transforming
-from tnad._transforms.arguments import backend_of, converted, inexact_arrays_of
+from tnad._transforms.arguments import backend_of, constant, converted, inexact_arrays_of
 from tnad._transforms.containers import Tree, leaves, rebuild
-from tnad._transforms.derivatives import grad, stop_gradient, value_and_grad, vjp
+from tnad._transforms.derivatives import grad, value_and_grad, vjp
 from tnad._transforms.packing import Packing
 
 _WITHOUT_GRADIENT = {"nelder-mead", "powell", "cobyla", "cobyqa"}
 _WITH_HESSIAN_PRODUCTS = {"newton-cg", "trust-ncg", "trust-krylov"}
 _WITH_HESSIAN = {"dogleg", "trust-exact"}
+# scipy's own bounds on the gradient, which suit a loss whose slope is about 1.
+_GTOL = {"l-bfgs-b": 1e-5, "bfgs": 1e-5, "cg": 1e-5, "trust-constr": 1e-8, "tnc": 1e-6}
+_GTOL |= dict.fromkeys(["trust-ncg", "trust-krylov", "trust-exact", "dogleg"], 1e-5)
+_STEEP = 0.1
 
 
 def minimize(
@@ -41,7 +45,8 @@ def minimize(
             `StopIteration` to end the search.
         method: Any of scipy's methods.
         **options: The method's options, such as `maxiter` and `gtol`; or scipy's `tol`, `bounds`
-            and `constraints`, which see x as one real vector.
+            and `constraints`, which see x as one real vector. The default tolerances are scipy's,
+            made stricter for a loss that varies little.
 
     Returns:
         scipy's `OptimizeResult`. Its `x` and `jac` have the structure of `x0`, and its `state` is
@@ -64,8 +69,11 @@ def minimize(
         given["callback"] = problem.reporting_to(callback)
     needs_gradient = kind not in _WITHOUT_GRADIENT
     objective = problem.value_and_gradient if needs_gradient else problem.value
+    start = problem.vector_of(problem.x0)
+    if needs_gradient and "tol" not in given:
+        given["options"] = _tolerances(kind, given, problem, start) | given["options"]
     result = scipy.optimize.minimize(
-        objective, problem.vector_of(problem.x0), jac=needs_gradient or None, method=method, **given
+        objective, start, jac=needs_gradient or None, method=method, **given
     )
     result.x = problem.tree_of(result.x)
     if isinstance(result.get("jac"), np.ndarray):
@@ -73,6 +81,31 @@ def minimize(
     if state is not None:
         result.state = problem.best_state
     return result
+
+
+def _tolerances(
+    kind: str, given: dict[str, Any], problem: "_Problem", start: np.ndarray
+) -> dict[str, float]:
+    """scipy's absolute tolerances, in units of how much this loss varies."""
+    if "bounds" in given:  # the loss may not exist outside them
+        from scipy.optimize import Bounds
+
+        bounds = given["bounds"]
+        ends = (bounds.lb, bounds.ub) if isinstance(bounds, Bounds) else np.array(bounds, float).T
+        start[:] = np.fmin(np.fmax(start, ends[0]), ends[1])
+    value, slope = problem.first = problem.value_and_gradient(start)
+    unit = float(abs(slope).max(initial=0))
+    if 0 < unit < _STEEP and not {"bounds", "constraints"} & given.keys():
+        # A gentle slope may only mean a start near the minimum. The curvature tells.
+        step = 1e-4 * max(1, abs(start).max())
+        unit = max(unit, abs(problem.slope(start - step * slope / unit) - slope).max() / 1e-4)
+    unit = min(unit, 1) or 1
+    found = {"gtol": _GTOL[kind] * unit} if kind in _GTOL else {}
+    if kind == "l-bfgs-b":
+        found["ftol"] = 2.2e-9 * unit / max(abs(value), 1)
+    elif kind == "slsqp":  # whose first step lowers the loss by the square of the slope
+        found["ftol"] = 1e-6 * unit**2
+    return found
 
 
 class _Problem:
@@ -86,9 +119,10 @@ class _Problem:
             raise ValueError("x0 holds no arrays")
         self.f, self.backend, self.has_state = f, backend, state is not None
         self.x0, self.args = rebuild(x0, arrays), converted(backend, args)
-        self.state = self.best_state = stop_gradient(state)
+        self.state = self.best_state = constant(state)
         self.best_loss = np.inf
         self.best_point: tuple[np.ndarray, np.ndarray]  # with its gradient
+        self.first: tuple[float, np.ndarray] | None = None  # at x0, until scipy has asked
         with config(backend="numpy", device=None):
             self.packing = Packing([backend.to_numpy(x) for x in arrays])
 
@@ -115,7 +149,15 @@ class _Problem:
         with transforming(self.backend.name):
             return self._recorded(*self.loss(self.tree_of(vector)))
 
+    def slope(self, vector: np.ndarray) -> np.ndarray:
+        """The gradient, from an evaluation that leaves no trace."""
+        with transforming(self.backend.name):
+            return self.vector_of(grad(self.loss, has_aux=True)(self.tree_of(vector))[0])
+
     def value_and_gradient(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
+        first, self.first = self.first, None
+        if first and np.array_equal(vector, self.best_point[0]):
+            return first
         with transforming(self.backend.name):
             (loss, state), gradient = value_and_grad(self.loss, has_aux=True)(self.tree_of(vector))
             value, slope = self._recorded(loss, state), self.vector_of(gradient)
@@ -165,7 +207,7 @@ class _Problem:
                 raise FloatingPointError(f"the loss at x0 is {value}")
             # The search can back away from this point, whose state would spoil the next.
             return np.inf
-        self.state = stop_gradient(state)
+        self.state = constant(state)
         if value <= self.best_loss:
             self.best_loss, self.best_state = value, self.state
         return value

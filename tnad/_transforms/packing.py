@@ -13,6 +13,9 @@ class Packing:
     def __init__(self, arrays: Arrays) -> None:
         self.layout = [(tuple(x.shape), x.dtype, tnp.iscomplexobj(x)) for x in arrays]
 
+    def fits(self, arrays: Arrays) -> bool:
+        return Packing(arrays).layout == self.layout
+
     def pack(self, arrays: Arrays) -> Array:
         parts = []
         for x, (_, _, is_complex) in zip(arrays, self.layout, strict=True):

@@ -8,9 +8,9 @@ from symmray import BlockIndex
 from tnad._backends.decompositions import library_of
 from tnad._backends.generic.symmetric import Symmray, has_block_table
 from tnad._backends.protocol import Array
+from tnad.linalg._bond import Bond, Form
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._svd import svdvals, truncate
-from tnad.linalg._ties import warn_of_cut_multiplet
 from tnad.linalg._truncation import Truncation, TruncationInfo
 
 Blocks = dict[tuple[Any, Any], Array]
@@ -30,31 +30,31 @@ def split_blocks(
     if matrix.fermionic:
         matrix = matrix.phase_sync()
     blocks = {sector: checked_matrix(block, "split") for sector, block in matrix.blocks.items()}
-    ranks, splits_multiplet = _ranks(blocks, truncation)
+    ranks, bond = _ranks(blocks, truncation)
 
     left, middle, right = {}, {}, {}
     for (row, column), rank in ranks.items():
-        block = blocks[row, column]
-        block = library_of(block).on_derivative(block, 1, warn_of_cut_multiplet, splits_multiplet)
         by_rank = Truncation(max_rank=rank, multiplet_width=truncation.multiplet_width)
-        u, s, vh, _ = truncate(block, by_rank, root=absorb == "both")
-        left[row, column] = u @ s if absorb in ("both", "left") else u
-        middle[column, column] = s
-        right[column, column] = s @ vh if absorb in ("both", "right") else vh
+        block = blocks[row, column]
+        block = bond.watched(block) if bond else block
+        (left[row, column], *s, right[column, column]), _ = truncate(
+            "split", block, by_rank, absorb
+        )
+        middle[column, column] = s[0] if s else None
 
     rows, columns = matrix.indices
-    bond = BlockIndex({column: rank for (_, column), rank in ranks.items()}, dual=columns.dual)
-    first = matrix.copy_with(indices=(rows, bond), blocks=left)
-    last = _uncharged(matrix, (bond.conj(), columns), right)
+    new = BlockIndex({column: rank for (_, column), rank in ranks.items()}, dual=columns.dual)
+    first = matrix.copy_with(indices=(rows, new), blocks=left)
+    last = _uncharged(matrix, (new.conj(), columns), right)
     first = first.unfuse(0) if len(on_left) > 1 else first
     last = last.unfuse(1) if len(on_right) > 1 else last
     # Unfusing leaves out the sectors that are empty.
     parts = [
-        first.copy_with(indices=(*(tensor.indices[axis] for axis in on_left), bond)),
-        last.copy_with(indices=(bond.conj(), *(tensor.indices[axis] for axis in on_right))),
+        first.copy_with(indices=(*(tensor.indices[axis] for axis in on_left), new)),
+        last.copy_with(indices=(new.conj(), *(tensor.indices[axis] for axis in on_right))),
     ]
     if absorb is None:
-        parts.insert(1, _uncharged(matrix, (bond.conj(), bond), middle))
+        parts.insert(1, _uncharged(matrix, (new.conj(), new), middle))
     return (*parts, _info(blocks, ranks)) if truncation.return_info else tuple(parts)
 
 
@@ -71,12 +71,14 @@ def _check(tensor: Array, truncation: Truncation) -> None:
         raise ValueError("split cannot take a symmray array that has no blocks")
 
 
-def _ranks(blocks: Blocks, truncation: Truncation) -> tuple[dict[tuple[Any, Any], int], bool]:
-    """How many values each sector keeps, if any, and whether the cut goes through a multiplet."""
+def _ranks(
+    blocks: Blocks, truncation: Truncation
+) -> tuple[dict[tuple[Any, Any], int], Bond | None]:
+    """How many values each sector keeps, if any, and the bond of them all if any is cut."""
     whole = {sector: min(block.shape) for sector, block in blocks.items()}
     most = truncation.max_rank
     if not truncation.depends_on_values and (most is None or most >= sum(whole.values())):
-        return whole, False
+        return whole, None
     xp = library_of(next(iter(blocks.values())))
     spectra = [xp.known_value(svdvals(xp.stop_gradient(block))) for block in blocks.values()]
     if spectra[0] is None:
@@ -86,10 +88,16 @@ def _ranks(blocks: Blocks, truncation: Truncation) -> tuple[dict[tuple[Any, Any]
         )
     values = np.concatenate(spectra)
     order = np.argsort(-values, kind="stable")
-    cut = truncation.cut(values[order], max(max(block.shape) for block in blocks.values()))
+    size = max(max(block.shape) for block in blocks.values())
+    cut = truncation.cut(values[order], size)
+    form = Form(
+        "split", size, truncation.resolution(values), most or len(values), truncation.lowest_kept
+    )
+    like = next(iter(blocks.values()))
+    bond = Bond(form, xp.constant(values[order], like), cut.rank, cut.splits_tie)
     owners = np.repeat(np.arange(len(blocks)), list(whole.values()))
     counts = np.bincount(owners[order[: cut.rank]], minlength=len(blocks)).tolist()
-    return {s: n for s, n in zip(blocks, counts, strict=True) if n}, cut.splits_multiplet
+    return {s: n for s, n in zip(blocks, counts, strict=True) if n}, bond
 
 
 def _uncharged(like: Array, legs: tuple[Any, Any], blocks: Blocks) -> Array:

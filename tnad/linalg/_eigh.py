@@ -4,19 +4,20 @@ from typing import Any
 
 from tnad._backends.decompositions import library_of, sees_values
 from tnad._backends.protocol import Array
+from tnad.linalg._bond import Bond, Form
+from tnad.linalg._guard import Role
 from tnad.linalg._input import checked_hermitian, for_each_matrix
 from tnad.linalg._iterative import leading_eigenpairs
 from tnad.linalg._matrices import adjoint, conj, diagonal_matrix, padded, positions, reciprocal
 from tnad.linalg._remainder import Remainder
 from tnad.linalg._subspace import Frame, standard_phases
 from tnad.linalg._ties import (
-    any_tied,
+    Resolution,
     are_tied,
-    narrow_width,
     noise_floor,
     ranking,
-    warn_of_cut_multiplet,
-    warn_of_tied_values,
+    resolution,
+    within_spread,
 )
 from tnad.linalg._truncation import Truncation, TruncationInfo, discarded_weight
 
@@ -25,9 +26,8 @@ from tnad.linalg._truncation import Truncation, TruncationInfo, discarded_weight
 def eigh(a: Any) -> tuple[Array, Array]:
     """The eigenvalues and eigenvectors of a Hermitian matrix, or of each in a stack.
 
-    The gradient is finite everywhere. It is exact for symmetric functions of the values, and
-    wherever the vectors that are used have a derivative. Those of tied values have none: to
-    multiply them back together, use `truncated_eigh` or `funm`.
+    Where values tie, tnad's transforms find a loss's derivative by running it again, and the
+    frameworks' own may raise `DerivativeError`. `truncated_eigh` and `funm` need neither.
 
     Returns:
         `(w, v)`: the real values in rising order, and the vectors as columns.
@@ -35,7 +35,7 @@ def eigh(a: Any) -> tuple[Array, Array]:
 
     def decompose(a: Array) -> tuple[Array, Array]:
         xp = library_of(a)
-        return _whole(a, *xp.eigh(xp.stop_gradient(a)))
+        return _whole("eigh", a, *xp.eigh(xp.stop_gradient(a)))
 
     return for_each_matrix(decompose, checked_hermitian(a, "eigh", stack=True))
 
@@ -50,7 +50,7 @@ def truncated_eigh(
 ) -> tuple[Any, ...]:
     """The most wanted eigenvalues and eigenvectors of a Hermitian matrix.
 
-    First and second derivatives are exact, at tied values and at zeros too.
+    The factors have first and second derivatives where kept values tie, zeros included.
 
     Args:
         a: A Hermitian matrix, real or complex.
@@ -78,21 +78,20 @@ def truncated_eigh(
         cut = truncation.cut(abs(values) if which == "magnitude" else values, len(a))
         remainder = None
 
-    count = min(cut.columns, len(values))
-    w, v = xp.expand(
-        _series,
-        xp.on_derivative(a, 1, warn_of_cut_multiplet, cut.splits_multiplet),
-        values,
-        basis,
-        cut.rank if truncation.pad else None,
-        remainder,
-        count=count,
-        width=truncation.width(a),
-    )
+    count, widths = min(cut.columns, len(values)), truncation.resolution(a)
+    bond = None
+    if xp.orders(a):
+        most, cutoff = truncation.max_rank or len(a), truncation.lowest_kept
+        form = Form("truncated_eigh", len(a), widths, most, cutoff, True, remainder is None)
+        bond = Bond(form, values, cut.rank, cut.splits_tie)
+    watched, rank = bond.watched(a) if bond else a, cut.rank if truncation.pad else None
+    w, v = xp.expand(_series, watched, values, basis, widths, rank, remainder, count=count)
+    if bond:
+        w, v = bond.guarded([w, v], (Role.MATRIX, Role.COLUMNS))
     w, v = padded(padded(w, 0, cut.columns), 1, cut.columns), padded(v, 1, cut.columns)
     if not truncation.return_info:
         return w, v
-    spectrum = _whole(a, values, basis, remainder)[0] if xp.orders(a) else values
+    spectrum = _whole("truncated_eigh", a, values, basis, remainder)[0] if bond else values
     return w, v, TruncationInfo(spectrum, cut.rank, discarded_weight(a, v @ w @ adjoint(v)))
 
 
@@ -106,16 +105,16 @@ def _ranked_eigenpairs(a: Array, *, which: str, cutoff: float | None) -> tuple[A
 
 
 def _whole(
-    a: Array, values: Array, basis: Array, remainder: Remainder | None = None
+    name: str, a: Array, values: Array, basis: Array, remainder: Remainder | None = None
 ) -> tuple[Array, Array]:
-    xp = library_of(a)
-    w, v = xp.expand(
-        _series, a, values, basis, None, remainder, count=len(values), width=narrow_width(a)
-    )
+    xp, how = library_of(a), resolution(a)
+    constants = values, basis, how._replace(multiplet=0.0), None, remainder
     if not xp.orders(a):
-        return values, v
-    tied = xp.compiled(any_tied)(values[xp.argsort(values, 0)], size=len(a))
-    return xp.on_derivative(xp.real(xp.diag(w)), 2, warn_of_tied_values, tied), v
+        return values, xp.expand(_series, a, *constants, count=len(values))[1]
+    bond = Bond(Form(name, len(a), how, is_signed=True), values)
+    w, v = xp.expand(_series, bond.watched(a), *constants, count=len(values))
+    w, v = bond.guarded([xp.real(xp.diag(w)), v], (Role.VECTOR, Role.COLUMNS))
+    return w, v
 
 
 def _series(
@@ -123,11 +122,11 @@ def _series(
     order: int,
     values: Array,
     basis: Array,
+    how: Resolution,
     rank: Any,
     remainder: Remainder | None,
     *,
     count: int,
-    width: float,
 ) -> tuple[Array, Array]:
     """The first `count` eigenpairs of a + change, to this order. Those past `rank` are zeroed.
 
@@ -140,7 +139,11 @@ def _series(
     if order:
         gaps = values[:count] - values[:, None]
         floor = remainder.floor if remainder else noise_floor(values, len(basis))
-        tied = are_tied(values[:count], values[:, None], width, floor)
+        tied = are_tied(values[:count], values[:, None], how.tie, floor)
+        close = are_tied(values[:count], values[:, None], within_spread(values, how), floor)
+        tied = tied | (
+            close & (positions(len(values), basis) < (count if rank is None else rank))[:, None]
+        )
         below = positions(len(values), basis)[:, None] > positions(count, basis)
         inverse_gaps = reciprocal(gaps, below & ~tied)
         multiplets = tied[:count] if kept is None else tied[:count] & kept & kept[:, None]

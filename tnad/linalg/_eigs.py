@@ -9,19 +9,25 @@ from typing import Any
 
 import tnad.numpy as tnp
 from tnad._backends.autodiff import Arrays, autodiff_for, function_named
+from tnad._backends.decompositions import library_of
 from tnad._backends.protocol import Array, Backend
 from tnad._config import transforming
-from tnad._transforms.arguments import backend_of, converted, split_arrays
+from tnad._doubts import Severity, doubt, running
+from tnad._transforms.arguments import backend_of, constant, converted, split_arrays
 from tnad._transforms.containers import Tree
 from tnad._transforms.control import checked, known_value, report
-from tnad._transforms.derivatives import stop_gradient
 from tnad._transforms.implicit import AdjointSolver, with_implicit_derivative
 from tnad._transforms.krylov import divided, epsilon, length
 from tnad._transforms.packing import Packing
 from tnad.linalg._eigs_search import Search, Wanted
+from tnad.linalg._guard import Role, guarded
 from tnad.linalg._input import inexact_array
 from tnad.linalg._matrices import identity, reciprocal
 from tnad.linalg._subspace import standard_phases
+
+_SIZE, _CROWDED_SIZE = 20, 48
+_TIED = "eigs has values that are tied", "use only their sum, and the span of their vectors"
+_MILD, _GRAVE = (doubt(x, *_TIED) for x in (Severity.MILD, Severity.GRAVE))
 
 
 def eigs(
@@ -32,7 +38,7 @@ def eigs(
     which: str = "magnitude",
     hermitian: bool = False,
     tol: float | None = None,
-    krylov_dim: int = 20,
+    krylov_dim: int | None = None,
     max_steps: int = 10_000,
     on_fail: str = "raise",
 ) -> tuple[Any, Any]:
@@ -50,7 +56,8 @@ def eigs(
         hermitian: Whether the map is Hermitian.
         tol: The residual ‖Av − wv‖ to reach, as a share of the map's norm. The default is 2e-12
             in double precision and 1e-5 in single.
-        krylov_dim: How many vectors to hold before a restart.
+        krylov_dim: How many vectors to hold before a restart. The default is 20, and grows to 48
+            for a map that is not Hermitian and converges slowly.
         max_steps: About the most calls of `matvec` for each pair, and for a derivative.
         on_fail: "raise", or "warn" to go on with the best pairs found.
 
@@ -59,7 +66,8 @@ def eigs(
         that `vectors[i]` has `v0`'s shape. Unless `hermitian` is set, both are complex.
 
     Raises:
-        RuntimeError: If the iteration, or later the solve for a derivative, does not converge.
+        RuntimeError: If the iteration does not converge.
+        DerivativeError: If later the solve for a derivative does not.
     """
     if which not in ("magnitude", "smallest", "largest"):
         raise ValueError(f"which must be 'magnitude', 'smallest' or 'largest', not {which!r}")
@@ -69,7 +77,7 @@ def eigs(
         raise ValueError(f"tol must lie between 0 and 1, not {tol}")
     for name, value, least in [
         ("k", k, 1),
-        ("krylov_dim", krylov_dim, 4),
+        ("krylov_dim", _SIZE if krylov_dim is None else krylov_dim, 4),
         ("max_steps", max_steps, 1),
     ]:
         if operator.index(value) < least:
@@ -85,17 +93,17 @@ def _solve(
     matvec: Callable[..., Any],
     wanted: Wanted,
     tol: float | None,
-    krylov_dim: int,
+    krylov_dim: int | None,
     max_steps: int,
     on_fail: str,
     v0: Any,
     params: Tree,
 ) -> tuple[Array, Array]:
     backend = wanted.backend
-    params, v0 = converted(backend, params), stop_gradient(inexact_array(v0))
-    start, constants = _unit_start(backend, v0, wanted.k), stop_gradient(params)
+    params, v0 = converted(backend, params), constant(inexact_array(v0))
+    start, constants = _unit_start(backend, v0, wanted.k), constant(params)
     first = _Map(backend, matvec, tuple(v0.shape), None).of_vector(start, constants)
-    start = tnp.astype(start, (start[:1] + stop_gradient(first)[:1]).dtype)
+    start = tnp.astype(start, (start[:1] + constant(first)[:1]).dtype)
     linear_map = _Map(backend, matvec, tuple(v0.shape), start.dtype)
     eps = epsilon(backend, start)
     tol = max(tol or eps**0.75, 100 * eps)
@@ -103,8 +111,10 @@ def _solve(
     def on_constants(v: Array) -> Array:
         return autodiff_for(backend).stop_gradient(linear_map.of_vector(v, constants))
 
-    image = tnp.astype(stop_gradient(first), start.dtype)
-    search = Search(on_constants, start, image, wanted, krylov_dim, tol, max_steps)
+    image = tnp.astype(constant(first), start.dtype)
+    size = krylov_dim or _SIZE
+    crowded_size = size if krylov_dim or wanted.hermitian else _CROWDED_SIZE
+    search = Search(on_constants, start, image, wanted, size, crowded_size, tol, max_steps)
     values, vectors, error, scale, steps = search.run()
     check = partial(_check, tol, wanted.hermitian, on_fail)
     # Through both results, as a compiler drops the one that is not used.
@@ -116,7 +126,7 @@ def _solve(
         advice = "A value may tie with one that was not asked for: raise k to take in both."
         solver = AdjointSolver(backend, "eigs", min(100 * tol, 1e-3), max_steps, on_fail, advice)
         pairs = _Pairs(wanted, linear_map, values, vectors, scale, min(100 * tol, math.sqrt(eps)))
-        values, vectors = pairs.differentiable(params, sources, solver)
+        values, vectors = pairs.watched(*pairs.differentiable(params, sources, solver))
     vectors = vectors * standard_phases(vectors.T)[:, None]
     return values, tnp.reshape(vectors, (wanted.k, *v0.shape))
 
@@ -217,13 +227,25 @@ class _Pairs:
         if not self.hermitian:
             values = tnp.sum(self.map.of_rows(moved, params) * self.duals.T, 1)
             vectors = moved / tnp.linalg.norm(moved, axis=1, keepdims=True)
-            return [self.values + (values - stop_gradient(values)), vectors]
+            return [self.values + (values - constant(values)), vectors]
         # The part of A v that is zero in value meets the vectors' change only at second order,
         # so a gradient of the values alone has nothing to solve.
         images = self.map.of_rows(self.vectors, params)
-        change = tnp.sum((images - stop_gradient(images)) * tnp.conj(self.vectors), 1)
-        second = tnp.sum((images - stop_gradient(images)) * tnp.conj(moved - self.vectors), 1)
+        change = tnp.sum((images - constant(images)) * tnp.conj(self.vectors), 1)
+        second = tnp.sum((images - constant(images)) * tnp.conj(moved - self.vectors), 1)
         return [self.values + tnp.real(change + second), _orthonormal(moved, self.tied)]
+
+    def watched(self, values: Array, vectors: Array) -> Arrays:
+        """As in `eigh`: a single value or vector of a multiplet has no derivative."""
+        xp = library_of(values)
+        tied = self.tied & (identity(len(values), values) == 0)
+        known = known_value(backend_of(values), tied.any())
+        if len(values) == 1 or known is False:
+            return [values, vectors]
+        factors = [xp.on_derivative(x, 1, tied.any() * _MILD) for x in (values, vectors)]
+        if known is not None and running.listeners:
+            return factors
+        return guarded(factors, (Role.VECTOR, Role.ROWS), tied, tied[0] & False, _GRAVE)
 
 
 def _orthonormal(rows: Array, tied: Array) -> Array:

@@ -6,7 +6,7 @@ keeps one shape, with zeros in the rows not yet in use, so that jax can compile 
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,12 @@ import numpy as np
 import tnad.numpy as tnp
 from tnad._backends.autodiff import function_named
 from tnad._backends.protocol import Array, Backend
-from tnad._transforms.control import for_loop, kernel, while_loop
+from tnad._transforms.control import for_loop, kernel, known_value, while_loop
 from tnad._transforms.krylov import LinearMap, divided, extended, length, orthogonalised, started
+
+# Calls of the map in which a value that stands well apart is found. One among many close rivals
+# takes longer, and restarts of a small space may filter it out in favour of another.
+_SOON = 55
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class Search:
     start: Array  # a unit vector
     first_image: Array
     wanted: Wanted
-    size: int
+    size: int  # of the space
+    crowded_size: int  # of one that has not converged soon
     tol: float
     max_steps: int
 
@@ -47,7 +52,7 @@ class Search:
     def run(self) -> tuple[Array, Array, Array, Array, Any]:
         """The values and vectors, the worst residual and its scale, and the calls of `matvec`."""
         k, dimension = self.wanted.k, len(self.start)
-        if dimension <= self.size + k + 1:
+        if dimension <= self.crowded_size + k + 1:
             rows = self.backend.asarray(np.eye(dimension), self.start.dtype, like=self.start)
             scale, steps = 0.0, 0
         else:
@@ -102,24 +107,32 @@ class Search:
 
         def cycle(state: Any) -> Any:
             basis, projection, kept, _, _, scale, steps = state
+            size = projection.shape[1]
 
             def step(j: Any, state: Any) -> Any:
                 basis, projection = state
                 return grown(j, basis, projection, self.matvec(basis[j]), steps)
 
-            basis, projection = for_loop(backend, kept, self.size, step, (basis, projection))
+            basis, projection = for_loop(backend, kept, size, step, (basis, projection))
             scale = tnp.maximum(scale, abs(projection).max())
             restart = _restarted(self.wanted, basis, projection)
-            return *restart, scale, steps + self.size - kept
+            return *restart, scale, steps + size - kept
 
-        def unfinished(state: Any) -> Array:
+        def unfinished(budget: Any, state: Any) -> Array:
             *_, error, scale, steps = state
             return (error > goal * scale) & (steps < budget) & tnp.isfinite(scale)
 
         one = tnp.ones_like(scale, "int32")
         buffers = grown(0, *started(backend, v, self.size), image, steps)
         state = (*buffers, one, one, tnp.full_like(scale, math.inf), scale, one * (steps + 1))
-        basis, _, _, width, _, scale, steps = while_loop(backend, unfinished, cycle, state)
+        if more := self.crowded_size - self.size:
+            soon = steps + min(_SOON, self.max_steps)
+            basis, projection, *rest = while_loop(backend, partial(unfinished, soon), cycle, state)
+            state = basis, projection, *rest
+            if known_value(backend, unfinished(budget, state)) is not False:
+                state = tnp.pad(basis, ((0, more), (0, 0))), tnp.pad(projection, (0, more)), *rest
+        state = while_loop(backend, partial(unfinished, budget), cycle, state)
+        basis, _, _, width, _, scale, steps = state
         found = self._overwrite(found, count, basis[0])
         if len(found) > self.wanted.k:
             found = self._overwrite(found, count + 1, basis[1] * (width == 2))

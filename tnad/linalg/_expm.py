@@ -12,6 +12,7 @@ from tnad.linalg._matrices import identity
 # are its first few derivatives.
 _GROUPS = 6
 _MOST_SQUARINGS = 64
+_PLAIN_SQUARINGS = 8  # each doubles the error of an entry near 1
 
 
 @sees_values
@@ -29,15 +30,32 @@ def _scale_and_square(a: Array) -> Array:
     squarings = _squarings_needed(xp.stop_gradient(a))
     x = a * 0.5**squarings
     square = x @ x
-    powers, fourth = [identity(len(a), a), x, square, square @ x], square @ square
+    one, fourth = identity(len(a), a), square @ square
+    powers = [x, square, square @ x]
 
-    result = None
+    rest = None  # the exponential less the identity
     for group in reversed(range(_GROUPS)):
-        terms = sum(p * (1 / math.factorial(4 * group + n)) for n, p in enumerate(powers))
-        result = terms if result is None else terms + fourth @ result
-    result = xp.repeat_counted(lambda x: x @ x, result, squarings, _MOST_SQUARINGS)
+        terms = sum(p * (1 / math.factorial(4 * group + n)) for n, p in enumerate(powers, 1))
+        terms = terms + one * (1 / math.factorial(4 * group)) if group else terms
+        rest = terms if rest is None else terms + fourth @ rest
+    careful = xp.where(squarings > _PLAIN_SQUARINGS, squarings - _PLAIN_SQUARINGS, 0)
+    most = _MOST_SQUARINGS - _PLAIN_SQUARINGS
+    result = xp.repeat_counted(_squared_apart, (one, rest), careful, most)
+    result = xp.repeat_counted(lambda x: x @ x, sum(result), squarings - careful, _PLAIN_SQUARINGS)
     # Past the limit no digit would be right.
     return xp.where(squarings > _MOST_SQUARINGS, math.nan, result)
+
+
+def _squared_apart(parts: tuple[Array, Array]) -> tuple[Array, Array]:
+    """The square of ones + rest. A diagonal entry keeps its 1 apart for as long as it is near 1.
+
+    Otherwise a large entry elsewhere, which sets the scaling, would round its logarithm away.
+    """
+    ones, rest = parts
+    marks = ones.sum(0)
+    rest = rest @ rest + rest * (marks + marks[:, None])
+    leaving = ones * (abs(library_of(rest).stop_gradient(rest)) > 0.5)
+    return ones - leaving, rest + leaving
 
 
 def _squarings_needed(a: Array) -> Array:

@@ -4,15 +4,31 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
+from tnad._backends.autodiff import Arrays
 from tnad._backends.decompositions import change_of, library_of, sees_values
 from tnad._backends.protocol import Array
 from tnad._config import transforming
+from tnad._doubts import Severity, doubt
 from tnad._transforms.derivatives import jvp
 from tnad.linalg._input import checked_hermitian
-from tnad.linalg._matrices import adjoint, is_complex, precision, reciprocal
+from tnad.linalg._matrices import adjoint, is_complex, positions, precision, reciprocal
 from tnad.linalg._ties import noise_floor
 from tnad.linalg._truncation import Truncation
-from tnad.numpy import asarray, isfinite, ones_like, where
+from tnad.numpy import asarray, isfinite, where
+
+_MIXES_VALUES = doubt(
+    Severity.FINAL,
+    "funm's f must act on each eigenvalue alone, but its result for one depends on the others",
+    "apply what they share outside funm, as in funm(a, exp) / trace(funm(a, exp))",
+)
+_NO_SLOPE = doubt(
+    Severity.GRAVE, "funm's f has no finite slope at an eigenvalue", "make f smooth there"
+)
+_AT_ZERO = doubt(
+    Severity.GRAVE,
+    "matrix_power has eigenvalues that are zero, where this power has no derivative",
+    "pass a cutoff, if they are to stay dropped",
+)
 
 
 @sees_values
@@ -22,16 +38,11 @@ def funm(a: Any, f: Callable[[Array], Array]) -> Array:
     Args:
         a: A Hermitian matrix, real or complex.
         f: An elementwise function of the real eigenvalues, written with `tnad.numpy`. It may be
-            complex, and may close over other values that are differentiated. Where its slope is
-            infinite, as a root's is at 0, the slope is taken as 0.
+            complex, and may close over other values that are differentiated.
     """
     a = checked_hermitian(a, "funm")
     xp = library_of(a)
     values, basis = xp.eigh(xp.stop_gradient(a))
-
-    def slope(x: Array) -> Array:
-        return jvp(f, (x,), (ones_like(x),))[1]
-
     with transforming(xp.name):
         derivatives = [asarray(f(values))]
         if derivatives[0].shape != values.shape:
@@ -40,9 +51,28 @@ def funm(a: Any, f: Callable[[Array], Array]) -> Array:
                 f"shape {tuple(derivatives[0].shape)}"
             )
         if xp.orders(a):
-            higher = jvp(slope, (values,), (ones_like(values),))
-            derivatives += [where(isfinite(each), each, 0) for each in higher]
+            higher, mixes_values = _slope_and_curvature(f, values)
+            a = xp.on_derivative(a, 1, mixes_values * _MIXES_VALUES)
+            for order, each in enumerate(higher, 1):
+                is_finite = isfinite(each)
+                a = xp.on_derivative(a, order, ~is_finite.all() * _NO_SLOPE)
+                derivatives.append(where(is_finite, each, 0))
     return _apply(a, values, basis, derivatives)
+
+
+def _slope_and_curvature(f: Callable[[Array], Array], values: Array) -> tuple[Arrays, Array]:
+    """Also whether f mixes the values: then its slopes along two directions disagree."""
+    xp = library_of(values)
+    rising = 1 + xp.astype(positions(len(values), values), values.dtype) / len(values)
+    (_, slope), (again, curvature) = jvp(
+        lambda x: jvp(f, (x,), (rising,)), (values,), (1 / rising,)
+    )
+    slope, again = slope / rising, xp.stop_gradient(again) * rising
+    sizes = abs(xp.stop_gradient(slope))
+    allowed = float(precision(values).eps) ** 0.5 * (
+        sizes + where(isfinite(sizes), sizes, 0).mean()
+    )
+    return [slope, curvature], (abs(xp.stop_gradient(slope) - again) > allowed).any()
 
 
 @sees_values
@@ -78,6 +108,11 @@ def matrix_power(a: Any, p: Any, cutoff: float | None = None) -> Array:
                 f"matrix_power with p = {known:g} needs a positive semidefinite matrix, but an "
                 f"eigenvalue is {float(lowest):.3g}; drop it with cutoff, or use funm"
             )
+
+    if cutoff is None and xp.orders(a):
+        for order in (1, 2):
+            is_flat = False if known is None else known > order
+            a = xp.on_derivative(a, order, ~kept.all() * (0 if is_flat else _AT_ZERO))
 
     base = xp.where(kept, x, 1)
     derivatives = [base**p * kept]

@@ -8,7 +8,7 @@ from tnad._backends.decompositions import library_of, sees_values
 from tnad._backends.protocol import Array
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._matrices import adjoint, conj, identity, is_complex, precision
-from tnad.linalg._polar import polar_of_one
+from tnad.linalg._polar import nearest_isometry
 from tnad.linalg._ties import multiplet_width
 from tnad.numpy._dispatch import promoted
 
@@ -108,7 +108,7 @@ def _by_rotation(
         weights = weights_of(x)
     reached = weights > float(precision(x).tiny) ** 0.5
     x = x / xp.where(reached, weights, 1) + identity(size, x) * ~reached
-    q = multiplets * polar_of_one(x)[0]
+    q = multiplets * nearest_isometry(x)
     turned = (adjoint(q) @ tensor.reshape(size, -1)).reshape(-1, size) @ q
     return adjoint(q) @ values @ q, turned.reshape(tensor.shape)
 

@@ -8,12 +8,8 @@ import numpy as np
 from tnad._backends.decompositions import library_of
 from tnad._backends.protocol import Array
 from tnad._transforms.programs import vmap
-from tnad.linalg._matrices import adjoint
+from tnad.linalg._matrices import adjoint, precision
 from tnad.numpy._dispatch import promoted
-
-# How far a − aᴴ may be from zero, as a share of the largest entry. Finite differences along an
-# arbitrary direction stay within it.
-_ASYMMETRY_ALLOWED = 1e-2
 
 
 def inexact_array(a: Any) -> Array:
@@ -54,14 +50,15 @@ def checked_hermitian(a: Any, caller: str, *, stack: bool = False) -> Array:
     """Like `checked_matrix`, and the Hermitian part of it. The rest must be small."""
     a = checked_matrix(a, caller, square=True, stack=stack)
     xp = library_of(a)
-    hermitian, sizes = xp.compiled(_hermitian_part)(a)
-    largest, skew = map(xp.known_value, sizes)
-    if largest is not None and skew is not None and (skew > largest * _ASYMMETRY_ALLOWED / 2).any():
+    hermitian, is_skewed = xp.compiled(_hermitian_part)(a)
+
+    def refuse(_: int) -> None:
         raise ValueError(
-            f"{caller} needs a Hermitian matrix, but a differs from its conjugate transpose by up "
-            f"to {2 * skew.max():.3g}; if that is meant, pass (a + conj(a).T) / 2"
+            f"{caller} needs a Hermitian matrix, but a differs from its conjugate transpose by "
+            "more than rounding; if that is meant, pass (a + conj(a).T) / 2"
         )
-    return hermitian
+
+    return xp.raise_if(hermitian, is_skewed, xp.unless_probing(refuse))
 
 
 def for_each_matrix(f: Callable[[Array], Any], a: Array) -> Any:
@@ -74,11 +71,12 @@ def _total(a: Array) -> Array:
         return a.sum()
 
 
-def _hermitian_part(a: Array) -> tuple[Array, list[Array]]:
-    """Also the largest entry of each matrix, and of what is left of it."""
+def _hermitian_part(a: Array) -> tuple[Array, Array]:
+    """Also whether a − aᴴ exceeds √eps of the largest entry, for each matrix."""
     xp = library_of(a)
     half = a * 0.5
     hermitian = half + adjoint(half)
     plain = xp.stop_gradient(a)
     parts = plain, plain - xp.stop_gradient(hermitian)
-    return hermitian, [xp.max(abs(x), axis=(-2, -1), keepdims=False) for x in parts]
+    largest, skew = (xp.max(abs(x), axis=(-2, -1), keepdims=False) for x in parts)
+    return hermitian, skew > largest * (float(precision(a).eps) ** 0.5 / 2)

@@ -4,13 +4,17 @@ from typing import Any
 
 from tnad._backends.decompositions import library_of, sees_values
 from tnad._backends.protocol import Array
+from tnad._doubts import Severity, doubt, worst
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._matrices import adjoint, diagonal_matrix
-from tnad.linalg._svd import svd_series
+from tnad.linalg._svd_series import svd_series
+from tnad.linalg._ties import Resolution, noise_floor, resolution
 
 # Values that are not negative all tie at this width. The factors need no singular vector on its
 # own, so no gap between values need be divided by.
-_ONE_MULTIPLET = 4.0
+_ONE_MULTIPLET = Resolution(4.0, 4.0, 0, 0)
+_DEFICIENT = "polar has a matrix of deficient rank, whose isometry is not unique", "use qr or split"
+_NEARLY_DEFICIENT, _IS_DEFICIENT = (doubt(x, *_DEFICIENT) for x in (Severity.MILD, Severity.GRAVE))
 
 
 @sees_values
@@ -18,7 +22,7 @@ def polar(a: Any, side: str = "right") -> tuple[Array, Array]:
     """The polar decomposition of a matrix of any shape, or of each in a stack.
 
     At full rank the first and second derivatives are exact, whichever singular values tie.
-    Otherwise `u` is not unique, and they are finite.
+    Otherwise `u` is not unique, and only tnad's transforms can find a loss's derivative.
 
     Args:
         a: A matrix, real or complex.
@@ -29,18 +33,35 @@ def polar(a: Any, side: str = "right") -> tuple[Array, Array]:
     """
     if side not in ("right", "left"):
         raise ValueError(f"side must be 'right' or 'left', not {side!r}")
-    return for_each_matrix(lambda a: polar_of_one(a, side), checked_matrix(a, "polar", stack=True))
+
+    def decompose(a: Array) -> tuple[Array, Array]:
+        xp = library_of(a)
+        u, s, vh = xp.svd(xp.stop_gradient(a))
+        if xp.orders(a):
+            a = xp.on_derivative(a, 1, xp.compiled(_doubt)(s, size=max(a.shape), how=resolution(a)))
+        return xp.expand(_series, a, u, s, vh, side=side)
+
+    return for_each_matrix(decompose, checked_matrix(a, "polar", stack=True))
 
 
-def polar_of_one(a: Array, side: str = "right") -> tuple[Array, Array]:
+def _doubt(values: Array, *, size: int, how: Resolution) -> Array:
+    least = values[-1] - noise_floor(values, size)
+    return worst(
+        (least < how.tiny * values[0]) * _NEARLY_DEFICIENT,
+        (least < how.lost * values[0]) * _IS_DEFICIENT,
+    )
+
+
+def nearest_isometry(a: Array) -> Array:
+    """Of a matrix that is known to have full rank."""
     xp = library_of(a)
-    return xp.expand(_series, a, *xp.svd(xp.stop_gradient(a)), side=side)
+    return xp.expand(_series, a, *xp.svd(xp.stop_gradient(a)), side="right")[0]
 
 
 def _series(change: Array, order: int, *factors: Array, side: str) -> tuple[Array, Array]:
     u, s, vh = factors
     if order:
-        u, s, vh = svd_series(change, order, u, s, vh, count=len(s), width=_ONE_MULTIPLET)
+        u, s, vh = svd_series(change, order, u, s, vh, _ONE_MULTIPLET, count=len(s))
     else:
         s = diagonal_matrix(s, u)
     return u @ vh, adjoint(vh) @ s @ vh if side == "right" else u @ s @ adjoint(u)

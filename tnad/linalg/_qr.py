@@ -4,29 +4,51 @@ from typing import Any
 
 from tnad._backends.decompositions import library_of, sees_values
 from tnad._backends.protocol import Array
+from tnad._doubts import Severity, doubt, needs_guards, worst
+from tnad.linalg._guard import Role, guarded
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._matrices import adjoint, conj, identity, positions
 from tnad.linalg._subspace import Frame, lower_share
-from tnad.linalg._ties import noise_floor
+from tnad.linalg._ties import Resolution, noise_floor, resolution
+
+_DEPENDENT = (
+    "qr has a column that depends on those before it, which leaves the rest of q undetermined",
+    "drop it first, as split does with a cutoff",
+)
+_TURN, _MILD, _GRAVE = (
+    doubt(x, *_DEPENDENT) for x in (Severity.TURN, Severity.MILD, Severity.GRAVE)
+)
 
 
 @sees_values
 def qr(a: Any) -> tuple[Array, Array]:
     """The reduced QR decomposition of a matrix of any shape, or of each in a stack.
 
-    Derivatives are finite everywhere. If a column of `a` depends on those before it, they are
-    exact for the columns of `q` and the rows of `r` before that one.
+    If a column of `a` depends on those before it, the rest of `q` is not determined. For a square
+    or wide matrix, `r` still carries the whole derivative of `q @ r`. For a tall one, only tnad's
+    transforms can find a loss's derivative.
 
     Returns:
         `(q, r)`: orthonormal columns, and an upper triangular matrix whose diagonal is real and
         not negative.
     """
+    return for_each_matrix(_qr_of_one, checked_matrix(a, "qr", stack=True))
 
-    def decompose(a: Array) -> tuple[Array, Array]:
-        xp = library_of(a)
-        return xp.expand(_series, a, *xp.compiled(_standard_factors)(xp.stop_gradient(a)))
 
-    return for_each_matrix(decompose, checked_matrix(a, "qr", stack=True))
+def _qr_of_one(a: Array) -> tuple[Array, Array]:
+    xp = library_of(a)
+    q, r = xp.compiled(_standard_factors)(xp.stop_gradient(a))
+    if not xp.orders(a):
+        return q, r
+    inverse, is_free, code = xp.compiled(_inverse)(r, resolution(a), rows=len(a))
+    q, r = xp.expand(_series, xp.on_derivative(a, 1, code), q, r, inverse, is_free)
+    known = xp.known_value(code)
+    if known is not None and not (known and needs_guards()):
+        return q, r
+    is_open = is_free.cumsum(0) > 0
+    tied = is_open & is_open[:, None]
+    q, r = guarded([q, r], (Role.COLUMNS, Role.ROWS), tied, is_free & False, _GRAVE)
+    return q, r
 
 
 def _standard_factors(a: Array) -> tuple[Array, Array]:
@@ -38,18 +60,35 @@ def _standard_factors(a: Array) -> tuple[Array, Array]:
     return q * phases, conj(phases)[:, None] * r
 
 
-def _series(change: Array, order: int, q: Array, r: Array) -> tuple[Array, Array]:
+def _inverse(r: Array, how: Resolution, *, rows: int) -> tuple[Array, Array, Array]:
+    """That of r's leading square, without the columns of q that are not to turn; those; a doubt."""
+    xp, count = library_of(r), len(r)
+    unit = abs(r).max()
+    unit = unit + (unit == 0)
+    square, floor = r[:, :count] / unit, noise_floor(unit / unit, rows)
+    # The r of a unitary q can carry any change, so such a q need never turn by much.
+    is_tall = rows > count
+    least = floor if is_tall else floor + how.tiny
+    has_pivot = abs(xp.diag(square)) > least
+    inverse = xp.inv(xp.where(has_pivot[:, None], square, identity(count, r)))
+    # Columns can be all but dependent with no small pivot. The inverse shows that.
+    sizes = xp.max(abs(inverse), axis=(0,), keepdims=False)
+    is_free = ~has_pivot | ((~(sizes * least < 1)).cumsum(0) > 0)
+    code = worst(
+        (is_free | (sizes * how.tiny > 1)).any() * (_MILD if is_tall else _TURN),
+        (is_free | (sizes * how.lost > 1)).any() * (_GRAVE * is_tall),
+    )
+    return xp.where(is_free, 0, inverse) / unit, is_free, code
+
+
+def _series(
+    change: Array, order: int, q: Array, r: Array, inverse: Array, is_free: Array
+) -> tuple[Array, Array]:
     """The factors of a + change. Each pass of the loop makes them right to one more order."""
     if not order:
         return q, r
-    xp, count = library_of(q), len(r)
-    square = r[:, :count]
-    lengths = xp.max(abs(square), axis=(0,), keepdims=False)
-    independent = abs(xp.diag(square)) > lengths * noise_floor(lengths * 0 + 1, len(q))
-    # A dependent column does not determine its column of q, which only stays orthogonal.
-    inverse = xp.inv(xp.where(independent[:, None], square, identity(count, q))) * independent
+    count = len(r)
     share = lower_share(count, count, q)
-
     frame, shift = Frame(q, count), None
     for _ in range(order):
         leading = None if shift is None else shift[:, :count]
@@ -58,7 +97,7 @@ def _series(change: Array, order: int, q: Array, r: Array) -> tuple[Array, Array
         frame.turn(share * coupling, residual - q @ coupling if len(q) > count else None)
         shift = adjoint(frame.columns) @ change + adjoint(frame.mixing) @ r
 
-    # Below a zero pivot r takes what q cannot, so that q @ r still follows a.
+    # Below the diagonal, r takes what the free columns of q do not.
     row, column = positions(count, q)[:, None], positions(r.shape[1], q)
-    dependent = ((column == row) & ~independent[:, None]).any(0)
-    return frame.columns, r + shift * ((row <= column) | dependent)
+    is_below_free = ((column == row) & is_free[:, None]).any(0)
+    return frame.columns, r + shift * ((row <= column) | is_below_free)

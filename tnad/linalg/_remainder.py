@@ -7,6 +7,7 @@ from tnad._backends.autodiff import Arrays, ArrayType, autodiff_for
 from tnad._backends.decompositions import library_of
 from tnad._backends.protocol import Array, Backend
 from tnad._backends.selection import backend_named
+from tnad._errors import DerivativeError
 from tnad._transforms.control import checked, while_loop
 from tnad.linalg._matrices import adjoint, conj, precision, reciprocal
 
@@ -88,7 +89,7 @@ def _conjugate_gradients(backend: Backend, remainder: Remainder, b: Array) -> Ar
 
     def check(error: float) -> None:
         if error > goal:
-            raise RuntimeError(
+            raise DerivativeError(
                 "the linear solve for the derivative did not converge: its residual is "
                 f"{error**0.5:.3g}; use method='dense'"
             )

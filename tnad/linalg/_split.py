@@ -50,13 +50,8 @@ def split(
     matrix = library_of(tensor).transpose(tensor, on_left + on_right)
     matrix = checked_matrix(matrix.reshape(math.prod(rows), math.prod(columns)), "split")
 
-    left, s, right, info = truncate(matrix, truncation, root=absorb == "both")
-    if absorb in ("both", "left"):
-        left = left @ s
-    if absorb in ("both", "right"):
-        right = s @ right
-    left, right = left.reshape(*rows, len(s)), right.reshape(len(s), *columns)
-    parts = (left, s, right) if absorb is None else (left, right)
+    (left, *middle, right), info = truncate("split", matrix, truncation, absorb)
+    parts = left.reshape(*rows, len(right)), *middle, right.reshape(len(right), *columns)
     return (*parts, info) if truncation.return_info else parts
 
 

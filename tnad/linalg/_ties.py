@@ -1,24 +1,45 @@
 """When two values count as tied, and when one counts as zero."""
 
 import math
-import sys
-import warnings
+from typing import NamedTuple
 
 from tnad._backends.protocol import Array
+from tnad._doubts import is_fine
 from tnad.linalg._matrices import precision
 
 
-def multiplet_width(like: Array) -> float:
-    """The relative gap up to which the truncated forms treat values as one multiplet.
+class Resolution(NamedTuple):
+    """What a derivative rule tells apart. Dividing by a gap g costs eps / g for each order.
 
-    Outside a multiplet, rounding costs a second derivative about eps / gap².
+    Attributes:
+        multiplet: The relative gap up to which kept values are one multiplet, and do not turn.
+        tie: The same across a cut and in the full forms, which lose a multiplet's mixing.
+        tiny: Below this share of the largest value, dividing by one costs a gradient digits.
+        lost: Below this share, it may cost too many.
     """
-    return 1e-5 if precision(like).bits == 64 else 1e-3
+
+    multiplet: float
+    tie: float
+    tiny: float
+    lost: float
 
 
-def narrow_width(like: Array) -> float:
-    """The same for the full forms. They lose derivatives inside a multiplet, so it is narrower."""
-    return 1e-9 if precision(like).bits == 64 else 1e-5
+_USUAL = {64: Resolution(1e-5, 1e-9, 1e-8, 1e-10), 32: Resolution(1e-3, 1e-5, 1e-4, 1e-5)}
+_FINE = {64: Resolution(1e-12, 1e-12, 1e-13, 1e-13), 32: Resolution(1e-6, 1e-6, 0.0, 0.0)}
+
+
+def resolution(like: Array, multiplet_width: float | None = None) -> Resolution:
+    if is_fine():
+        return _FINE[precision(like).bits]
+    usual = _USUAL[precision(like).bits]
+    if multiplet_width is None:
+        return usual
+    return usual._replace(multiplet=multiplet_width, tie=min(usual.tie, multiplet_width))
+
+
+def multiplet_width(like: Array) -> float:
+    """The default relative gap within a multiplet."""
+    return _USUAL[precision(like).bits].multiplet
 
 
 def noise_floor(values: Array, size: int) -> Array:
@@ -28,8 +49,14 @@ def noise_floor(values: Array, size: int) -> Array:
     return abs(values).max() * (4 * math.sqrt(size) * float(limits.eps)) + float(limits.tiny)
 
 
-def are_tied(x: Array, y: Array, width: float, floor: Array) -> Array:
+def are_tied(x: Array, y: Array, width: float | Array, floor: Array) -> Array:
     return abs(x - y) <= (abs(x) + abs(y)) * (width / 2) + floor
+
+
+def within_spread(values: Array, how: Resolution) -> Array:
+    """The width of a multiplet of eigenvalues, which a large shift of them all does not widen."""
+    is_shifted = values.max() / 2 - values.min() / 2 < 0.005 * abs(values).max()
+    return how.multiplet * (1 - 0.99 * is_shifted)
 
 
 def ranking(values: Array, which: str, size: int) -> Array:
@@ -38,32 +65,3 @@ def ranking(values: Array, which: str, size: int) -> Array:
         # Of x and −x the positive comes first, whatever the rounding.
         return -abs(values) - noise_floor(values, size) * (values > 0)
     return values if which == "smallest" else -values
-
-
-def any_tied(values: Array, *, size: int) -> Array:
-    """Whether the full forms see a multiplet among these sorted values."""
-    floor = noise_floor(values, size)
-    return are_tied(values[:-1], values[1:], narrow_width(values), floor).any()
-
-
-def warn_of_cut_multiplet() -> None:
-    _warn(
-        "the truncation cuts through a multiplet of tied values, where it has no derivative; "
-        "the one computed leaves out their mixing. Pass keep_multiplets=True or another max_rank"
-    )
-
-
-def warn_of_tied_values() -> None:
-    _warn(
-        "some values are tied. In a vector of values, as svd, svdvals, eigh and return_info give, "
-        "those have wrong second derivatives; the other values, and the truncated forms' factors, "
-        "are right. For a function of tied values, use funm"
-    )
-
-
-def _warn(message: str) -> None:
-    # Point at the first caller outside tnad.
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tnad."):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, RuntimeWarning, stacklevel=level)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tnad._backends.decompositions import library_of
 from tnad._backends.protocol import Array
 from tnad.linalg._matrices import positions
-from tnad.linalg._ties import are_tied, multiplet_width, noise_floor
+from tnad.linalg._ties import Resolution, are_tied, multiplet_width, noise_floor, resolution
 
 
 class TruncationInfo(NamedTuple):
@@ -32,7 +32,7 @@ class Cut(NamedTuple):
 
     rank: Any  # an int, or an array if the values are being traced
     columns: int  # that the result has, with its padding
-    splits_multiplet: Any
+    splits_tie: Any  # whether it falls between values that are tied, and not zero
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,16 @@ class Truncation:
     def width(self, like: Array) -> float:
         return multiplet_width(like) if self.multiplet_width is None else self.multiplet_width
 
+    def resolution(self, like: Array) -> Resolution:
+        return resolution(like, self.multiplet_width)
+
+    @property
+    def lowest_kept(self) -> float | None:
+        """The share of the largest value below which `cutoff` or `max_discarded` may drop one."""
+        if self.cutoff is None and self.max_discarded is None:
+            return None
+        return max(self.cutoff or 0, math.sqrt(self.max_discarded or 0))
+
     def cut(self, values: Array, size: int, unlisted_norm: float = 0.0) -> Cut:
         """Where to cut a list of values.
 
@@ -99,23 +109,20 @@ class Truncation:
                 "max_discarded or keep_multiplets gives; pass pad=True to fix the shapes"
             )
         values = values if known is None else known
-        floor, width = noise_floor(values, size), self.width(values)
+        floor = noise_floor(values, size)
         ranks = positions(len(values), values) + 1
         # A cut among zeros loses nothing, if only zeros follow.
         before_zeros = ranks[:-1] < ((abs(values) > 32 * floor) * ranks).max()
-        tied = are_tied(values[:-1], values[1:], width, floor)
 
         rank = self._rank_allowed(values, unlisted_norm)
         if self.keep_multiplets and len(values) > 1:
-            lower = (~tied * (ranks[:-1] <= rank) * ranks[:-1]).max()
-            if known is not None and lower == 0 and rank < len(values) and before_zeros[rank - 1]:
-                raise ValueError(
-                    f"keep_multiplets would keep nothing, as the first {rank + 1} values are tied "
-                    "and fewer are allowed; raise max_rank or lower max_discarded"
-                )
-            rank = rank + (lower - rank) * ((lower > 0) & (rank < len(values)))
+            apart = ~are_tied(values[:-1], values[1:], self.width(values), floor)
+            lower = (apart * (ranks[:-1] <= rank) * ranks[:-1]).max()
+            # If the first multiplet is too large to keep whole, one value is kept.
+            rank = rank + (lower + (lower == 0) - rank) * (rank < len(values))
         rank = rank if known is None else int(rank)
         columns = (self.max_rank or len(values)) if self.pad else rank
+        tied = are_tied(values[:-1], values[1:], self.resolution(values).tie, floor)
         return Cut(rank, columns, (tied & before_zeros & (ranks[:-1] == rank)).any())
 
     def _rank_allowed(self, values: Array, unlisted_norm: float) -> Any:

@@ -1,5 +1,6 @@
 """New arrays. numpy makes them, so their values and types are the same on every backend."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +13,11 @@ from tnad.numpy._dispatch import Shape, call, operand, shape_tuple
 
 def asarray(a: Any, dtype: Any = None) -> Array:
     """`a` as an array of the backend. Arrays inside a nested list keep their gradients."""
-    a = operand(a)[1]
-    return a if dtype is None else astype(a, dtype)
+    if dtype is None:
+        return operand(a)[1]
+    if _holds_complex_number(a) and _is_real(dtype):
+        raise TypeError(f"a complex number does not fit type {dtype}; take its real part first")
+    return astype(a, dtype)
 
 
 def array(object: Any, dtype: Any = None) -> Array:
@@ -28,9 +32,23 @@ def copy(a: Any) -> Array:
 
 
 def astype(x: Any, dtype: Any) -> Array:
-    """`x` in another type. A real type takes the real part."""
+    """`x` in another type. As in numpy, a real type takes the real part, with a warning."""
     backend, x = operand(x)
+    if "complex" in str(x.dtype) and _is_real(dtype):
+        message = "Casting complex values to real discards the imaginary part"
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
     return call(backend, "astype", x, dtype)
+
+
+def _is_real(dtype: Any) -> bool:
+    name = _numpy_dtype(dtype)
+    return name == "bfloat16" or np.dtype(name).kind not in "cb"
+
+
+def _holds_complex_number(a: Any) -> bool:
+    return type(a) is complex or (
+        isinstance(a, list | tuple) and any(map(_holds_complex_number, a))
+    )
 
 
 def _numpy_dtype(dtype: Any) -> Any:
@@ -71,7 +89,7 @@ def linspace(
 
 def full(shape: Shape, fill_value: Any, dtype: Any = None) -> Array:
     """An array filled with one value, which keeps its gradient."""
-    backend, value = operand(asarray(fill_value, dtype))
+    backend, value = operand(fill_value if dtype is None else astype(fill_value, dtype))
     return copy(call(backend, "broadcast_to", value, shape_tuple(shape)))
 
 

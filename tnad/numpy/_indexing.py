@@ -15,7 +15,7 @@ from tnad.numpy._whole_calls import compiled_whole
 
 
 def checked_indices(backend: Backend, indices: Any, a: Array, axis: int) -> Array:
-    """Non-negative indices into an axis of `a`, refused if they are known to be out of range."""
+    """Non-negative indices into an axis of `a`, refused if they are out of range."""
     # Checked before conversion, as constants lose their values inside jax's `jit`.
     home = backend_for([indices], "auto")
     indices, size = home.asarray(indices, like=a), a.shape[axis]
@@ -25,6 +25,14 @@ def checked_indices(backend: Backend, indices: Any, a: Array, axis: int) -> Arra
     if known is not None and (outside := known[(known < -size) | (known >= size)]).size:
         raise IndexError(f"index {outside[0]} is out of range for axis {axis}, of size {size}")
     indices = call(home, "astype", indices, "int64")
+    if known is None:
+
+        def refuse(_: int) -> None:
+            raise IndexError(f"an index is out of range for axis {axis}, of size {size}")
+
+        indices = autodiff_for(home).raise_if(
+            indices, (indices < -size) | (indices >= size), refuse
+        )
     return backend.asarray(indices + size * (indices < 0), like=a)
 
 
@@ -39,7 +47,7 @@ def gather(a: Any, indices: Any, axis: int = 0) -> Array:
         axis: The axis that they index. The axes of `indices` take its place.
 
     Raises:
-        IndexError: If an index is out of range. Inside jax's `jit`, only constants are checked.
+        IndexError: If an index is out of range.
     """
     backend = backend_for([a, indices])
     a = backend.asarray(a)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tnad._backends.protocol import Array
+from tnad.numpy._creation import astype
 from tnad.numpy._dispatch import Axes, Shape, axes_of, call, operand, promoted, shape_tuple
 from tnad.numpy._elementwise import where
 
@@ -128,7 +129,7 @@ def tile(A: Any, reps: Shape) -> Array:
 def pad(array: Any, pad_width: Any, *, constant_values: Any = 0) -> Array:
     """`array` with a constant added before and after it along each axis."""
     backend, array = operand(array)
-    value = call(backend, "astype", backend.asarray(constant_values, like=array), array.dtype)
+    value = astype(backend.asarray(constant_values, like=array), array.dtype)
     for axis, widths in enumerate(np.broadcast_to(pad_width, (array.ndim, 2)).tolist()):
         if min(widths) < 0:
             raise ValueError(f"pad_width cannot be negative, but it is {pad_width}")

@@ -6,7 +6,6 @@ rules that jax runs when it takes one.
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, partial, wraps
 from typing import Any
 
@@ -15,9 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tnad._backends.autodiff import Arrays, ArrayType
 from tnad._backends.decompositions import HIGHEST_ORDER, change_of
-from tnad._backends.jax.operations import apply
 from tnad._backends.jax.transforms import derivative_order, is_known, known_value
 from tnad._backends.protocol import Array
 
@@ -66,7 +63,7 @@ def repeat(step: Callable[[Any], Any], state: Any, count: int) -> Any:
     return lax.fori_loop(0, count, lambda _, state: step(state), state)
 
 
-def repeat_counted(step: Callable[[Array], Array], x: Array, count: Array, limit: int) -> Array:
+def repeat_counted(step: Callable[[Any], Any], x: Any, count: Array, limit: int) -> Any:
     # Reverse mode needs a loop of fixed length.
     return lax.fori_loop(0, limit, lambda done, x: lax.cond(done < count, step, lambda x: x, x), x)
 
@@ -75,45 +72,6 @@ def orders(a: Array) -> int:
     if not isinstance(a, jax.core.Tracer):
         return 0
     return min(derivative_order([a]), HIGHEST_ORDER) if is_known(a) else HIGHEST_ORDER
-
-
-def on_derivative(x: Array, order: int, action: Callable[[], None], condition: Any = True) -> Array:
-    known = known_value(condition)
-    if not isinstance(x, jax.core.Tracer) or (known is not None and not known):
-        return x
-    if is_known(x) and known is not None and derivative_order([x]) < order:
-        return x
-    conditions = [condition] if known is None else []
-    return x + apply(_Tripwire(order, action), [x.ravel()[0], *conditions])[0]
-
-
-@dataclass(frozen=True)
-class _Tripwire:
-    """Zero, with zero derivatives. Taking `order` of them calls `action`.
-
-    It is a primitive, as jax drops a `custom_jvp` rule that it meets while linearising a loop.
-    """
-
-    order: int
-    action: Callable[[], None]
-
-    def evaluate(self, xs: Arrays) -> Arrays:
-        return [jnp.zeros_like(xs[0])]
-
-    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
-        return inputs[:1]
-
-    def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
-        if self.order > 1:
-            return [tangents[0] * apply(_Tripwire(self.order - 1, self.action), xs)[0]]
-        if len(xs) == 1:
-            self.action()
-        else:
-            jax.debug.callback(lambda holds: self.action() if holds else None, xs[1])
-        return [None]
-
-    def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
-        return [None] * len(xs)
 
 
 def expand(series: Callable[..., Any], a: Array, *constants: Any, **static: Any) -> Any:

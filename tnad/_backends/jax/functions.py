@@ -1,5 +1,6 @@
 """The functions whose meaning in jax differs from numpy's."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,6 +21,23 @@ def astype(x: Array, dtype: Any) -> Array:
 def abs(x: Array) -> Array:
     # jax's slope at zero is 1, and the others' 0.
     return jnp.where(x == 0, 0, jnp.abs(x)) if x.dtype.kind == "f" else jnp.abs(x)
+
+
+def _with_slope(f: Callable[[Array], Array], slope: Callable[[Array], Array]) -> Any:
+    """jax works these slopes out from the result, which has rounded them away in the tails."""
+    function = jax.custom_jvp(lambda x: f(x))
+    function.defjvps(lambda tangent, _, x: tangent * slope(x))
+    return jax.jit(function)
+
+
+def _slope_of_tanh(x: Array) -> Array:
+    decay = jnp.exp(-2 * jnp.where(x.real < 0, -x, x))
+    return 4 * decay / (1 + decay) ** 2
+
+
+expm1 = _with_slope(jnp.expm1, jnp.exp)
+tanh = _with_slope(jnp.tanh, _slope_of_tanh)
+tan = _with_slope(jnp.tan, lambda x: 1 / jnp.cos(x) ** 2)
 
 
 def matmul(a: Array, b: Array) -> Array:

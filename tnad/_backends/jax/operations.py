@@ -46,7 +46,7 @@ def _output_types(*inputs: Any, operation: _Held) -> list[Any]:
 
 
 def _push_through(xs: Arrays, tangents: Arrays, *, operation: _Held) -> tuple[Arrays, Arrays]:
-    outputs = apply(operation(), xs)
+    outputs = apply(getattr(operation(), "once_differentiated", operation()), xs)
     pushed = operation().jvp(_without_zeros(tangents), outputs, list(xs))
     pairs = zip(outputs, pushed, strict=True)
     return outputs, [ad.Zero(jax.typeof(y).to_tangent_aval()) if t is None else t for y, t in pairs]
@@ -64,6 +64,12 @@ def _transpose(cotangents: Arrays, *xs: Array, operation: _Held) -> Arrays:
 
 def _batch(xs: Arrays, axes: list[int | None], *, operation: _Held) -> tuple[Arrays, list[int]]:
     mapped = {i: jnp.moveaxis(xs[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+
+    if getattr(operation(), "broadcasts", False):
+        size = len(next(iter(mapped.values())))
+        whole = [mapped.get(i, jnp.broadcast_to(x, (size, *x.shape))) for i, x in enumerate(xs)]
+        outputs = apply(operation(), whole)
+        return outputs, [0] * len(outputs)
 
     def one(entries: Arrays) -> Arrays:
         given = dict(zip(mapped, entries, strict=True))

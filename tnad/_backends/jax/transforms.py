@@ -8,11 +8,16 @@ import jax
 import numpy as np
 
 from tnad._backends.autodiff import Arrays, ArrayType, Function, FunctionWithAux, LinearSolver
+from tnad._backends.jax.alarms import listen as listen
+from tnad._backends.jax.alarms import raise_if as raise_if
+from tnad._backends.jax.alarms import tripwire
+from tnad._backends.jax.alarms import unless_probing as unless_probing
+from tnad._backends.jax.alarms import voiced as voiced
 from tnad._backends.jax.operations import apply as apply
 from tnad._backends.jax.operations import conjugated, unwrapped
 from tnad._backends.protocol import Array
 
-order_is_exact = True
+order_is_exact = copies_constants = True
 while_loop = jax.lax.while_loop
 
 
@@ -56,6 +61,12 @@ def derivative_order(xs: Arrays) -> int:
             traces.add(id(x._trace))
             x = getattr(x, "primal", None)
     return len(traces)
+
+
+def on_derivative(x: Array, order: int, code: Any) -> Array:
+    if not (is_differentiated(x) and x.size) or (is_known(x) and derivative_order([x]) < order):
+        return x
+    return tripwire(x, order, code)
 
 
 def in_last_pass() -> bool:

@@ -43,15 +43,9 @@ def compiled(f: Callable[..., Any]) -> Callable[..., Any]:
     return f
 
 
-def repeat_counted(step: Callable[[Array], Array], x: Array, count: Array, limit: int) -> Array:
-    return repeat(step, x, int(count))
+def repeat_counted(step: Callable[[Any], Any], x: Any, count: Array, limit: int) -> Any:
+    return repeat(step, x, int(min(count, limit)))
 
 
 def orders(a: Array) -> int:
     return min(derivative_order([a]), HIGHEST_ORDER)
-
-
-def on_derivative(x: Array, order: int, action: Callable[[], None], condition: Any = True) -> Array:
-    if condition and derivative_order([x]) >= order:
-        action()
-    return x

@@ -56,6 +56,12 @@ defjvp(
 )
 
 
+# autograd adds 1 to the result, which has rounded the slope away in the tail.
+expm1 = primitive(np.expm1)
+defvjp(expm1, lambda _, x: lambda g: g * anp.exp(x))
+defjvp(expm1, lambda t, _, x: t * anp.exp(x))
+
+
 def prod(x: Array, axis: int) -> Array:
     if not isbox(x) or x.shape[axis] == 0:
         return np.prod(getval(x), axis)

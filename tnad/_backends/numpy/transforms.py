@@ -16,13 +16,16 @@ from autograd.numpy.numpy_boxes import ArrayBox
 from autograd.tracer import Box, getval, isbox
 from autograd.util import toposort
 
+from tnad import _doubts as doubts
 from tnad._backends.autodiff import (
     Arrays,
     ArrayType,
     Function,
     FunctionWithAux,
     Operation,
+    listen_at_once,
     loop_over_batch,
+    unless_probing_now,
 )
 from tnad._backends.numpy.functions import astype, broadcast_to, copy, stack
 from tnad._backends.protocol import Array
@@ -45,7 +48,8 @@ class _RisingTraces:
 # Clear of any trace that is already running.
 tracer.trace_stack = _traces = _RisingTraces(start=2**20)
 
-order_is_exact = True
+order_is_exact, copies_constants = True, False
+listen, unless_probing = listen_at_once, unless_probing_now
 
 
 class _Thread(threading.local):
@@ -142,6 +146,20 @@ def derivative_order(xs: Arrays) -> int:
             traces.add(x._trace)
             x = x._value
     return sum(trace > _thread.frozen for trace in traces)
+
+
+def on_derivative(x: Array, order: int, code: Any) -> Array:
+    return voiced(x, code) if code and derivative_order([x]) >= order else x
+
+
+def voiced(x: Array, code: Any) -> Array:
+    return raise_if(x, code, lambda code: doubts.voice(code, doubts.running.listeners[-1:]))
+
+
+def raise_if(x: Array, code: Any, action: Callable[[int], None]) -> Array:
+    if worst := int(np.max(code, initial=0)):
+        action(worst)
+    return x
 
 
 def in_last_pass() -> bool:

@@ -1,13 +1,12 @@
 """The ground that `tnad.linalg` stands on, for torch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch._C import _functorch
-from torch.autograd import forward_ad
+from torch.utils._pytree import tree_map
 
 from tnad._backends.decompositions import (
     HIGHEST_ORDER,
@@ -18,6 +17,7 @@ from tnad._backends.decompositions import (
 )
 from tnad._backends.protocol import Array
 from tnad._backends.torch.transforms import inside_torch_func, known_value
+from tnad._backends.torch.tripwire import forward_orders, layers, whole_batch
 
 eigh = torch.linalg.eigh
 qr = torch.linalg.qr
@@ -50,18 +50,19 @@ def compiled(f: Callable[..., Any]) -> Callable[..., Any]:
     return f
 
 
-def repeat_counted(step: Callable[[Array], Array], x: Array, count: Array, limit: int) -> Array:
-    counts = _whole_batch(count)
-    for done in range(int(counts.max())):
-        x = step(x) if done < counts.min() else torch.where(done < count, step(x), x)
+def repeat_counted(step: Callable[[Any], Any], x: Any, count: Array, limit: int) -> Any:
+    counts = whole_batch(count)
+    for done in range(int(min(counts.max(), limit))):
+        new = step(x)
+        x = new if done < counts.min() else tree_map(partial(torch.where, done < count), new, x)
     return x
 
 
 def orders(a: Array) -> int:
     # Whoever calls `backward` may ask for a graph of it too.
-    if any(layer.requires_grad for layer in _layers(a)):
+    if any(layer.requires_grad for layer in layers(a)):
         return HIGHEST_ORDER
-    return min(_forward_orders(a), HIGHEST_ORDER)
+    return min(forward_orders(a), HIGHEST_ORDER)
 
 
 def expand(series: Callable[..., Any], a: Array, *constants: Any, **static: Any) -> Any:
@@ -105,69 +106,3 @@ class _ExpandedLate(torch.autograd.Function):
             ys, seeds = zip(*used, strict=True)
             (found,) = torch.autograd.grad(ys, a, seeds, retain_graph=True, create_graph=again)
         return None, found, *[None] * len(constants)
-
-
-def on_derivative(x: Array, order: int, action: Callable[[], None], condition: Any = True) -> Array:
-    if not (_whole_batch(condition).any() if isinstance(condition, torch.Tensor) else condition):
-        return x
-    # Forward mode is counted here, as torch does not nest it through a custom function.
-    order -= _forward_orders(x)
-    if order <= 0:
-        action()
-    elif any(layer.requires_grad for layer in _layers(x)):
-        return x + _Tripwire.apply(x, order, action)
-    return x
-
-
-class _Tripwire(torch.autograd.Function):
-    """Zero, with zero derivatives. Taking `order` of them in reverse mode calls `action`."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(x: Array, order: int, action: Callable[[], None]) -> Array:
-        return x.new_zeros(())
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Array) -> None:
-        x, ctx.order, ctx.action = inputs
-        ctx.save_for_backward(x)
-        ctx.save_for_forward(x)
-
-    @staticmethod
-    def backward(ctx: Any, cotangent: Array) -> tuple[Array | None, None, None]:
-        if ctx.order == 1:
-            ctx.action()
-        elif torch.is_grad_enabled():
-            (x,) = ctx.saved_tensors
-            slope = _Tripwire.apply(x, ctx.order - 1, ctx.action)
-            return (cotangent * slope).expand_as(x), None, None
-        return None, None, None
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Array, *_: None) -> Array:
-        return tangent.new_zeros(())
-
-
-def _layers(x: Array) -> Iterator[Array]:
-    """`x` as each running `torch.func` transform sees it, and last the plain tensor."""
-    yield x
-    while _functorch.is_functorch_wrapped_tensor(x):
-        x = _functorch.get_unwrapped(x)
-        yield x
-
-
-def _whole_batch(x: Array) -> np.ndarray:
-    """The values of `x` for all entries of any running `vmap`."""
-    *_, plain = _layers(x)
-    return np.asarray(known_value(plain))
-
-
-def _forward_orders(x: Array) -> int:
-    if forward_ad._current_level < 0:
-        return 0
-    running = _functorch.get_interpreter_stack() or []
-    levels = {each.level() for each in running if each.key() == _functorch.TransformType.Jvp}
-    if not levels:
-        return 1  # torch's own dual tensors, which do not nest
-    return sum(_functorch.maybe_get_level(layer) in levels for layer in _layers(x))

@@ -1,11 +1,15 @@
 """The functions whose meaning in torch differs from numpy's."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from tnad._backends.protocol import Array
 from tnad._backends.torch.arrays import native_dtype
+from tnad._backends.torch.transforms import is_differentiated, known_value
+from tnad._backends.torch.tripwire import forward_orders
 
 LIBRARY = "torch"
 
@@ -33,6 +37,45 @@ def conj(x: Array) -> Array:
 
 def imag(x: Array) -> Array:
     return x.imag.resolve_neg() if x.is_complex() else torch.zeros_like(x)
+
+
+def expm1(x: Array) -> Array:
+    return _with_tails(torch.expm1, x, lambda x: -x.real / 2, torch.exp)
+
+
+def tanh(x: Array) -> Array:
+    return _with_tails(torch.tanh, x, lambda x: abs(x.real), _tanh_less_sign)
+
+
+def tan(x: Array) -> Array:
+    if not x.is_complex():
+        return torch.tan(x)
+    return _with_tails(torch.tan, x, lambda x: abs(x.imag), lambda x: -1j * _tanh_less_sign(1j * x))
+
+
+def _tanh_less_sign(x: Array) -> Array:
+    side = torch.sign(x.real.detach())
+    decay = torch.exp(-2 * side * x)
+    return -2 * side * decay / (1 + decay)
+
+
+def _with_tails(f: Callable, x: Array, depth: Callable, tail: Callable) -> Array:
+    """f(x), with the derivatives of `tail` where its slope is about exp(−2 depth), and tiny.
+
+    torch works such a slope out from the result, which has rounded it away.
+    """
+    if not is_differentiated(x) and not forward_orders(x):
+        return f(x)
+    plain = x.detach()
+    is_tail = depth(plain) > -math.log(torch.finfo(x.dtype).eps) / 4
+    if (
+        x.is_cpu
+        and (known := known_value(is_tail, whole_batch=True)) is not None
+        and not known.any()
+    ):
+        return f(x)
+    varying = tail(torch.where(is_tail, x, 0))
+    return f(torch.where(is_tail, plain, x)) + (varying - varying.detach())
 
 
 def argmax(x: Array, axis: int) -> Array:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -13,6 +13,7 @@ from tnad._backends.protocol import Array
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.depth = 0  # of the calls to `vjp` that are running
+        self.is_checkpointed = False
 
 
 running = _Thread()
@@ -27,10 +28,27 @@ def at_depth(depth: int) -> Iterator[None]:
         running.depth = before
 
 
+@contextmanager
+def checkpointed(depth: int) -> Iterator[None]:
+    before, running.is_checkpointed = running.is_checkpointed, True
+    try:
+        with at_depth(depth):
+            yield
+    finally:
+        running.is_checkpointed = before
+
+
+def keeping() -> AbstractContextManager:
+    """Saves tensors for the backward pass, whatever hooks are in force."""
+    return torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved)
+
+
 def vjp(f: FunctionWithAux, xs: Arrays, once: bool) -> tuple[Arrays, Arrays, Function]:
     recording = torch.is_grad_enabled()
-    nested = recording and any(x.requires_grad for x in xs)
-    with _recording():
+    # When a checkpoint runs again, the leaves of the transform around it are already spent.
+    nested = recording and (running.is_checkpointed or any(x.requires_grad for x in xs))
+    # An enclosing checkpoint would recompute itself for each backward pass in here.
+    with _recording(), keeping() if running.is_checkpointed else nullcontext():
         # A view is a node of its own, so `f` may also close over the tensor that it is given.
         inputs = [x.view_as(x) if recording and x.requires_grad else _new_leaf(x) for x in xs]
         with at_depth(running.depth + 1):

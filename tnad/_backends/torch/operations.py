@@ -51,6 +51,10 @@ class _Apply(torch.autograd.Function):
             i: xs[i].movedim(axis, 0) for i, axis in enumerate(in_dims[1:]) if axis is not None
         }
 
+        if getattr(operation, "broadcasts", False):
+            whole = [mapped.get(i, x.expand(info.batch_size, *x.shape)) for i, x in enumerate(xs)]
+            return tuple(apply(operation, whole)), 0
+
         def one(entries: Arrays) -> Arrays:
             given = dict(zip(mapped, entries, strict=True))
             return apply(operation, [given.get(i, x) for i, x in enumerate(xs)])

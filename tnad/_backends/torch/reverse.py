@@ -7,6 +7,7 @@ import torch
 from torch.autograd import forward_ad
 
 from tnad._backends.protocol import Array
+from tnad._backends.torch.tripwire import has_tangent
 
 _PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter])
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
@@ -28,7 +29,7 @@ def are_plain(tensors: tuple[Array, ...]) -> bool:
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_any_autocast_enabled()
         or torch._C._is_tracing()
-        or forward_ad._current_level >= 0
+        or (forward_ad._current_level >= 0 and any(map(has_tangent, tensors)))
     )
 
 

@@ -9,13 +9,24 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from tnad._backends.autodiff import Arrays, Function, FunctionWithAux, loop_over_batch
+from tnad._backends.autodiff import (
+    Arrays,
+    Function,
+    FunctionWithAux,
+    listen_at_once,
+    loop_over_batch,
+    unless_probing_now,
+)
 from tnad._backends.protocol import Array
 from tnad._backends.torch import graph
 from tnad._backends.torch.arrays import unwrapped_values
 from tnad._backends.torch.operations import apply as apply
+from tnad._backends.torch.tripwire import on_derivative as on_derivative
+from tnad._backends.torch.tripwire import raise_if as raise_if
+from tnad._backends.torch.tripwire import voiced as voiced
 
-order_is_exact = False
+order_is_exact = copies_constants = False
+listen, unless_probing = listen_at_once, unless_probing_now
 
 
 class NeedsPlainTensors(NotImplementedError):
@@ -61,7 +72,8 @@ def jvp(f: Function, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         if torch.compiler.is_compiling():
             return _in_forward_mode(f, xs, tangents)
         with _forward_mode.claimed() as is_ours:
-            if is_ours:
+            # A checkpoint's two runs must take one way, whatever other threads are doing.
+            if is_ours and not graph.running.is_checkpointed:
                 return _in_forward_mode(f, xs, tangents)
     except NeedsPlainTensors:
         if inside_torch_func():
@@ -131,8 +143,7 @@ def in_last_pass() -> bool:
 def linearized(f: Callable[[Array], Array], x: Array) -> Callable[[Array], Array]:
     # Without recording, the graph is not counted as part of an outer one. Its own hooks keep an
     # enclosing `checkpoint` from recomputing it on each use.
-    keeping = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved)
-    with torch.no_grad(), keeping, graph.at_depth(0):
+    with torch.no_grad(), graph.keeping(), graph.at_depth(0):
         pull_back = graph.vjp(lambda xs: ([f(xs[0])], []), [x], once=False)[2]
     return lambda cotangent: pull_back([cotangent])[0]
 
@@ -141,14 +152,16 @@ def checkpoint(f: Function, xs: Arrays) -> Arrays:
     if inside_torch_func() or not torch.is_grad_enabled():
         return f(xs)
     from torch.utils.checkpoint import checkpoint as recomputed
+    from torch.utils.checkpoint import set_checkpoint_early_stop
 
     depth = graph.running.depth
 
     def as_first_called(*arrays: Array) -> Arrays:
-        with graph.at_depth(depth):
+        with graph.checkpointed(depth):
             return f(list(arrays))
 
-    return recomputed(as_first_called, *xs, use_reentrant=False)
+    with set_checkpoint_early_stop(False):  # `f` compares its two results
+        return recomputed(as_first_called, *xs, use_reentrant=False)
 
 
 def compiler() -> None:

@@ -1,0 +1,215 @@
+"""Checks and doubts inside compiled code.
+
+An alarm calls the host only if its code is not zero, so a check that passes costs next to nothing.
+"""
+
+import itertools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from threading import get_ident
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from tnad import _doubts as doubts
+from tnad._backends.autodiff import Arrays
+from tnad._backends.jax.operations import unwrapped
+from tnad._backends.protocol import Array
+
+Result = TypeVar("Result")
+
+_INTEGER = jax.ShapeDtypeStruct((), np.int32)
+_alarm, _tripwire, _log_length = map(Primitive, ("tnad_alarm", "tnad_tripwire", "tnad_log_length"))
+
+# XLA calls back on threads of its own, so compiled code addresses the listeners of all threads.
+_eager: dict[doubts.Listener, int] = {}  # each with its thread
+_traced: dict[doubts.Listener, "_TracedEars"] = {}
+
+
+def raise_if(x: Array, code: Any, action: Callable[[int], None]) -> Array:
+    code = unwrapped(code)
+    if not isinstance(code, jax.core.Tracer):
+        if worst := int(np.max(code, initial=0)):
+            action(worst)
+        return x
+    return _times(x, _alarm.bind(_largest(code), action=action))
+
+
+def _times(x: Array, one: Array) -> Array:
+    """`x`, weak type and all, made to wait for a scalar."""
+    return lax.mul(x, lax.full_like(x, one))
+
+
+def unless_probing(action: Callable[[int], None]) -> Callable[[int], None]:
+    """Compiled code may be run by a probe or by the user, whoever compiled it."""
+    if any(x.is_probe and x in _traced for x in doubts.running.listeners):
+        return lambda code: None
+    return lambda code: None if any([x.is_probe for x in list(_eager)]) else action(code)
+
+
+def voiced(x: Array, code: Any) -> Array:
+    listeners, code = doubts.running.listeners[-1:], unwrapped(code)
+    if not isinstance(code, jax.core.Tracer):
+        return raise_if(x, code, partial(doubts.voice, listeners=listeners))
+    if ears := listeners and _traced.get(listeners[0]):
+        return ears.told(x, code)
+    return raise_if(x, code, partial(_voice_at_run_time, None if listeners else get_ident()))
+
+
+def _voice_at_run_time(lone_thread: int | None, code: int) -> None:
+    """`lone_thread` differentiated this code with nobody listening. Others' do not speak for it."""
+    threads = dict(_eager)
+    is_heard = lone_thread is None or lone_thread in threads.values()
+    doubts.voice(code, list(threads) if is_heard else [])
+
+
+def tripwire(x: Array, order: int, code: Any) -> Array:
+    if isinstance(code := unwrapped(code), jax.core.Tracer):
+        return _tripwire.bind(x, _largest(code), order=order, known=0)
+    known = int(np.max(code, initial=0))
+    return _tripwire.bind(x, np.int32(0), order=order, known=known) if known else x
+
+
+def _largest(code: Array) -> Array:
+    return jnp.max(code.astype(np.int32), initial=0)
+
+
+def listen(listener: doubts.Listener, f: Callable[[Arrays], Result], xs: Arrays) -> Result:
+    made = lax.iota(np.int32, 1)  # a tracer only if `jit` or a loop is tracing
+    if isinstance(made, jax.core.Tracer):
+        return _TracedEars(listener, made._trace).listen(f, xs)
+    _eager[listener] = get_ident()
+    try:
+        return jax.block_until_ready(f(xs))
+    finally:
+        del _eager[listener]
+
+
+class _TracedEars:
+    """Collects the doubts of a function that is being traced, as one traced value.
+
+    Those of an inner `jit` or loop cannot leave it as values. They go to a log on the host, which
+    is read at the end. If several threads run the code, each may read the others' doubts too.
+    """
+
+    def __init__(self, listener: doubts.Listener, trace: Any) -> None:
+        self.listener, self.trace = listener, trace
+        self.log = _Log()
+
+    def listen(self, f: Callable[[Arrays], Result], xs: Arrays) -> Result:
+        start, one = _log_length.bind(log=self.log)
+        _traced[self.listener] = self
+        try:
+            with _traced_anew():
+                result = f([_times(x, one) for x in xs])
+        finally:
+            del _traced[self.listener]
+        if self.log.is_used:
+            ends = [unwrapped(y).sum() for y in jax.tree.leaves(result) if isinstance(y, jax.Array)]
+            logged = jax.pure_callback(self.log.worst_since, _INTEGER, start, *ends)
+            self.listener.heard = doubts.worst(self.listener.heard, logged)
+        return result
+
+    def told(self, x: Array, code: Array) -> Array:
+        if code._trace is not self.trace:
+            self.log.is_used = True
+            return raise_if(x, code, self.log.add)
+        self.listener.heard = doubts.worst(self.listener.heard, _largest(code))
+        return x
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.is_used = False
+        self.numbers = itertools.count(1)
+        self.latest: dict[int, int] = {}  # the number of each doubt's latest entry
+
+    def add(self, code: int) -> None:
+        self.latest[code] = next(self.numbers)
+
+    def length(self) -> tuple[np.int32, np.int32]:
+        return np.int32(max(self.latest.copy().values(), default=0)), np.int32(1)
+
+    def worst_since(self, start: Array, *_: Array) -> np.int32:
+        codes = [code for code, number in self.latest.copy().items() if number > int(start)]
+        return np.int32(max(codes, default=0))
+
+
+_tracings = itertools.count(1)
+_tracing = jax.make_user_context(0)
+
+
+def _traced_anew() -> AbstractContextManager:
+    """A rule that jax has cached would not speak to this listener."""
+    return _tracing(next(_tracings))
+
+
+def _sounded(code: Array, action: Callable[[int], None]) -> Array:
+    """One, once `action` has had its chance to raise."""
+
+    def on_host(code: Array) -> np.int32:
+        action(int(code))
+        return np.int32(1)
+
+    def call() -> Array:
+        return jax.pure_callback(on_host, _INTEGER, code)
+
+    return lax.cond(code > 0, call, lambda: np.int32(1)).astype(np.float32)
+
+
+def _lower_alarm(ctx: Any, code: Any, *, action: Callable[[int], None]) -> Any:
+    if ctx.module_context.lowering_parameters.for_export:  # it must run where Python is not
+        return mlir.lower_fun(lambda x: jnp.where(x > 0, np.float32("nan"), 1), False)(ctx, code)
+    return mlir.lower_fun(partial(_sounded, action=action), False)(ctx, code)
+
+
+def _batch_alarm(codes: Arrays, axes: Any, **how: Any) -> tuple[Array, None]:
+    return _alarm.bind(_largest(codes[0]), **how), None
+
+
+def _push_through_tripwire(
+    primals: Arrays, tangents: Arrays, *, order: int, known: int
+) -> tuple[Array, Array]:
+    (x, code), tangent = primals, tangents[0]
+    if order == 1:
+        one = voiced(jnp.ones((), x.dtype), known or code)
+        return _times(x, one), tangent * one
+    x = _tripwire.bind(x, code, order=order - 1, known=known)
+    # The tangent leads to the next tripwire too, as the value may never be used.
+    entry = x.ravel()[0]
+    return x, tangent * (1 + (entry - entry))
+
+
+def _batch_tripwire(operands: Arrays, axes: Any, **how: Any) -> tuple[Array, Any]:
+    return _tripwire.bind(operands[0], _largest(operands[1]), **how), axes[0]
+
+
+def _read_length(*, log: _Log) -> Any:
+    # Whether the log is used is known once the function has been traced, and so by now.
+    if log.is_used:
+        return jax.pure_callback(log.length, (_INTEGER, _INTEGER))
+    return jnp.int32(0), jnp.int32(1)
+
+
+_alarm.def_impl(_sounded)
+_alarm.def_abstract_eval(lambda code, **_: jax.core.ShapedArray((), np.float32))
+mlir.register_lowering(_alarm, _lower_alarm)
+batching.primitive_batchers[_alarm] = _batch_alarm
+
+# A primitive, as jax drops a `custom_jvp` rule that it meets while linearising a loop.
+_tripwire.def_impl(lambda x, code, **_: x)
+_tripwire.def_abstract_eval(lambda x, code, **_: x)
+mlir.register_lowering(_tripwire, lambda ctx, x, code, **_: [x])
+ad.primitive_jvps[_tripwire] = _push_through_tripwire
+batching.primitive_batchers[_tripwire] = _batch_tripwire
+
+_log_length.multiple_results = True
+_log_length.def_impl(_read_length)
+_log_length.def_abstract_eval(lambda **_: [jax.core.ShapedArray((), np.int32)] * 2)
+mlir.register_lowering(_log_length, mlir.lower_fun(_read_length, multiple_results=True))

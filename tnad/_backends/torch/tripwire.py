@@ -1,0 +1,115 @@
+"""Voicing a doubt when a tensor is differentiated, in either mode and to any order."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch._C import _functorch
+from torch.autograd import forward_ad
+
+from tnad import _doubts as doubts
+from tnad._backends.protocol import Array
+from tnad._backends.torch.arrays import unwrapped_values
+
+
+def raise_if(x: Array, code: Any, action: Callable[[int], None]) -> Array:
+    if torch.compiler.is_compiling():
+        torch._assert_async(~code.any(), "a check of tnad's failed; run without torch.compile")
+    elif worst := _largest(code):
+        action(worst)
+    return x
+
+
+def voiced(x: Array, code: Any) -> Array:
+    return raise_if(x, code, partial(_voice, []))
+
+
+def _voice(of_forward_pass: list[doubts.Listener], code: int) -> None:
+    # On an accelerator, the backward pass has a thread of its own.
+    doubts.voice(code, (doubts.running.listeners or of_forward_pass)[-1:])
+
+
+def on_derivative(x: Array, order: int, code: Any) -> Array:
+    if not (code := _largest(code)):
+        return x
+    # Forward mode is counted here, as torch does not nest it through a custom function.
+    order -= forward_orders(x)
+    if order <= 0:
+        return voiced(x, code)
+    if any(layer.requires_grad for layer in layers(x)):
+        return x + _Tripwire.apply(x, order, partial(_voice, doubts.running.listeners, code))
+    return x
+
+
+def _largest(code: Any) -> int:
+    if isinstance(code, torch.Tensor):
+        *_, code = layers(code)
+        for level in itertools.count(1):  # of the older vmap, which batches gradients
+            if not _functorch.is_legacy_batchedtensor(code):
+                break
+            code = torch._remove_batch_dim(code, level, 1, 0)
+        with torch._C._DisableFuncTorch():
+            return 0 if code.is_meta or not code.numel() else int(code.max())
+    return code if type(code) is int else int(np.max(code, initial=0))
+
+
+class _Tripwire(torch.autograd.Function):
+    """Zero, with zero derivatives. Taking `order` of them in reverse mode calls `action`."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Array, order: int, action: Callable[[], None]) -> Array:
+        return x.new_zeros(())
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Array) -> None:
+        x, ctx.order, ctx.action = inputs
+        ctx.save_for_backward(x)
+        ctx.save_for_forward(x)
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Array) -> tuple[Array | None, None, None]:
+        if ctx.order == 1:
+            ctx.action()
+        elif torch.is_grad_enabled():
+            (x,) = ctx.saved_tensors
+            slope = _Tripwire.apply(x, ctx.order - 1, ctx.action)
+            return (cotangent * slope).expand_as(x), None, None
+        return None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Array, *_: None) -> Array:
+        return tangent.new_zeros(())
+
+
+def layers(x: Array) -> Iterator[Array]:
+    """`x` as each running `torch.func` transform sees it, and last the plain tensor."""
+    yield x
+    while _functorch.is_functorch_wrapped_tensor(x):
+        x = _functorch.get_unwrapped(x)
+        yield x
+
+
+def whole_batch(x: Array) -> np.ndarray:
+    """The values of `x` for all entries of any running `vmap`."""
+    return np.asarray(unwrapped_values(x, whole_batch=True))
+
+
+def forward_orders(x: Array) -> int:
+    if forward_ad._current_level < 0:
+        return 0
+    running = _functorch.get_interpreter_stack() or []
+    levels = {each.level() for each in running if each.key() == _functorch.TransformType.Jvp}
+    if not levels:
+        return has_tangent(x)  # torch's own dual tensors, which do not nest
+    return sum(_functorch.maybe_get_level(layer) in levels for layer in layers(x))
+
+
+def has_tangent(x: Array) -> bool:
+    """Forward mode is on for all threads at once, so that alone does not tell."""
+    *_, plain = layers(x)
+    return forward_ad.unpack_dual(plain).tangent is not None

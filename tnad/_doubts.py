@@ -1,0 +1,127 @@
+"""How a derivative rule says that it may have lost something.
+
+The factors of a matrix have no derivative where its values tie or vanish, though a loss made of
+them often has one. The rule then voices a *doubt*. One of tnad's transforms *listens*, and checks
+its result by running the function again. Under a framework's own transform nobody listens, and a
+grave doubt is an error.
+
+A doubt is an integer, so that compiled code can carry it. Of two, the larger is the more severe.
+"""
+
+import itertools
+import threading
+from collections.abc import Sequence
+from enum import IntEnum
+from functools import cache
+from typing import Any, NamedTuple
+
+from tnad._errors import DerivativeError
+
+SEVERITY_UNIT = 1 << 16
+
+
+class Severity(IntEnum):
+    TURN = 1  # the rule is right in a basis of its own, which nearby points do not share
+    MILD = 2  # it is right for the losses that it is meant for
+    COARSE = 3  # likewise, and only a long step can tell whether this is one
+    GRAVE = 4  # it may be wrong for any loss
+    LIMIT = 5  # a transform has replaced the rule's result by a limit
+    FINAL = 6  # no transform can help
+
+
+class _Doubt(NamedTuple):
+    cause: str
+    remedy: str
+    error: type[Exception]
+
+
+_numbers = itertools.count(1)
+_described: dict[int, _Doubt] = {}
+
+
+@cache
+def doubt(
+    severity: Severity, cause: str, remedy: str, error: type[Exception] = DerivativeError
+) -> int:
+    """The number of a doubt. `cause` names the function, and `remedy` the way out."""
+    number = next(_numbers)
+    _described[number] = _Doubt(cause, remedy, error)
+    return int(severity) * SEVERITY_UNIT + number
+
+
+def with_severity(code: Any, severity: Severity) -> Any:
+    return code % SEVERITY_UNIT + int(severity) * SEVERITY_UNIT
+
+
+def is_at_least(code: Any, severity: Severity) -> Any:
+    return code >= int(severity) * SEVERITY_UNIT
+
+
+def worst(*codes: Any) -> Any:
+    """Of doubts that may be traced. Zero is no doubt."""
+    result = codes[0]
+    for code in codes[1:]:
+        result = result + (code - result) * (code > result)
+    return result
+
+
+class Listener:
+    """What one run of a transformed function has voiced.
+
+    Attributes:
+        is_probe: The run is at a point that the user did not choose, where a matrix that should be
+            Hermitian may not quite be.
+        is_fine: Only values that rounding cannot tell apart are to count as tied.
+        needs_guards: The results may be factors, so reruns cannot judge every cotangent.
+        has_stop: The function has used `stop_gradient`, so its derivative need not be its slope.
+    """
+
+    def __init__(self, is_probe: bool = False, is_fine: bool = False) -> None:
+        self.is_probe, self.is_fine = is_probe, is_fine
+        self.heard: Any = 0
+        self.needs_guards = self.has_stop = False
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.listeners: list[Listener] = []
+
+
+running = _Thread()
+
+
+def is_probing() -> bool:
+    return any([listener.is_probe for listener in running.listeners])
+
+
+def is_fine() -> bool:
+    return any([listener.is_fine for listener in running.listeners])
+
+
+def needs_guards() -> bool:
+    """Whether rules must check their cotangents, as no transform will check the whole loss."""
+    return not running.listeners or running.listeners[-1].needs_guards
+
+
+def voice(code: int, listeners: Sequence[Listener]) -> None:
+    """Tells a doubt to these listeners. With none, a grave one raises."""
+    if is_at_least(code, Severity.FINAL):
+        cause, remedy, error = _described[code % SEVERITY_UNIT]
+        raise error(f"{cause}; {remedy}")
+    for listener in listeners:
+        listener.heard = worst(listener.heard, code)
+    if not listeners and is_at_least(code, Severity.GRAVE):
+        cause, remedy, error = _described[code % SEVERITY_UNIT]
+        raise error(
+            f"{cause}, so the framework's own transform cannot differentiate it here. Use "
+            f"tnad.grad and its kin, which find the derivative if there is one, or {remedy}"
+        )
+
+
+def refusal(code: int) -> DerivativeError:
+    """The error of a transform that could not settle a doubt."""
+    cause, remedy, _ = _described[code % SEVERITY_UNIT]
+    return DerivativeError(
+        f"the function has no derivative here, or none that can be had: {cause}, and the slopes "
+        f"at nearby points do not agree. Move off this point, or {remedy}"
+    )

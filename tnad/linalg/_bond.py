@@ -1,0 +1,167 @@
+"""What the values on a decomposition's new bond mean for its derivative."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from tnad._backends.decompositions import library_of
+from tnad._backends.protocol import Array
+from tnad._doubts import Severity, doubt, is_fine, needs_guards, with_severity, worst
+from tnad.linalg._guard import Role, guarded
+from tnad.linalg._matrices import positions
+from tnad.linalg._ties import Resolution, are_tied, multiplet_width, noise_floor, within_spread
+
+# A probe's first step lifts zeros past a cutoff up to the first of these, and a long step past
+# the second. A higher cutoff is simply part of the function.
+_FINE_CUTOFF, _COARSE_CUTOFF = 1e-7, 1e-5
+
+
+class Form(NamedTuple):
+    """What is known of a decomposition before its values are.
+
+    Attributes:
+        name: The public function.
+        size: The matrix's longer side.
+        most: How many values `max_rank` allows. None stands for a full form.
+        cutoff: The share of the largest value below which the options drop one, if they do.
+        is_signed: The values are eigenvalues, of which one zero is nothing special.
+        holds_zeros: Once no zero is cut, a matrix of values follows every change among them.
+        carries: Nothing is cut, and one factor is the other's adjoint times the matrix.
+    """
+
+    name: str
+    size: int
+    resolution: Resolution
+    most: int | None = None
+    cutoff: float | None = None
+    is_signed: bool = False
+    holds_zeros: bool = False
+    carries: bool = False
+
+
+class Bond:
+    """The constant values of a differentiated matrix, the most wanted first."""
+
+    def __init__(self, form: Form, values: Array, rank: Any = None, splits_tie: Any = False):
+        xp = library_of(values)
+        known = xp.known_value(values)
+        self.xp, self.form, self.is_known = xp, form, known is not None
+        self.values, self.like = values if known is None else known, values
+        self.rank = len(values) if rank is None else rank
+        judge = library_of(self.values).compiled(_judged)
+        self.first, self.second = judge(
+            self.values, self.rank, splits_tie, form=form, fine=is_fine()
+        )
+
+    def watched(self, a: Array) -> Array:
+        """The matrix, which voices the bond's doubts when it is differentiated."""
+        return self.xp.on_derivative(self.xp.on_derivative(a, 1, self.first), 2, self.second)
+
+    def guarded(self, factors: Sequence[Array], roles: tuple[Role, ...]) -> list[Array]:
+        """The factors, which voice a grave doubt if a loss is seen to tell tied values apart."""
+        if self.is_known and not (self.first and needs_guards()):
+            return list(factors)
+        count = factors[0].shape[0 if roles[0] is Role.ROWS else -1]
+        masks = library_of(self.values).compiled(_masks)(
+            self.values, self.rank, form=self.form, count=count
+        )
+        tied, zero = [self.xp.constant(x, self.like) for x in masks] if self.is_known else masks
+        has_values = Role.MATRIX in roles or Role.VECTOR in roles
+        return guarded(factors, roles, tied, zero & has_values, _doubts(self.form.name).told_apart)
+
+
+class _Doubts(NamedTuple):
+    ties: int
+    tiny: int
+    dropped: int
+    dropped_coarsely: int
+    zeros: int
+    cut: int
+    close: int
+    told_apart: int
+
+
+@cache
+def _doubts(name: str) -> _Doubts:
+    as_matrix = (
+        "use the values as the matrix that truncated_svd or truncated_eigh gives, and the "
+        "vectors of tied ones only together"
+    )
+    drop = "pass a cutoff of 1e-10 or more, if the small values are to stay dropped"
+    dropped = f"{name} drops values below its cutoff", "raise the cutoff"
+    return _Doubts(
+        doubt(Severity.MILD, f"{name} keeps values that are tied", as_matrix),
+        doubt(Severity.MILD, f"{name} keeps values that are zero or tiny", drop),
+        doubt(Severity.MILD, *dropped),
+        doubt(Severity.COARSE, *dropped),
+        doubt(Severity.GRAVE, f"{name} keeps, or cuts among, values that are zero or tiny", drop),
+        doubt(
+            Severity.GRAVE,
+            f"{name} cuts through a multiplet of tied values",
+            "pass keep_multiplets=True or another max_rank",
+        ),
+        doubt(
+            Severity.GRAVE,
+            f"{name} has values that are tied or too close for a second derivative",
+            f"{as_matrix}; for a function of the values, use funm",
+        ),
+        doubt(
+            Severity.GRAVE,
+            f"{name} has values that are tied or zero, and the loss may tell them apart",
+            as_matrix,
+        ),
+    )
+
+
+def _judged(
+    values: Array, rank: Any, splits_tie: Any, *, form: Form, fine: bool
+) -> tuple[Any, Any]:
+    """The worst doubts about a first derivative, and about a second."""
+    doubts, how = _doubts(form.name), form.resolution
+    places, sizes = positions(len(values), values), abs(values)
+    kept, floor, largest = places < rank, noise_floor(values, form.size), sizes.max()
+    tiny, lost = sizes < how.tiny * largest + floor, sizes < how.lost * largest + floor
+    is_zero = sizes <= floor
+
+    order = library_of(values).argsort(values, 0) if form.is_signed else places
+    ranked, is_kept = values[order], kept[order]
+    gaps, means = abs(ranked[1:] - ranked[:-1]), (abs(ranked[1:]) + abs(ranked[:-1])) / 2
+    close = (gaps <= means * multiplet_width(values) + floor) & (is_kept[1:] | is_kept[:-1])
+    tied = (gaps <= means * _width(values, form) + floor) & is_kept[1:] & is_kept[:-1]
+    are_tiny = (tiny & kept).any() & (tiny.sum() > form.is_signed)
+    mild = worst(tied.any() * doubts.ties, are_tiny * doubts.tiny)
+    if form.most is None:
+        # A singular value of zero is tied with its own negative.
+        return mild, (close.any() | (is_zero.any() & (not form.is_signed))) * doubts.close
+
+    # The factors carry all that happens among kept ties, and among zeros that they hold.
+    are_zeros = form.holds_zeros & ~(tiny & ~(is_zero & kept)).any()
+    is_carried = (mild > 0) & (~are_tiny | are_zeros | form.carries)
+    mild = mild + is_carried * (with_severity(mild, Severity.TURN) - mild)
+    dropped = ~kept & (places < form.most)
+    if form.cutoff is not None and form.cutoff <= _COARSE_CUTOFF and not fine:
+        code = doubts.dropped if form.cutoff <= _FINE_CUTOFF else doubts.dropped_coarsely
+        mild = worst(mild, dropped.any() * code)
+    at_stake = lost & (kept if form.cutoff is not None else kept | dropped)
+    are_held = ~(lost & ~kept).any() & ((lost.sum() == 1) | ~(lost & ~is_zero).any())
+    is_harmful = at_stake.any() & ~(are_held & form.holds_zeros) & (not form.carries)
+    first = worst(mild, is_harmful * doubts.zeros, splits_tie * doubts.cut)
+    return first, (close & ~tied).any() * doubts.close
+
+
+def _width(values: Array, form: Form) -> Any:
+    if form.most is None:
+        return form.resolution.tie
+    return within_spread(values, form.resolution) if form.is_signed else form.resolution.multiplet
+
+
+def _masks(values: Array, rank: Any, *, form: Form, count: int) -> tuple[Array, Array]:
+    """Which pairs of columns do not turn, with lost values on the diagonal; and which are zero."""
+    floor, largest, width = noise_floor(values, form.size), abs(values).max(), _width(values, form)
+    values, places = values[:count], positions(count, values)
+    kept, same = places < rank, places[:, None] == places
+    tiny = abs(values) < form.resolution.tiny * largest + floor
+    lost = abs(values) < form.resolution.lost * largest + floor
+    tied = are_tied(values[:, None], values, width, floor) | (tiny[:, None] & tiny & form.carries)
+    tied = (tied & ~same) | (same & lost & (lost.sum() > form.is_signed))
+    return tied & kept & kept[:, None], (abs(values) <= floor) & kept & (not form.is_signed)
