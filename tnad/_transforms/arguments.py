@@ -99,22 +99,27 @@ def converted(backend: Backend, tree: Tree) -> Tree:
 class Template:
     """A tree with its arrays taken out."""
 
-    def __init__(self, tree: Tree, is_variable: Callable[[Any], bool]) -> None:
-        found = leaves(tree)
-        self.places = [i for i, leaf in enumerate(found) if is_variable(leaf)]
-        self.tree = rebuild(tree, [HOLE if is_variable(leaf) else leaf for leaf in found])
+    def __init__(self, tree: Tree, found: list[Any], places: list[int]) -> None:
+        self.places, self.others = places, found.copy()
+        for place in places:
+            self.others[place] = HOLE
+        self.tree = rebuild(tree, self.others)
 
     def __call__(self, arrays: Sequence[Array]) -> Tree:
         """The tree, with these arrays in the places of its own."""
-        given = dict(zip(self.places, arrays, strict=True))
-        return rebuild(self.tree, [given.get(i, leaf) for i, leaf in enumerate(leaves(self.tree))])
+        filled = self.others.copy()
+        for place, x in zip(self.places, arrays, strict=True):
+            filled[place] = x
+        return rebuild(self.tree, filled)
 
 
 def split_arrays(
     tree: Tree, is_variable: Callable[[Any], bool] = is_array
 ) -> tuple[Arrays, Template]:
     """The arrays in `tree`, and a function that puts others in their places."""
-    return [leaf for leaf in leaves(tree) if is_variable(leaf)], Template(tree, is_variable)
+    found = leaves(tree)
+    places = [i for i, leaf in enumerate(found) if is_variable(leaf)]
+    return [found[i] for i in places], Template(tree, found, places)
 
 
 def constant(tree: Tree) -> Tree:

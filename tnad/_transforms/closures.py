@@ -127,11 +127,10 @@ class Snapshot:
             self._pending.append(value)
 
     def has_changed(self) -> bool:
-        return (
-            any([not _is_same(_read(holder, key), value) for holder, key, value in self.bindings])
-            or any([len(item) != length for item, length in self.lengths])
-            or self.arrays_have_changed()
-        )
+        for holder, key, value in self.bindings:
+            if (now := _read(holder, key)) is not value and not _are_equal_numbers(now, value):
+                return True
+        return any([len(item) != n for item, n in self.lengths]) or self.arrays_have_changed()
 
     def arrays_have_changed(self) -> bool:
         return any([self.checksum(array) != before for array, before in self.arrays])
@@ -153,8 +152,8 @@ class Snapshot:
                 holder[key] = now
 
 
-def _is_same(x: Any, y: Any) -> bool:
-    return x is y or (type(x) is type(y) and type(x) in (int, float, complex, str) and x == y)
+def _are_equal_numbers(x: Any, y: Any) -> bool:
+    return type(x) is type(y) and type(x) in (int, float, complex) and x == y
 
 
 def _read(holder: Any, key: Any) -> Any:

@@ -7,7 +7,10 @@ then x may be on its way to a small value that is not zero.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tnad._backends.protocol import Array
 
@@ -26,15 +29,21 @@ class Progress(NamedTuple):
     idle: Any = 0  # steps since an array that had not converged reached a new low
 
 
+def default_share(eps: float) -> float:
+    return max(1e-10, 32 * eps)
+
+
+def against(last: Progress, change: Any, tol: float) -> Progress:
+    """After one more step, by an absolute tolerance."""
+    is_over = (change <= tol) | (change != change)
+    return Progress(last.steps + 1, change, change <= tol, is_over, *last[4:])
+
+
 def advanced(
-    xp: Any, last: Progress, moved: Array, tol: float | None, shares: list[float]
+    xp: Any, last: Progress, changes: Array, sizes: Array, shares: list[float]
 ) -> Progress:
-    """After one more step. `moved` has each array's change and then, with no `tol`, its size."""
-    if tol is not None:
-        change = moved.max()
-        return Progress(last.steps + 1, change, change <= tol, ~(change > tol), *last[4:])
-    changes, sizes = moved[: len(shares)], moved[len(shares) :]
-    share, change, size = xp.asarray(shares, moved.dtype), changes.max(), sizes.max()
+    """After one more step, by the default tolerance."""
+    share, change, size = xp.asarray(shares, changes.dtype), changes.max(), sizes.max()
     scale = xp.maximum(last.scale, xp.minimum(size + change, 1))
     is_finite = xp.isfinite(change)
     is_small = (changes <= share * xp.maximum(scale, size)).all() & is_finite
@@ -43,3 +52,24 @@ def advanced(
     is_over = ~is_finite | (is_small & (~is_pending.any() | (idle >= _PATIENCE)))
     lowest = xp.where(is_small, xp.minimum(last.lowest, changes), math.inf)
     return Progress(last.steps + 1, change, is_small, is_over, scale, lowest, idle)
+
+
+class Monitor:
+    """Follows known values. It measures the arrays' sizes only when the end may be near."""
+
+    def __init__(self, tol: float | None, steps: int = 0) -> None:
+        self.tol, self.progress = tol, Progress(steps)
+        self.share, self.reach = 1.0, math.inf  # no entry is, or has been, beyond the reach
+
+    def is_over(self, steps: int, change: float, measured: Callable[[], Any]) -> bool:
+        self.reach += change
+        if self.tol is not None:
+            self.progress = against(self.progress, change, self.tol)
+        elif change > self.share * self.reach:
+            self.progress = Progress(steps, change, scale=self.progress.scale)
+        else:
+            changes, sizes, shares = measured()
+            found = advanced(np, self.progress, changes, sizes, shares)
+            self.progress = Progress(steps, change, bool(found.is_converged), *found[3:])
+            self.share, self.reach = max(shares), float(max(found.scale, sizes.max()))
+        return bool(self.progress.is_over)

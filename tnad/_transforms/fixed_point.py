@@ -3,9 +3,8 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import NamedTuple
-
-import numpy as np
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import tnad.numpy as tnp
 from tnad._backends.autodiff import Arrays, autodiff_for, tracing_for
@@ -19,14 +18,12 @@ from tnad._transforms.arguments import (
     split_arrays,
 )
 from tnad._transforms.containers import Tree, leaves_like, rebuild
-from tnad._transforms.control import checked, kernel, report
-from tnad._transforms.convergence import Progress, advanced
+from tnad._transforms.control import checked, kernel, known_value, report
+from tnad._transforms.convergence import Monitor, Progress, advanced, against, default_share
 from tnad._transforms.implicit import AdjointSolver, with_implicit_derivative
 from tnad._transforms.krylov import epsilon
 from tnad._transforms.packing import Packing
 from tnad.numpy._dispatch import promoted
-
-_SHARE = 1e-10
 
 
 class FixedPointInfo(NamedTuple):
@@ -128,32 +125,28 @@ class _Iteration:
 
     def _iterate(self, x: Tree, params: Tree) -> tuple[Tree, Arrays, Progress]:
         """The last x, and the result of the last step."""
-        progress = Progress()
-        while progress.steps < self.max_steps:
+        monitor = Monitor(self.tol)
+        for steps in range(1, self.max_steps + 1):
             result = self.step(x, *params)
             arrays, template = split_arrays(x)
             new = self._arrays_like(x, result)
             constants = constant(new)
             if all(a.shape == b.shape for a, b in zip(arrays, constants, strict=True)):
-                moved = autodiff_for(self.backend).known_value(self._moved(arrays, constants))
+                change = known_value(self.backend, _largest_change(self.backend, arrays, constants))
                 # A real start may have a complex step, and a single-precision one a double.
                 arrays = [promoted([a, b])[1][0] for a, b in zip(arrays, constants, strict=True)]
-                if moved is None:
-                    arrays, progress = self._iterate_traced(template, arrays, params, progress)
+                if change is None:
+                    arrays, progress = self._iterate_traced(template, arrays, params, steps - 1)
                     return template(arrays), new, progress
-                progress = advanced(np, progress, moved, self.tol, self._shares(arrays))
-                progress = Progress(
-                    progress.steps, *(x.item() for x in progress[1:4]), *progress[4:]
-                )
-                if progress.is_over:
-                    return template(arrays), new, progress
+                if monitor.is_over(steps, change, partial(self._measured, arrays, constants)):
+                    return template(arrays), new, monitor.progress
             else:
-                progress = Progress(progress.steps + 1)
+                monitor = Monitor(self.tol, steps)
             x = template(constants)
-        return x, new, progress
+        return x, new, monitor.progress
 
     def _iterate_traced(
-        self, template: Callable[[Arrays], Tree], arrays: Arrays, params: Tree, start: Progress
+        self, template: Callable[[Arrays], Tree], arrays: Arrays, params: Tree, steps: int
     ) -> tuple[Arrays, Progress]:
         def unfinished(state: tuple[Arrays, Progress]) -> Array:
             return ~state[1].is_over & (state[1].steps < self.max_steps)
@@ -161,23 +154,25 @@ class _Iteration:
         def advance(state: tuple[Arrays, Progress]) -> tuple[Arrays, Progress]:
             old, progress = state
             new = constant(self._same_shapes(template, old, params))
-            progress = advanced(tnp, progress, self._moved(old, new), self.tol, self._shares(old))
+            if self.tol is None:
+                progress = advanced(tnp, progress, *self._measured(old, new))
+            else:
+                progress = against(progress, _largest_change(self.backend, old, new), self.tol)
             kept = [tnp.where(progress.is_over, a, b) for a, b in zip(old, new, strict=True)]
             return kept, progress
 
-        real, count = self._moved(arrays, arrays).dtype, len(self._shares(arrays))
-        nothing = tnp.asarray(0, real)
-        start = Progress(start.steps, nothing + math.inf, nothing > 0, nothing > 0, nothing)
-        start = start._replace(lowest=tnp.full(count, math.inf, real))
+        zero = _largest_change(self.backend, arrays, arrays) * 0
+        lowest = self._measured(arrays, arrays)[0] + math.inf
+        start = Progress(steps, zero + math.inf, zero > 0, zero > 0, zero, lowest)
         return tracing_for(self.backend).while_loop(unfinished, advance, (arrays, start))
 
-    def _moved(self, old: Arrays, new: Arrays) -> Array:
-        return (_changes if self.tol is not None else _changes_and_sizes)(self.backend, old, new)
-
-    def _shares(self, arrays: Arrays) -> list[float]:
-        """The default tolerance of each array, as a share of its size."""
-        sized = [x for x in arrays if math.prod(x.shape)] if self.tol is None else []
-        return [max(_SHARE, 32 * epsilon(self.backend, x)) for x in sized]
+    def _measured(self, old: Arrays, new: Arrays) -> Any:
+        """Each array's change, size and default tolerance, on the host if they are known."""
+        sized = [(a, b) for a, b in zip(old, new, strict=True) if math.prod(a.shape)]
+        found = _changes_and_sizes(self.backend, sized)
+        known = autodiff_for(self.backend).known_value(found)
+        shares = [default_share(epsilon(self.backend, a)) for a, _ in sized]
+        return *(found if known is None else known), shares
 
     def _arrays_like(self, x: Tree, result: Tree) -> Arrays:
         parts = leaves_like(x, result, "the result of step")
@@ -210,7 +205,7 @@ class _Iteration:
         report(f"fixed_point did not converge: {cause}", self.on_fail)
 
     def _solver(self, vector: Array) -> AdjointSolver:
-        tol = _SHARE if self.tol is None else min(self.tol, 1e-4)
+        tol = default_share(0) if self.tol is None else min(self.tol, 1e-4)
         rtol = self.adjoint_tol or max(tol, 1e3 * epsilon(self.backend, vector))
         advice = "The fixed point may not be isolated; if it is, raise adjoint_tol."
         steps = max(self.max_steps, 1000)
@@ -218,14 +213,11 @@ class _Iteration:
 
 
 @kernel
-def _changes(backend: Backend, old: Arrays, new: Arrays) -> Array:
-    return _largest(backend, [b - a for a, b in zip(old, new, strict=True)])
+def _largest_change(backend: Backend, old: Arrays, new: Arrays) -> Array:
+    changes = [abs(b - a).max() for a, b in zip(old, new, strict=True) if math.prod(a.shape)]
+    return reduce(tnp.maximum, changes)
 
 
 @kernel
-def _changes_and_sizes(backend: Backend, old: Arrays, new: Arrays) -> Array:
-    return _largest(backend, [b - a for a, b in zip(old, new, strict=True)] + new)
-
-
-def _largest(backend: Backend, arrays: Arrays) -> Array:
-    return backend.asarray([abs(x).max() for x in arrays if math.prod(x.shape)])
+def _changes_and_sizes(backend: Backend, pairs: list[tuple[Array, Array]]) -> Array:
+    return backend.asarray([[abs(b - a).max(), abs(b).max()] for a, b in pairs]).T

@@ -180,7 +180,7 @@ class _Versions:
     def note(self, call: _Call) -> None:
         """Called after a run, so that what the function itself changes is no change."""
         self.closure = Snapshot(self.f)
-        arguments = Snapshot(*leaves(call.template.tree), is_thorough=True, after=self.closure)
+        arguments = Snapshot(*call.template.others, is_thorough=True, after=self.closure)
         self.of_arguments.put(call.key, (call.version[1], arguments), 1)
 
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tnad._backends.decompositions import library_of
 from tnad._backends.protocol import Array
 from tnad._doubts import Severity, doubt, is_fine, needs_guards, with_severity, worst
@@ -48,13 +50,16 @@ class Bond:
         self.xp, self.form, self.is_known = xp, form, known is not None
         self.values, self.like = values if known is None else known, values
         self.rank = len(values) if rank is None else rank
-        judge = library_of(self.values).compiled(_judged)
-        self.first, self.second = judge(
-            self.values, self.rank, splits_tie, form=form, fine=is_fine()
-        )
+        self.first = self.second = 0
+        if known is None or splits_tie or not _is_plain(known, self.rank, form):
+            judge = library_of(self.values).compiled(_judged)
+            doubts = judge(self.values, self.rank, splits_tie, form=form, fine=is_fine())
+            self.first, self.second = doubts
 
     def watched(self, a: Array) -> Array:
         """The matrix, which voices the bond's doubts when it is differentiated."""
+        if self.is_known and not (self.first or self.second):
+            return a
         return self.xp.on_derivative(self.xp.on_derivative(a, 1, self.first), 2, self.second)
 
     def guarded(self, factors: Sequence[Array], roles: tuple[Role, ...]) -> list[Array]:
@@ -111,6 +116,17 @@ def _doubts(name: str) -> _Doubts:
             as_matrix,
         ),
     )
+
+
+def _is_plain(values: np.ndarray, rank: int, form: Form) -> bool:
+    """A quick test for the usual case: the kept values and the next are well apart, and large."""
+    if form.cutoff is not None and rank < min(form.most or 0, len(values)):
+        return False
+    ranked = np.sort(values) if form.is_signed else values[rank::-1]
+    width = 2 * max(form.resolution.multiplet, multiplet_width(values))
+    least = 4 * form.resolution.tiny * max(-ranked[0], ranked[-1]) + noise_floor(values, form.size)
+    are_apart = (ranked[1:] - ranked[:-1] > width * abs(ranked[1:]) + least).all()
+    return bool(are_apart and (form.is_signed or ranked[0] > least))
 
 
 def _judged(

@@ -22,12 +22,19 @@ def expm(a: Any) -> Array:
     It is made of matrix products alone, so derivatives are exact whatever the eigenvalues.
     """
     a = checked_matrix(a, "expm", square=True, stack=True)
-    return for_each_matrix(library_of(a).compiled(_scale_and_square), a)
+    return for_each_matrix(_of_one, a)
 
 
-def _scale_and_square(a: Array) -> Array:
+def _of_one(a: Array) -> Array:
     xp = library_of(a)
-    squarings = _squarings_needed(xp.stop_gradient(a))
+    squarings = xp.compiled(_squarings_needed)(xp.stop_gradient(a))
+    known = xp.known_value(squarings)
+    is_plain = known is not None and bool(known <= _PLAIN_SQUARINGS)
+    return xp.compiled(_scale_and_square)(a, squarings, is_plain=is_plain)
+
+
+def _scale_and_square(a: Array, squarings: Array, *, is_plain: bool) -> Array:
+    xp = library_of(a)
     x = a * 0.5**squarings
     square = x @ x
     one, fourth = identity(len(a), a), square @ square
@@ -38,24 +45,23 @@ def _scale_and_square(a: Array) -> Array:
         terms = sum(p * (1 / math.factorial(4 * group + n)) for n, p in enumerate(powers, 1))
         terms = terms + one * (1 / math.factorial(4 * group)) if group else terms
         rest = terms if rest is None else terms + fourth @ rest
-    careful = xp.where(squarings > _PLAIN_SQUARINGS, squarings - _PLAIN_SQUARINGS, 0)
-    most = _MOST_SQUARINGS - _PLAIN_SQUARINGS
-    result = xp.repeat_counted(_squared_apart, (one, rest), careful, most)
-    result = xp.repeat_counted(lambda x: x @ x, sum(result), squarings - careful, _PLAIN_SQUARINGS)
+    if is_plain:
+        return xp.repeat_counted(lambda x: x @ x, one + rest, squarings, _PLAIN_SQUARINGS)
+    marks, rest = xp.repeat_counted(_squared_apart, (one.sum(0), rest), squarings, _MOST_SQUARINGS)
     # Past the limit no digit would be right.
-    return xp.where(squarings > _MOST_SQUARINGS, math.nan, result)
+    return xp.where(squarings > _MOST_SQUARINGS, math.nan, one * marks + rest)
 
 
 def _squared_apart(parts: tuple[Array, Array]) -> tuple[Array, Array]:
-    """The square of ones + rest. A diagonal entry keeps its 1 apart for as long as it is near 1.
+    """The square of diag(marks) + rest. An entry keeps its 1 apart for as long as it is near 1.
 
     Otherwise a large entry elsewhere, which sets the scaling, would round its logarithm away.
     """
-    ones, rest = parts
-    marks = ones.sum(0)
+    marks, rest = parts
+    xp = library_of(rest)
     rest = rest @ rest + rest * (marks + marks[:, None])
-    leaving = ones * (abs(library_of(rest).stop_gradient(rest)) > 0.5)
-    return ones - leaving, rest + leaving
+    leaving = marks * (abs(xp.diag(xp.stop_gradient(rest))) > 0.5)
+    return marks - leaving, rest + xp.diag(leaving)
 
 
 def _squarings_needed(a: Array) -> Array:

@@ -8,13 +8,13 @@ from tnad._backends.autodiff import Arrays
 from tnad._backends.decompositions import change_of, library_of, sees_values
 from tnad._backends.protocol import Array
 from tnad._config import transforming
-from tnad._doubts import Severity, doubt
+from tnad._doubts import Severity, doubt, worst
 from tnad._transforms.derivatives import jvp
 from tnad.linalg._input import checked_hermitian
 from tnad.linalg._matrices import adjoint, is_complex, positions, precision, reciprocal
 from tnad.linalg._ties import noise_floor
 from tnad.linalg._truncation import Truncation
-from tnad.numpy import asarray, isfinite, where
+from tnad.numpy import asarray
 
 _MIXES_VALUES = doubt(
     Severity.FINAL,
@@ -51,28 +51,35 @@ def funm(a: Any, f: Callable[[Array], Array]) -> Array:
                 f"shape {tuple(derivatives[0].shape)}"
             )
         if xp.orders(a):
-            higher, mixes_values = _slope_and_curvature(f, values)
-            a = xp.on_derivative(a, 1, mixes_values * _MIXES_VALUES)
-            for order, each in enumerate(higher, 1):
-                is_finite = isfinite(each)
-                a = xp.on_derivative(a, order, ~is_finite.all() * _NO_SLOPE)
-                derivatives.append(where(is_finite, each, 0))
+            rising, falling = xp.compiled(_two_directions)(values)
+            found = jvp(lambda x: jvp(f, (x,), (rising,)), (values,), (falling,))
+            higher, doubts = xp.compiled(_slope_and_curvature)(rising, *found[0][1:], *found[1])
+            derivatives += higher
+            for order, code in enumerate(doubts, 1):
+                a = xp.on_derivative(a, order, code)
     return _apply(a, values, basis, derivatives)
 
 
-def _slope_and_curvature(f: Callable[[Array], Array], values: Array) -> tuple[Arrays, Array]:
-    """Also whether f mixes the values: then its slopes along two directions disagree."""
+def _two_directions(values: Array) -> tuple[Array, Array]:
     xp = library_of(values)
     rising = 1 + xp.astype(positions(len(values), values), values.dtype) / len(values)
-    (_, slope), (again, curvature) = jvp(
-        lambda x: jvp(f, (x,), (rising,)), (values,), (1 / rising,)
-    )
-    slope, again = slope / rising, xp.stop_gradient(again) * rising
-    sizes = abs(xp.stop_gradient(slope))
-    allowed = float(precision(values).eps) ** 0.5 * (
-        sizes + where(isfinite(sizes), sizes, 0).mean()
-    )
-    return [slope, curvature], (abs(xp.stop_gradient(slope) - again) > allowed).any()
+    return rising, 1 / rising
+
+
+def _slope_and_curvature(
+    rising: Array, along_rising: Array, along_falling: Array, curvature: Array
+) -> tuple[Arrays, Arrays]:
+    """Also the doubts about each. If f mixes the values, its slopes along two directions differ."""
+    xp, slope = library_of(rising), along_rising / rising
+    plain, again = xp.stop_gradient(slope), xp.stop_gradient(along_falling) * rising
+    has_slope, has_curvature = xp.isfinite(plain), xp.isfinite(xp.stop_gradient(curvature))
+    sizes = xp.where(has_slope, abs(plain), 0)
+    mixes = (
+        abs(plain - again) > float(precision(rising).eps) ** 0.5 * (sizes + sizes.mean())
+    ).any()
+    first = worst(~has_slope.all() * _NO_SLOPE, mixes * _MIXES_VALUES)
+    finite = [xp.where(has_slope, slope, 0), xp.where(has_curvature, curvature, 0)]
+    return finite, [first, ~has_curvature.all() * _NO_SLOPE]
 
 
 @sees_values

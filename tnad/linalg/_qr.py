@@ -37,12 +37,13 @@ def qr(a: Any) -> tuple[Array, Array]:
 
 def _qr_of_one(a: Array) -> tuple[Array, Array]:
     xp = library_of(a)
-    q, r = xp.compiled(_standard_factors)(xp.stop_gradient(a))
     if not xp.orders(a):
-        return q, r
-    inverse, is_free, code = xp.compiled(_inverse)(r, resolution(a), rows=len(a))
-    q, r = xp.expand(_series, xp.on_derivative(a, 1, code), q, r, inverse, is_free)
+        return xp.compiled(_standard_factors)(a)
+    q, r, inverse, is_free, code = xp.compiled(_with_inverse)(xp.stop_gradient(a), resolution(a))
     known = xp.known_value(code)
+    if known is None or known:
+        a = xp.on_derivative(a, 1, code)
+    q, r = xp.expand(_series, a, q, r, inverse, is_free)
     if known is not None and not (known and needs_guards()):
         return q, r
     is_open = is_free.cumsum(0) > 0
@@ -60,9 +61,10 @@ def _standard_factors(a: Array) -> tuple[Array, Array]:
     return q * phases, conj(phases)[:, None] * r
 
 
-def _inverse(r: Array, how: Resolution, *, rows: int) -> tuple[Array, Array, Array]:
-    """That of r's leading square, without the columns of q that are not to turn; those; a doubt."""
-    xp, count = library_of(r), len(r)
+def _with_inverse(a: Array, how: Resolution) -> tuple[Array, ...]:
+    """q; r; its square's inverse, but for the columns of q that do not turn; those; a doubt."""
+    q, r = _standard_factors(a)
+    xp, rows, count = library_of(r), len(a), len(r)
     unit = abs(r).max()
     unit = unit + (unit == 0)
     square, floor = r[:, :count] / unit, noise_floor(unit / unit, rows)
@@ -78,7 +80,7 @@ def _inverse(r: Array, how: Resolution, *, rows: int) -> tuple[Array, Array, Arr
         (is_free | (sizes * how.tiny > 1)).any() * (_MILD if is_tall else _TURN),
         (is_free | (sizes * how.lost > 1)).any() * (_GRAVE * is_tall),
     )
-    return xp.where(is_free, 0, inverse) / unit, is_free, code
+    return q, r, xp.where(is_free, 0, inverse) / unit, is_free, code
 
 
 def _series(
