@@ -10,6 +10,8 @@ os.environ.setdefault(
     "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
     " --xla_cpu_parallel_codegen_split_count=1",
 )
+# sparse and symmray's packed arrays would spend minutes compiling kernels for these tiny arrays.
+os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
 os.environ.pop("TNAD_BACKEND", None)
 
 import pytest  # noqa: E402

@@ -103,6 +103,8 @@ def _tolerances(
     found = {"gtol": _GTOL[kind] * unit} if kind in _GTOL else {}
     if kind == "l-bfgs-b":
         found["ftol"] = 2.2e-9 * unit / max(abs(value), 1)
+    elif kind == "tnc":
+        found["ftol"] = 1.5e-8 * unit
     elif kind == "slsqp":  # whose first step lowers the loss by the square of the slope
         found["ftol"] = 1e-6 * unit**2
     return found
