@@ -22,7 +22,7 @@ docs: $(VENV)/.test
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/contraction.py $(ARGS)
 
-BUILD := pyproject.toml setup.py tnad/_contraction/keys.c $(wildcard tnad/_backends/native/*.?pp)
+BUILD := pyproject.toml setup.py tnad/_run/keys.c $(wildcard tnad/_kernel/*.?pp)
 
 $(VENV)/.empty:
 	$(PYTHON) -m venv $(VENV)

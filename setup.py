@@ -6,13 +6,11 @@ from glob import glob
 
 from setuptools import Extension, setup
 
-keys = Extension(
-    "tnad._contraction._keys", ["tnad/_contraction/keys.c"], py_limited_api=True, optional=True
-)
+keys = Extension("tnad._run._keys", ["tnad/_run/keys.c"], py_limited_api=True, optional=True)
 kernel = Extension(
-    "tnad._backends.native._compiled",
-    sources=["tnad/_backends/native/module.cpp"],
-    depends=sorted(glob("tnad/_backends/native/*.hpp")),
+    "tnad._kernel._compiled",
+    sources=["tnad/_kernel/module.cpp"],
+    depends=sorted(glob("tnad/_kernel/*.hpp")),
     extra_compile_args=[
         *("-std=c++17", "-O2", "-falign-loops=64", "-g0", "-fno-exceptions", "-fvisibility=hidden"),
         *("-ffp-contract=fast", "-fopenmp-simd"),  # the second links to no OpenMP library

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import nnls
 from timing import interleaved
 
-from tnad._planning.machine import SMALL_PRODUCT, Rates, streaming
+from tnad._planner.device import SMALL_PRODUCT, Rates, streaming
 
 
 def product_call(backend: str, a: np.ndarray, b: np.ndarray) -> Callable[[], object]:

@@ -20,7 +20,7 @@ import cotengra
 import large_networks
 
 import tnad
-from tnad._planning.search import effort
+from tnad._schedule.search import effort
 
 PEER_SETTINGS = {
     "default": {},

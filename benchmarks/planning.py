@@ -12,8 +12,8 @@ from timing import interleaved, print_row
 from workloads import load
 
 import tnad
-from tnad._backends.numpy.contraction import bind
-from tnad._planning.routine import Routine
+from tnad._backends.numpy.backend import BACKEND
+from tnad._planner.programs import Programs
 
 WIDTHS = (-22, -6, 9, 8, 16)
 MATVECS = 10  # of Lanczos, at each site
@@ -36,8 +36,8 @@ def cold_planning(index: int) -> float:
     workload = load()[index]
     count = len(workload.labels)
     start = time.perf_counter()
-    blueprint = tnad.plan(workload.labels, workload.shapes)._blueprint
-    bind(Routine(blueprint.network, (False,) * count, "float64"))
+    schedule = tnad.plan(workload.labels, workload.shapes)._schedule
+    BACKEND.runner(Programs(schedule.network, ("float64",) * count, "float64"), False)
     return time.perf_counter() - start
 
 

@@ -18,7 +18,7 @@ import pytest  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
 import tnad  # noqa: E402
-from tnad._contraction import dispatch  # noqa: E402
+from tnad._run import calls  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -41,15 +41,15 @@ def backend(request):
 @pytest.fixture
 def fresh_runners():
     """Keeps what is compiled under a test's patches apart from what other tests compile."""
-    dispatch._runners.clear()
+    calls._runners.clear()
     yield
-    dispatch._runners.clear()
+    calls._runners.clear()
 
 
 @pytest.fixture
 def in_workspace(monkeypatch, fresh_runners):
     """Makes torch use a workspace even for a lone temporary, as it does for very large ones."""
-    monkeypatch.setattr("tnad._backends.torch.contraction._HUGE_PAGES_FROM", 0)
+    monkeypatch.setattr("tnad._backends.torch.reverse._HUGE_PAGES_FROM", 0)
 
 
 @pytest.fixture(params=["small", "large", "in a workspace"])

@@ -4,7 +4,7 @@ import numpy as np
 from networks import random_array
 
 import tnad
-from tnad._planning.reduction import reduce_network
+from tnad._network.reduction import core_of
 
 
 def torus(rows, columns, bond, dtype="float64", seed=0):
@@ -24,11 +24,11 @@ def torus(rows, columns, bond, dtype="float64", seed=0):
 def cut_at_random(case, seed, **options):
     """A plan with cuts that no search would choose."""
     plan = tnad.plan(case.labels, case.tensors, conj=case.conj, hyper=True)
-    core, rng = reduce_network(plan._blueprint.network).core, np.random.default_rng(seed)
+    core, rng = core_of(plan._schedule.network), np.random.default_rng(seed)
     labels = sorted({x for row in core.inputs for x in row if core.sizes[x] > 1})
     chosen = rng.permutation(labels)[: rng.integers(1, 4)]
     cuts = tuple((int(x), int(rng.integers(1, core.sizes[x]))) for x in chosen)
-    return tnad.Plan(plan._blueprint._replace(cuts=cuts), "float64", options)
+    return tnad.Plan(plan._schedule._replace(cuts=cuts), "float64", options)
 
 
 def gradients_by_einsum(case, cotangent):

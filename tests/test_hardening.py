@@ -13,7 +13,7 @@ from checks import assert_close
 import tnad
 import tnad.numpy as tnp
 from tnad._backends import workspace
-from tnad._contraction import dispatch
+from tnad._run import calls
 
 CHAIN = [[-1, 1], [1, 2], [2, -2]]
 
@@ -90,7 +90,7 @@ def test_caches_stay_bounded_over_many_networks():
     objects = len(gc.get_objects())
     contract(range(10_000, 100_001))
     gc.collect()
-    assert len(dispatch._runners) < 5000
+    assert len(calls._runners) < 5000
     assert len(gc.get_objects()) < objects + 2000
 
 

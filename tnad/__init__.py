@@ -1,26 +1,26 @@
 """Contract tensor networks and differentiate them, on numpy, torch or jax."""
 
 from tnad import linalg, numpy
+from tnad._api.as_backend import looked_up as __getattr__  # noqa: F401
+from tnad._api.conversion import asarray, to_numpy
+from tnad._api.diagonals import diag, diagonal, trace
+from tnad._api.einsum import einsum
+from tnad._api.environments import environments
+from tnad._api.ncon import ncon
+from tnad._api.operator import operator
+from tnad._api.plan import Plan, plan
+from tnad._api.tensor import tensor
 from tnad._backends.workspace import release_workspaces
 from tnad._config import config, get_backend, set_backend
-from tnad._contraction.as_backend import looked_up as __getattr__  # noqa: F401
-from tnad._contraction.diagonals import diag, diagonal, trace
-from tnad._contraction.einsum import einsum
-from tnad._contraction.environments import environments
-from tnad._contraction.ncon import ncon
-from tnad._contraction.operator import operator
-from tnad._contraction.plan import Plan, plan
-from tnad._contraction.tensor import tensor
-from tnad._conversion import asarray, to_numpy
 from tnad._errors import DerivativeError, NetworkError
-from tnad._planning.search.optimizer import OrderSearch
+from tnad._schedule.search.optimizer import OrderSearch
+from tnad._solvers.fixed_point import fixed_point
+from tnad._solvers.minimize import minimize
 from tnad._transforms.checking import check_grads
 from tnad._transforms.custom import custom_op
 from tnad._transforms.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp
-from tnad._transforms.fixed_point import fixed_point
+from tnad._transforms.execution import checkpoint, jit, vmap
 from tnad._transforms.hessian import hessian
-from tnad._transforms.minimize import minimize
-from tnad._transforms.programs import checkpoint, jit, vmap
 from tnad.numpy._indexing import gather, scatter
 
 __version__ = "0.2.0"

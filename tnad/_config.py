@@ -5,9 +5,19 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
-BACKEND_NAMES = ("auto", "numpy", "torch", "jax")
+
+class Registered(NamedTuple):
+    module: str  # whose `BACKEND` is the backend
+    packages: tuple[str, ...]  # that define its arrays; the first must be installed
+
+
+BACKENDS = {
+    "numpy": Registered("tnad._backends.numpy.backend", ("autograd",)),
+    "torch": Registered("tnad._backends.torch.backend", ("torch",)),
+    "jax": Registered("tnad._backends.jax.backend", ("jax", "jaxlib")),
+}
 _ALIASES = {"pytorch": "torch"}
 _UNCHANGED: Any = type("Unchanged", (), {"__repr__": lambda _: "..."})()
 
@@ -33,13 +43,13 @@ settings = _Thread()
 def checked_backend_name(name: object) -> str:
     """The usual spelling of a backend's name, if it is known and installed."""
     known = _ALIASES.get(name, name) if isinstance(name, str) else None
-    if known not in BACKEND_NAMES:
+    if known is None or (known != "auto" and known not in BACKENDS):
         source = " (from TNAD_BACKEND)" if name == os.environ.get("TNAD_BACKEND", "") else ""
         raise ValueError(
             f"unknown backend {name!r}{source}; choose 'auto', 'numpy', "
             "'torch' (pip install torch) or 'jax' (pip install jax)"
         )
-    if known != "auto" and importlib.util.find_spec(known) is None:
+    if known != "auto" and importlib.util.find_spec(BACKENDS[known].packages[0]) is None:
         raise ImportError(f"the {known} backend is not installed; run: pip install {known}")
     return known
 
@@ -59,7 +69,7 @@ def set_backend(name: str) -> None:
 def get_backend() -> str:
     """The name of the current backend. While a transform runs, it is that transform's."""
     name = settings.transforming or settings.backend or process.backend
-    return name if name in BACKEND_NAMES else checked_backend_name(name)
+    return name if name == "auto" or name in BACKENDS else checked_backend_name(name)
 
 
 @contextmanager

@@ -8,10 +8,10 @@ from hypothesis import given
 from networks import seeds
 
 import tnad
-from tnad._planning.few_tensors import cheapest_tree
-from tnad._planning.network import Network
-from tnad._planning.ordering import choose_tree
-from tnad._planning.tree import tree_cost
+from tnad._network.network import Network
+from tnad._network.tree import tree_cost
+from tnad._schedule.few_tensors import cheapest_tree
+from tnad._schedule.ordering import choose_tree
 
 
 def connected_network(seed, most):

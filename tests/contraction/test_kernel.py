@@ -18,9 +18,9 @@ from networks import Case, random_array, scrambled, seeds
 from threadpoolctl import threadpool_limits
 
 import tnad
-from tnad._backends.native import kernel
-from tnad._planning import direct, fusing, layout, routine
-from tnad._planning.fusion import MOST_OPERANDS
+from tnad._kernel import requests as kernel
+from tnad._planner import fusion, kernel_costs, layout, programs
+from tnad._program.products import MOST_OPERANDS
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64")
@@ -151,7 +151,7 @@ def test_an_operand_whose_rows_are_neighbours(backend, kernel_calls, shape, colu
 
 def test_products_with_three_long_sides(backend, kernel_calls, monkeypatch):
     """Only some processors give these to the kernel."""
-    monkeypatch.setattr(direct, "suits", lambda *_: True)
+    monkeypatch.setattr(kernel_costs, "suits", lambda *_: True)
     monkeypatch.setattr(layout, "_shared_layout", layout._shared_layout.__wrapped__)
     rng = np.random.default_rng(0)
     for count, dtypes in zip([2, 3, 1], TYPES, strict=False):
@@ -180,10 +180,10 @@ def chain(rng, dtypes):
 
 
 def test_products_fused_in_slices(backend, kernel_calls, monkeypatch):
-    monkeypatch.setattr(fusing, "_HANDING_OVER", 100)  # so that they are fused wherever they can be
+    monkeypatch.setattr(fusion, "_HANDING_OVER", 100)  # so that they are fused wherever they can be
     rng = np.random.default_rng(0)
     for trial, dtypes in enumerate(TYPES * (1 if backend == "jax" else 4)):
-        monkeypatch.setattr(routine, "fused", lambda p, _, n=3 ** (trial % 4): fusing.fused(p, n))
+        monkeypatch.setattr(programs, "fused", lambda p, _, n=3 ** (trial % 4): fusion.fused(p, n))
         case = chain(rng, dtypes)
         in_turn = [(0, 1)] + [(0, i) for i in range(len(case.tensors) - 2, 0, -1)]
         with threads(1 + trial % 3), tnad.config(optimize=in_turn):
@@ -313,12 +313,12 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     ("setup", "variables"),
     [
         ("", {"TNAD_KERNEL": "0"}),
-        ("import sys; sys.modules['tnad._backends.native._compiled'] = None", {}),
+        ("import sys; sys.modules['tnad._kernel._compiled'] = None", {}),
     ],
 )
 def test_without_the_kernel(setup, variables):
-    script = "from tnad._backends.numpy.contraction import machine\n"
-    script += "print(is_right(), machine.direct_below)"
+    script = "from tnad._backends.numpy.backend import BACKEND\n"
+    script += "print(is_right(), BACKEND.device().kernel_below)"
     assert in_fresh_process(script, before=setup, **variables).split() == ["True", "0"]
 
 

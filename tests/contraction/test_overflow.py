@@ -231,7 +231,7 @@ def symmetric(x):
 
 
 @pytest.mark.parametrize("convert", [da.from_array, sparse.COO.from_numpy, symmetric])
-@pytest.mark.filterwarnings("ignore:overflow encountered")  # in sparse's fill values
+@np.errstate(over="ignore")  # in sparse's fill values
 def test_other_libraries(convert):
     for entry in (5, 6, 8):
         z = np.full((2, 2), entry, "int8")

@@ -12,9 +12,9 @@ from checks import assert_close
 
 import tnad
 import tnad.numpy as tnp
-from tnad._planning.notation.ncon import label_lists, read_labels
-from tnad._planning.ordering import own_tree, predicted_time
-from tnad._planning.subnetworks import repeated_subtrees
+from tnad._network.parts import repeated_subtrees
+from tnad._notation.ncon import label_lists, read_labels
+from tnad._schedule.ordering import own_tree, predicted_time
 
 PHYSICS = json.loads((Path(__file__).parents[2] / "benchmarks/networks/physics.json").read_text())
 CHAIN, SHAPES = [[-1, 1], [1, 2], [2]], [(10, 20), (20, 30), (30,)]
@@ -65,9 +65,9 @@ def test_default_orders_of_real_networks(row):
     labels, shapes = row["labels"], tuple(map(tuple, row["shapes"]))
     default, dp = tnad.plan(labels, shapes), tnad.plan(labels, shapes, optimize="dp")
     network = read_labels(label_lists(labels, len(labels), None, None, None, False), shapes)
-    ours = predicted_time(network, default._blueprint.network.tree)
+    ours = predicted_time(network, default._schedule.network.tree)
     assert default.cost <= 1.1 * dp.cost or ours < predicted_time(
-        network, dp._blueprint.network.tree
+        network, dp._schedule.network.tree
     )
     if row["size"] != "small":
         assert ours <= predicted_time(network, own_tree(network))
@@ -107,7 +107,7 @@ def test_environments_refuse_open_networks_and_missing_tensors():
 
 
 def test_an_operator_joins_its_constants_once_and_keeps_its_own_copy(backend, monkeypatch):
-    from tnad._contraction import operator
+    from tnad._api import operator
 
     a = A.copy()
     apply = tnad.operator([a, B, None], CHAIN, 2)
@@ -127,7 +127,7 @@ def test_gradients_reach_an_operators_constants(backend):
 def test_a_repeated_step_is_found_only_on_the_same_arrays(backend):
     ring = [[1, 2], [2, 3], [3, 4], [4, 1]]
     c, t = np.random.default_rng(1).normal(size=(2, 130, 130)) / 12
-    network = tnad.plan(ring, [c] * 4, order=[2, 4, 1, 3])._blueprint.network
+    network = tnad.plan(ring, [c] * 4, order=[2, 4, 1, 3])._schedule.network
     assert [sorted(group) for group in repeated_subtrees(network, [0, 1, 0, 1])] == [[4, 5]]
     assert repeated_subtrees(network, [0, 1, 1, 0]) == []
 

@@ -8,7 +8,8 @@ from networks import random_array, random_case, seeds
 
 import tnad
 import tnad.numpy as tnp
-from tnad._planning import memory, routine
+from tnad._planner import programs
+from tnad._program import memory
 
 MIXED = ("float64", "complex128")
 
@@ -17,7 +18,7 @@ MIXED = ("float64", "complex128")
 def any_size(request, monkeypatch, fresh_runners):
     """Sends small networks down the large ones' path too: workspaces and strided results."""
     if request.param == "as if large":
-        monkeypatch.setattr(routine, "_LARGE_ENTRIES", 0)
+        monkeypatch.setattr(programs, "_LARGE_ENTRIES", 0)
         monkeypatch.setattr(memory, "_WORTH_PLACING", 0)
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tnad
-from tnad._contraction import dispatch, keys
+from tnad._run import calls, keys
 
 A, B = np.random.default_rng(0).normal(size=(2, 3, 3))
 
@@ -19,18 +19,18 @@ A, B = np.random.default_rng(0).normal(size=(2, 3, 3))
 @pytest.fixture(params=["compiled", "python"], autouse=True)
 def key_functions(request, monkeypatch):
     if request.param == "python":
-        monkeypatch.setitem(sys.modules, "tnad._contraction._keys", None)
+        monkeypatch.setitem(sys.modules, "tnad._run._keys", None)
         plain = runpy.run_path(keys.__file__)
         for name in ("packed", "call_key"):
-            monkeypatch.setattr(dispatch, name, plain[name])
+            monkeypatch.setattr(calls, name, plain[name])
     else:
-        pytest.importorskip("tnad._contraction._keys")
+        pytest.importorskip("tnad._run._keys")
 
 
 def test_a_repeated_call_is_not_prepared_again(backend, monkeypatch):
     a, b = tnad.asarray(A), tnad.asarray(B)
     tnad.ncon([a, b], [[-1, 1], [1, -2]])
-    monkeypatch.delattr(dispatch, "_prepare")
+    monkeypatch.delattr(calls, "_prepare")
     assert_close(tnad.ncon([b, a], ((-1, 1), (1, -2))), B @ A)
 
 
@@ -113,7 +113,7 @@ def test_different_lists_are_never_packed_alike():
 
     @given(nests)
     def check(nest):
-        if spelling := dispatch.packed(nest):
+        if spelling := calls.packed(nest):
             assert seen.setdefault(spelling, repr(nest)) == repr(nest)
 
     check()

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from networks import random_case, seeds
 
 import tnad
-from tnad._execution import stepwise
+from tnad._run import choice
 
 
 @pytest.mark.parametrize("strip", [False, True])
@@ -30,7 +30,7 @@ def test_a_ring_deeper_than_pythons_stack_is_differentiated(backend, strip):
 @settings(max_examples=12)
 @given(seeds)
 def test_any_network_step_by_step(backend, monkeypatch, seed):
-    monkeypatch.setattr(stepwise, "_MANY_TENSORS", 2)
+    monkeypatch.setattr(choice, "_MANY_TENSORS", 2)
     case = random_case(seed, dtypes=("complex128",))
     plan = tnad.plan(case.labels, case.tensors, conj=case.conj, hyper=True)
     first, second = plan(*case.tensors), plan(*case.tensors)

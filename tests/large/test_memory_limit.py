@@ -8,10 +8,10 @@ from networks import random_case, seeds
 from slicing_cases import torus
 
 import tnad
-from tnad._execution import limited
-from tnad._execution.sliced.kernels import NumpyKernels
-from tnad._planning import blueprint, limits
-from tnad._planning.limits import Limit, read_limit
+from tnad._planner.device import NUMPY
+from tnad._run import calls, limited
+from tnad._schedule import limits, schedule
+from tnad._schedule.limits import Limit, read_limit
 
 
 def traced_peak(call):
@@ -42,15 +42,24 @@ def measured_on_torch(call):
     return result, np.cumsum([x.nbytes() for x in sorted(events, key=lambda x: x.start_ns())]).max()
 
 
+@pytest.fixture
+def without_kernel(monkeypatch):
+    monkeypatch.setattr("tnad._backends.numpy.backend._CPU", NUMPY)
+    calls._schedules.clear()
+
+
 @pytest.mark.parametrize("factor", [1, 16])
 @pytest.mark.parametrize("strip", [False, True])
-def test_the_value_stays_under_the_limit(factor, strip):
+@pytest.mark.parametrize("has_kernel", [False, True])
+def test_the_value_stays_under_the_limit(request, factor, strip, has_kernel):
+    if not has_kernel:  # whose buffers the plan counts, and tracemalloc does not see
+        request.getfixturevalue("without_kernel")
     tensors, labels = torus(4, 4, 4)
     whole = tnad.plan(labels, tensors)
     limit = whole.peak_bytes // factor
     plan = tnad.plan(labels, tensors, memory_limit=limit, strip_exponent=strip)
     result, peak = measured(lambda: plan(*tensors))
-    assert 0.7 * plan.peak_bytes <= peak <= limit
+    assert (0 if has_kernel else 0.7 * plan.peak_bytes) <= peak <= limit
     assert plan.peak_bytes <= limit
     assert_close(result[0] * 10 ** result[1] if strip else result, whole(*tensors))
 
@@ -135,19 +144,19 @@ def test_inputs_are_not_copied_whole():
     assert_close(result, np.full(1000, 1000))
 
 
-def test_work_that_no_slice_changes_is_done_once(monkeypatch):
+def test_work_that_no_slice_changes_is_done_once(monkeypatch, without_kernel):
     rng = np.random.default_rng(0)
     arrays = [rng.normal(size=s) for s in [(7, 9), (9, 8), (8, 5), (5, 6), (6, 3)]]
     whole = tnad.plan("ab,bc,cd,de,ef->af", arrays, optimize=[(0, 1), (0, 3), (0, 2), (0, 1)])
-    (d,) = (x for x, size in enumerate(whole._blueprint.network.sizes) if size == 5)
-    plan = tnad.Plan(whole._blueprint._replace(cuts=((d, 1),)), "float64", {})
+    (d,) = (x for x, size in enumerate(whole._schedule.network.sizes) if size == 5)
+    plan = tnad.Plan(whole._schedule._replace(cuts=((d, 1),)), "float64", {})
     counts = []
 
-    def counted(a, b, out):
+    def counted(a, b, out, matmul=np.matmul):
         counts.append(out.size * a.shape[-1])
-        np.matmul(a, b, out)
+        matmul(a, b, out)
 
-    monkeypatch.setattr(NumpyKernels, "matmul", staticmethod(counted))
+    monkeypatch.setattr(np, "matmul", counted)
     assert_close(plan(*arrays), np.linalg.multi_dot(arrays))
     assert counts == [7 * 9 * 8, *[7 * 8] * 5, 7 * 6 * 3]  # the outer products are not matmuls
     assert plan.cost == whole.cost
@@ -155,8 +164,8 @@ def test_work_that_no_slice_changes_is_done_once(monkeypatch):
 
 @pytest.fixture
 def no_arithmetic(monkeypatch):
-    monkeypatch.setattr("tnad._execution.sliced.contraction.run_eagerly", None)
-    monkeypatch.setattr("tnad._execution.runner.whole_runner", lambda *_: None)
+    monkeypatch.setattr("tnad._run.passes.Interpreter", None)
+    monkeypatch.setattr("tnad._run.signature.Signature.runner", lambda *_: None)
 
 
 def test_a_result_over_the_limit_is_refused(backend, no_arithmetic):
@@ -189,7 +198,7 @@ def test_with_no_limit_the_machines_memory_is_one(monkeypatch, short_of):
     small = Limit(30_000_000, is_given=False)
     monkeypatch.setattr(limited, "free_limit", lambda reclaimable: small)
     if short_of == "total":
-        monkeypatch.setattr(blueprint, "machine_limit", lambda: small)
+        monkeypatch.setattr(schedule, "machine_limit", lambda: small)
     a = np.ones((4500 + len(short_of), 2))
     how = {"optimize": [(0, 1), (0, 2), (0, 1)]}
     result, peak = measured(lambda: tnad.einsum("ia,ja,i,j->", a, a, a[:, 0], a[:, 0], **how))

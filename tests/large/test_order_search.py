@@ -15,17 +15,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tnad
-from tnad._planning.network import Network
-from tnad._planning.search import search_tree
-from tnad._planning.search.annealing import Schedule, anneal
-from tnad._planning.search.starts import (
+from tnad._network.network import Network
+from tnad._network.tree import tree_cost
+from tnad._schedule.search import search_tree
+from tnad._schedule.search.annealing import Cooling, anneal
+from tnad._schedule.search.starts import (
     elimination_tree,
     greedy_tree,
     plain_greedy_tree,
     sweep_tree,
 )
-from tnad._planning.search.steps import essentials
-from tnad._planning.tree import tree_cost
+from tnad._schedule.search.steps import essentials
 
 LARGE = json.loads((Path(__file__).parents[2] / "benchmarks/networks/large.json").read_text())
 
@@ -137,7 +137,7 @@ def test_thousands_of_tensors_may_share_one_label():
 def test_a_tree_of_thousands_is_annealed_in_pieces():
     network = strip(4, 400, 4)
     start = plain_greedy_tree(network, random.Random(0))
-    tree = anneal(network, start, Schedule(100, 1.0), random.Random(0), lambda: False)
+    tree = anneal(network, start, Cooling(100, 1.0), random.Random(0), lambda: False)
     assert_is_tree(tree, 1600)
     assert tree_cost(network, tree) < min(tree_cost(network, start), 1600 * 4**7)
 

@@ -11,7 +11,7 @@ from networks import random_case, seeds
 from slicing_cases import cut_at_random
 
 import tnad
-from tnad._planning.plan_file import checksum
+from tnad._schedule.plan_file import checksum
 
 VERSION_1 = Path(__file__).with_name("plan_version_1.json")
 TEXT = VERSION_1.read_text()
@@ -52,7 +52,7 @@ def test_the_limit_the_type_and_strip_exponent_come_back(tmp_path, limit):
     )
     plan.save(str(tmp_path / "plan.json"))
     again = tnad.Plan.load(str(tmp_path / "plan.json"))
-    assert (again._blueprint, again.peak_bytes) == (plan._blueprint, plan.peak_bytes)
+    assert (again._schedule, again.peak_bytes) == (plan._schedule, plan.peak_bytes)
     assert again(np.eye(2), np.full(2, 3e9))[1] == 9
 
 

@@ -9,7 +9,10 @@ from slicing_cases import cut_at_random, gradients_by_einsum, torus
 
 import tnad
 import tnad.numpy as tnp
-from tnad._planning.program import Operation, View
+from tnad._backends.selection import backend_named
+from tnad._program.generate import generated
+from tnad._program.program import Instruction, Program, Register, whole
+from tnad._program.table import Mode
 
 MIXED = ("float64", "complex128")
 
@@ -101,8 +104,8 @@ def test_single_precision_slices_add_up_without_drift():
 @pytest.mark.parametrize(("dtype", "count"), [("float16", 3000), ("float32", 10_000)])
 def test_many_slices_add_up_without_drift_in_a_large_result(backend, dtype, count):
     x, ones = np.full((20, count), 0.1, dtype), np.ones(count, dtype)
-    blueprint = tnad.plan("ij,j", [x, ones])._blueprint
-    plan = tnad.Plan(blueprint._replace(cuts=((1, 1),)), dtype, {})
+    schedule = tnad.plan("ij,j", [x, ones])._schedule
+    plan = tnad.Plan(schedule._replace(cuts=((1, 1),)), dtype, {})
     for call in {plan, tnad.jit(plan) if backend == "jax" else plan}:
         result = tnad.to_numpy(call(x, ones))
         assert result.dtype == dtype
@@ -152,12 +155,11 @@ def test_environments_under_a_limit(backend, seed):
 
 @pytest.mark.parametrize("lacking", [0, 1])
 def test_a_compiled_product_whose_operand_lacks_the_batch_axis(lacking):
-    from tnad._execution.sliced.traced import _computed
-
     arrays = list(np.random.default_rng(0).normal(size=(2, 3, 3, 3)))
     arrays[lacking] = arrays[lacking][0]
-    views = tuple(View(i, x.shape, tuple(range(x.ndim))) for i, x in enumerate(arrays))
-    product = Operation("matmul", views, View(2, (3, 3, 3), (0, 1, 2)))
+    registers = [Register(x.shape, "float64") for x in (*arrays, np.ones((3, 3, 3)))]
+    a, b, c = (whole(i, x.shape) for i, x in enumerate(registers))
+    program = Program(registers, (0, 1), (Instruction("matmul", (a, b), (c,)),), (c,))
     with tnad.config(backend="jax"):
-        found = _computed(product, {i: (tnad.asarray(x), 0) for i, x in enumerate(arrays)})
+        found = generated(backend_named("jax").table(program, Mode.TRACED))(*arrays)
     assert_close(found, arrays[0] @ arrays[1])

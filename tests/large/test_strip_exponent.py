@@ -59,8 +59,8 @@ def test_value_and_gradients_with_any_cuts(backend, seed):
 @pytest.mark.parametrize("transform", [lambda f: f, tnad.jit], ids=["plain", "jit"])
 def test_slices_of_very_different_sizes(backend, transform):
     x = np.array([0, 1e-300, 1e250, 0, 3e250, 1e-10])
-    blueprint = tnad.plan("i,i,i->", [x] * 3)._blueprint._replace(cuts=((0, 1),))
-    plan = tnad.Plan(blueprint, "float64", {"strip_exponent": True})
+    schedule = tnad.plan("i,i,i->", [x] * 3)._schedule._replace(cuts=((0, 1),))
+    plan = tnad.Plan(schedule, "float64", {"strip_exponent": True})
     mantissa, exponent = transform(lambda x: plan(x, x, x))(x)
     assert float(exponent) == 751
     assert_close(mantissa, 2.8)

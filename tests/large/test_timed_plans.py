@@ -4,10 +4,10 @@ import pytest
 from slicing_cases import torus
 
 import tnad
-from tnad._contraction import dispatch
-from tnad._planning import blueprint, slicing
-from tnad._planning.limits import Limit
-from tnad._planning.search import annealing, effort
+from tnad._run import calls
+from tnad._schedule import schedule, slicing
+from tnad._schedule.limits import Limit
+from tnad._schedule.search import annealing, effort
 
 
 @pytest.fixture
@@ -25,20 +25,20 @@ def clock(monkeypatch):
 
     charge(annealing._State, "sweep", 0.002)
     charge(slicing._Search, "next_cut", 0.01)
-    charge(slicing, "plan_stages", 0.1)
-    charge(blueprint, "whole_peak", 0.1)
-    for module in (blueprint, effort):
+    charge(slicing, "sliced_program", 0.1)
+    charge(schedule, "whole_peak", 0.1)
+    for module in (schedule, effort):
         monkeypatch.setattr(module, "perf_counter", lambda: now[0])
-    dispatch._blueprints.clear()
+    calls._schedules.clear()
     yield now
-    dispatch._blueprints.clear()
+    calls._schedules.clear()
 
 
 @pytest.mark.parametrize("is_given", [False, True])
 @pytest.mark.parametrize("is_ordered", [False, True])
 @pytest.mark.parametrize("nbytes", [10**6, 10**8])
 def test_the_seconds_cover_the_slices(clock, monkeypatch, is_given, is_ordered, nbytes):
-    monkeypatch.setattr(blueprint, "machine_limit", lambda: Limit(nbytes, is_given=False))
+    monkeypatch.setattr(schedule, "machine_limit", lambda: Limit(nbytes, is_given=False))
     tensors, labels = torus(4, 4, 9)
     how = {
         "memory_limit": nbytes if is_given else None,

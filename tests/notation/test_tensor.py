@@ -6,9 +6,9 @@ import pytest
 from checks import assert_close
 
 import tnad
-from tnad._contraction.tensor import _ready
-from tnad._planning.notation.tensor.formula import formula_of
-from tnad._planning.notation.tensor.sizes import contraction_shapes, read_contraction
+from tnad._api.tensor import _ready
+from tnad._notation.tensor.formula import formula_of
+from tnad._notation.tensor.sizes import contraction_shapes, read_contraction
 
 S = np.array([[1.0, 2], [3, 4]])
 M = np.array([[1.0, 1], [0, 1]])

@@ -10,8 +10,8 @@ from checks import assert_close
 
 import tnad
 import tnad.numpy as tnp
-from tnad._planning.notation.tensor.formula import formula_of
-from tnad._planning.notation.tensor.sizes import read_contraction
+from tnad._notation.tensor.formula import formula_of
+from tnad._notation.tensor.sizes import read_contraction
 
 RNG = np.random.default_rng(0)
 STACK = RNG.normal(size=(3, 2, 2, 2)) + 1j * RNG.normal(size=(3, 2, 2, 2))

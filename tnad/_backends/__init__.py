@@ -1,1 +1,1 @@
-"""One package for each array library, behind small protocols."""
+"""One `Backend` for each array library. All of a library's code is in its folder."""

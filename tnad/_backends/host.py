@@ -41,10 +41,11 @@ def holds(x: Any, kinds: type | tuple[type, ...]) -> bool:
 
 
 def name_of_dtype(dtype: Any) -> str:
-    name = str(dtype).removeprefix("torch.")
+    is_foreign = not isinstance(dtype, str | np.dtype | type) and not hasattr(dtype, "dtype")
+    name = str(dtype).rpartition(".")[2]  # a library's own types print as library.name
     if name == "bfloat16":
         return name
-    kind = np.dtype(name if str(dtype).startswith("torch.") else dtype)
+    kind = np.dtype(name if is_foreign and "." in str(dtype) else dtype)
     if kind.kind not in "biufc":
         raise TypeError(f"dtype must be a type of numbers, not {kind}")
     return kind.name
@@ -62,3 +63,10 @@ def common_dtype(kinds: frozenset[Any]) -> str:
 def overflow_error(dtype: str) -> OverflowError:
     wider = "" if dtype.endswith("64") else " or to a wider integer type"
     return OverflowError(f"the contraction overflows {dtype}; convert a tensor to floats{wider}")
+
+
+def svd_by_gesvd(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """LAPACK's slower SVD, which converges on the rare matrices where gesdd does not."""
+    import scipy.linalg
+
+    return scipy.linalg.svd(a, full_matrices=False, lapack_driver="gesvd")

@@ -4,27 +4,24 @@ import importlib
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
+from tnad._backends.backend import Backend
 from tnad._backends.host import NUMBERS
-from tnad._backends.protocol import Backend, Contractor
-from tnad._config import checked_backend_name, get_backend, settings
-
-# By the package that defines the type or one of its bases. autoray looks only at the type
-# itself, and so misplaces users' subclasses.
-_OWNERS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "autograd": "numpy"}
+from tnad._backends.operation import Array
+from tnad._config import BACKENDS, checked_backend_name, get_backend, settings
 
 
 @cache
 def backend_named(name: str) -> Backend:
-    return cast(Backend, importlib.import_module(f"tnad._backends.{name}.arrays"))
+    return importlib.import_module(BACKENDS[name].module).BACKEND
 
 
-@cache
-def contractor_named(name: str) -> Contractor:
-    return cast(Contractor, importlib.import_module(f"tnad._backends.{name}.contraction"))
+def backend_owning(x: Array) -> Backend:
+    """That of this array, whichever is current."""
+    return backend_named(owner_of(x.__class__) or "numpy")
 
 
 def backend_for(operands: Iterable[Any] = (), name: str | None = None) -> Backend:
@@ -44,8 +41,8 @@ def backend_for(operands: Iterable[Any] = (), name: str | None = None) -> Backen
             "it would cut its gradient; convert it with tnad.to_numpy, or choose backend 'auto'"
         )
     backend = backend_named(chosen)
-    if chosen == "jax" and (name is not None or settings.transforming is None):
-        cast(Any, backend).use_64_bits()
+    if name is not None or settings.transforming is None:
+        backend.chosen()
     return backend
 
 
@@ -70,8 +67,10 @@ def owner_of(kind: type) -> str | None:
     if kind in NUMBERS or issubclass(kind, np.ndarray | np.generic):
         return None
     for base in kind.__mro__:
-        if owner := _OWNERS.get(base.__module__.partition(".")[0]):
-            return owner
+        # autoray looks only at the class itself, and so misplaces users' subclasses.
+        for name, entry in BACKENDS.items():
+            if base.__module__.partition(".")[0] in entry.packages:
+                return name
     return None
 
 

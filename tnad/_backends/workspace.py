@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from tnad._planning.memory import heirs, place
-from tnad._planning.program import Program
-from tnad._planning.source import Kernels, compile_program
+from tnad._program.generate import generated
+from tnad._program.memory import heirs, place
+from tnad._program.table import Table
 
 _MOST_BLOCKS = 16  # for each thread and purpose
 _CACHE_LINE = 64
@@ -99,32 +99,23 @@ def release_workspaces() -> None:
             pool.blocks = []
 
 
-def compile_in_workspace(
-    program: Program,
-    kernels: Kernels,
-    dtype: str,
-    wrap: Callable | None = None,
-    donors: Sequence[int] = (),
+def in_workspace(
+    table: Table, wrap: Callable | None = None, donors: Sequence[int] = ()
 ) -> Callable:
     """The program as a function whose temporaries lie in a workspace. Results never do.
 
     `wrap` turns a numpy array into the backend's array, sharing its memory. The arguments in
     `donors` may be overwritten once they have been read.
     """
-    run = compile_program(program, kernels, in_place=True)
+    program, run = table.program, generated(table, takes_allocator=True)
     inherited = heirs(program, donors)
-    placement, real = place(program, inherited), np.empty(0, dtype).real.dtype
+    scratch, scratch_bytes, kept, kept_bytes = place(program, inherited)
     positions = {register: position for position, register in enumerate(program.arguments)}
-    scratch_bytes = placement.scratch_words * real.itemsize
-    kept_bytes = placement.kept_words * real.itemsize
     slots = {}
-    for operation in program.operations:
-        number = operation.target.register
-        register = program.registers[number]
-        block = 1 if number in placement.scratch else 2 if number in placement.kept else 0
-        offset = placement.scratch.get(number) or placement.kept.get(number, 0)
-        kind = np.dtype(dtype) if register.is_complex else real
-        slots[number] = register.shape, kind, block, offset * real.itemsize
+    for instruction in program.instructions:
+        shape, dtype, _ = program.registers[number := instruction.target.register]
+        block = 1 if number in scratch else 2 if number in kept else 0
+        slots[number] = shape, np.dtype(dtype), block, scratch.get(number) or kept.get(number, 0)
 
     def run_in_workspace(*arrays: Any) -> Any:
         blocks = (

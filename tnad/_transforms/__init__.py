@@ -1,1 +1,1 @@
-"""Transforms of whole functions, written once against the backends' `Autodiff` protocol."""
+"""Transforms of whole functions, written once for all backends."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tnad._backends.autodiff import Arrays, autodiff_for, function_named
+from tnad._backends.backend import Backend
 from tnad._backends.host import NUMBERS
-from tnad._backends.protocol import Array, Backend
-from tnad._backends.selection import backend_for, owner_of
+from tnad._backends.operation import Array, Arrays
+from tnad._backends.selection import backend_for, backend_named, owner_of
 from tnad._transforms.containers import Tree, leaves, leaves_like, rebuild
 
 # Stands for an array in a tree that is kept for its structure.
@@ -31,7 +31,7 @@ def is_inexact(backend: Backend, x: Array) -> bool:
 
 def cast(backend: Backend, x: Array, dtype: Any) -> Array:
     """`x` in another type. A real type takes the real part."""
-    return function_named(backend.name, "astype")(x, dtype)
+    return backend.astype(x, dtype)
 
 
 def backend_of(*trees: Tree) -> Backend:
@@ -59,7 +59,7 @@ def arrays_of(backend: Backend, tree: Tree, what: str) -> Arrays:
 def inexact_arrays_of(backend: Backend, tree: Tree, what: str) -> Arrays:
     """Like `arrays_of`, with integers as float64."""
     found = leaves(tree)
-    if all(map(autodiff_for(backend).is_differentiable, found)):
+    if all(map(backend.is_differentiable, found)):
         return found
     arrays = arrays_of(backend, found, what)
     return [x if is_inexact(backend, x) else cast(backend, x, "float64") for x in arrays]
@@ -85,7 +85,7 @@ def matching(backend: Backend, template: Tree, arrays: Arrays, given: Tree, what
 
 def converted(backend: Backend, tree: Tree) -> Tree:
     """`tree` with its numpy arrays on the backend. All else, such as a rank, stays as it is."""
-    if backend.name == "numpy":
+    if backend is backend_named("numpy"):
         return tree
     old = leaves(tree)
     numeric = [isinstance(x, np.ndarray) and x.dtype.kind in "biufc" for x in old]
@@ -126,4 +126,4 @@ def constant(tree: Tree) -> Tree:
     """`tree`, with no derivative flowing through its arrays."""
     backend = backend_of(tree)
     arrays, merge = split_arrays(tree)
-    return merge([autodiff_for(backend).stop_gradient(backend.asarray(x)) for x in arrays])
+    return merge([backend.stop_gradient(backend.asarray(x)) for x in arrays])

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 import tnad.numpy as tnp
-from tnad._backends.autodiff import Arrays, autodiff_for
-from tnad._backends.protocol import Backend
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Arrays
 from tnad._config import transforming
-from tnad._contraction.dispatch import is_compiling
 from tnad._doubts import Listener, Severity, refusal, running, with_severity
+from tnad._run.calls import is_compiling
 from tnad._transforms.claims import Claim
 from tnad._transforms.probing import WEIGHTS, verdict
 from tnad._transforms.reruns import Reruns
@@ -26,7 +26,7 @@ class Audit(Listener):
 
     def __init__(self, backend: Backend) -> None:
         super().__init__()
-        self.backend, self.autodiff, self.draws = backend, autodiff_for(backend), Draws()
+        self.backend, self.draws = backend, Draws()
 
     def run(self, f: Callable[[Arrays], Result], xs: Arrays, listener: Any = None) -> Result:
         if is_compiling():  # decompositions are left out of the graph, and raise by themselves
@@ -34,7 +34,7 @@ class Audit(Listener):
         running.listeners.append(listener or self)
         try:
             with self.draws.replayed() if listener else self.draws:
-                return self.autodiff.listen(listener or self, f, xs)
+                return self.backend.listen(listener or self, f, xs)
         finally:
             running.listeners.pop()
 
@@ -60,7 +60,7 @@ class Audit(Listener):
         with transforming(self.backend.name):
             if not reruns.is_on_host:
                 vector = tnp.where(found.is_replaced, found.last, reruns.layout.pack(derivative))
-                vector = self.autodiff.raise_if(vector, found.is_open * reruns.doubt, refuse)
+                vector = self.backend.raise_if(vector, found.is_open * reruns.doubt, refuse)
                 return self.passed_on(reruns.layout.unpack(vector), doubt)
             if found.is_open:
                 refuse(int(doubt))
@@ -73,5 +73,5 @@ class Audit(Listener):
     def passed_on(self, results: Arrays, doubt: Any = None) -> Arrays:
         """The results, which voice the doubt again if anything differentiates them further."""
         doubt = self.heard if doubt is None else doubt
-        is_inexact, watch = self.autodiff.is_differentiable, self.autodiff.on_derivative
+        is_inexact, watch = self.backend.is_differentiable, self.backend.on_derivative
         return [watch(y, 1, doubt) if is_inexact(y) else y for y in results]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tnad._backends.autodiff import Arrays, Function
-from tnad._backends.protocol import Backend
-from tnad._conversion import to_numpy
+from tnad._api.conversion import to_numpy
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Arrays, Function
 from tnad._doubts import Listener
 from tnad._transforms.arguments import backend_of
 from tnad._transforms.audit import Audit

@@ -4,8 +4,7 @@ from functools import reduce
 from typing import NamedTuple
 
 import tnad.numpy as tnp
-from tnad._backends.autodiff import Arrays, Function
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array, Arrays, Function
 
 
 class Claim(NamedTuple):

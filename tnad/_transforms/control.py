@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tnad._backends.autodiff import Arrays, autodiff_for, tracing_for
-from tnad._backends.protocol import Array, Backend
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Array, Arrays
 from tnad._config import transforming
 
 State = TypeVar("State")
@@ -25,7 +25,7 @@ def while_loop(
         if not known:
             return state
         state = body(state)
-    return tracing_for(backend).while_loop(proceed, body, state)
+    return backend.tracing.while_loop(proceed, body, state)
 
 
 def for_loop(
@@ -37,11 +37,11 @@ def for_loop(
 ) -> Any:
     """`state = body(i, state)` for i from `start` up to `stop`. A known i is a Python int."""
     first = known_value(backend, start)
-    if first is not None and all(map(autodiff_for(backend).is_known, state)):
+    if first is not None and all(map(backend.is_known, state)):
         for i in range(int(first), stop):
             state = body(i, state)
         return state
-    return tracing_for(backend).while_loop(
+    return backend.tracing.while_loop(
         lambda pair: pair[0] < stop, lambda pair: (pair[0] + 1, body(*pair)), (start, state)
     )[1]
 
@@ -50,8 +50,7 @@ def known_value(backend: Backend, x: Any) -> Any:
     """A scalar as a Python number, or None if it is being traced."""
     if isinstance(x, int | float):
         return x
-    autodiff = autodiff_for(backend)
-    return autodiff.stop_gradient(x).item() if autodiff.is_known(x) else None
+    return backend.stop_gradient(x).item() if backend.is_known(x) else None
 
 
 def checked(backend: Backend, result: Array, check: Callable[..., None], *scalars: Any) -> Array:
@@ -67,7 +66,7 @@ def checked(backend: Backend, result: Array, check: Callable[..., None], *scalar
         return [np.zeros((), dtype)]
 
     # The sum keeps the compiler from dropping the call.
-    return result + tracing_for(backend).call_on_host(on_host, list(scalars), [((), dtype)])[0]
+    return result + backend.tracing.call_on_host(on_host, list(scalars), [((), dtype)])[0]
 
 
 def report(message: str, on_fail: str, error: type[Exception] = RuntimeError) -> None:
@@ -89,7 +88,7 @@ def kernel(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @cache
     def version_for(backend: Any) -> Callable[..., Any]:
-        compile_it = autodiff_for(backend).compiler()
+        compile_it = backend.compiler()
         return f if compile_it is None else compile_it(on_backend)
 
     @wraps(f)

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 import tnad.numpy as tnp
-from tnad._backends.autodiff import Arrays, ArrayType, Function, autodiff_for, tracing_for
+from tnad._backends.backend import Backend
 from tnad._backends.host import host_array
-from tnad._backends.protocol import Array, Backend
+from tnad._backends.operation import Array, Arrays, ArrayType, Function
 from tnad._backends.selection import backend_for
 from tnad._config import config
 from tnad._transforms.arguments import is_inexact
 from tnad._transforms.order_limit import limit_order
-from tnad.numpy._dispatch import number_type, promoted, shape_tuple
+from tnad.numpy._dispatch import promoted, shape_tuple
 
 Rule = Callable[..., Any]
 
@@ -58,12 +58,12 @@ def custom_op(
         precision = np.finfo(backend.dtype_name(common)).dtype
         arrays = [
             backend.asarray(x, np.result_type(precision, kind(0)), like=common)
-            if (kind := number_type(x)) in (float, complex)
+            if (kind := backend.number_type(x)) in (float, complex)
             else backend.asarray(x, like=common)
             for x in args
         ]
         operation = _Forward(rules, backend, backend.dtype_name(common))
-        return autodiff_for(backend).apply(operation, arrays)[0]
+        return backend.apply(operation, arrays)[0]
 
     return run
 
@@ -125,7 +125,7 @@ class _Forward:
             for x in [*outputs, *xs]
         ]
         linear = _Linear(self.rules, self.backend, moving, adjoint, len(point))
-        return autodiff_for(self.backend).apply(linear, [*point, *derivatives])
+        return self.backend.apply(linear, [*point, *derivatives])
 
     def _shape(self, inputs: list[ArrayType]) -> tuple[int, ...]:
         if self.rules.shape is None:
@@ -172,12 +172,12 @@ class _Linear:
     def _applied(self, adjoint: bool, xs: Arrays, derivatives: Arrays) -> Arrays:
         point = xs[: self.point_size]
         likes = point[:1] if adjoint else [point[1 + i] for i in self.moving]
-        autodiff = autodiff_for(self.backend)
+        backend = self.backend
         filled = [
             tnp.zeros_like(x) if d is None else d for x, d in zip(likes, derivatives, strict=True)
         ]
         linear = _Linear(self.rules, self.backend, self.moving, adjoint, self.point_size)
-        return autodiff.apply(linear, [*point, *filled])
+        return backend.apply(linear, [*point, *filled])
 
     def _push_forward(self, xs: Arrays) -> Arrays:
         assert self.rules.jvp is not None
@@ -238,7 +238,7 @@ def _on_host(
         with config(backend="numpy", device=None):
             return f([np.array(x) for x in arrays])
 
-    known = [autodiff_for(backend).known_value(x) for x in xs]
+    known = [backend.known_value(x) for x in xs]
     if all(x is not None for x in known):
         return [backend.asarray(y, like=xs[0]) for y in with_numpy(known)]
     expected = types()
@@ -251,4 +251,4 @@ def _on_host(
             )
         return outputs
 
-    return tracing_for(backend).call_on_host(as_promised, xs, expected)
+    return backend.tracing.call_on_host(as_promised, xs, expected)

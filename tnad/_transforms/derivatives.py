@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import tnad.numpy as tnp
-from tnad._backends.autodiff import Arrays, Function, autodiff_for
-from tnad._backends.protocol import Backend
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Arrays, Function
 from tnad._config import transforming
 from tnad._doubts import running
 from tnad._transforms.arguments import (
@@ -96,7 +96,7 @@ def value_and_grad(
                 return _real_scalar(backend, loss), [backend.asarray(x) for x in aux_arrays]
 
         def both(arrays: Arrays) -> tuple[Arrays, Arrays]:
-            (loss,), aux, pull_back = audit.autodiff.vjp(flat, arrays, once=True)
+            (loss,), aux, pull_back = audit.backend.vjp(flat, arrays, once=True)
             with transforming(backend.name):
                 one = backend.asarray(np.ones(()), backend.dtype_name(loss), like=loss)
                 return [loss, *aux], pull_back([one])
@@ -152,13 +152,13 @@ def vjp(f: Callable[..., Tree], *primals: Tree) -> tuple[Tree, Callable[[Tree], 
     inputs, audit.needs_guards = _in_new_memory(backend, flat.inputs), True
 
     def recorded(xs: Arrays) -> tuple[Arrays, Function]:
-        return audit.autodiff.vjp(lambda xs: (flat(xs), []), xs)[::2]
+        return audit.backend.vjp(lambda xs: (flat(xs), []), xs)[::2]
 
     outputs, pull_back = audit.run(recorded, inputs)
     closure = Snapshot(f, is_thorough=True)
 
     def pullback(cotangent: Tree) -> tuple[Tree, ...]:
-        if closure.arrays_have_changed() and not audit.autodiff.copies_constants:
+        if closure.arrays_have_changed() and not audit.backend.copies_constants:
             raise RuntimeError(
                 "a numpy array that the function closes over was changed in place between vjp and "
                 "its pullback; pass it as an argument, or change a copy"
@@ -178,7 +178,7 @@ def vjp(f: Callable[..., Tree], *primals: Tree) -> tuple[Tree, Callable[[Tree], 
 
 
 def _in_new_memory(backend: Backend, arrays: Arrays) -> Arrays:
-    return arrays if autodiff_for(backend).copies_constants else [tnp.copy(x) for x in arrays]
+    return arrays if backend.copies_constants else [tnp.copy(x) for x in arrays]
 
 
 def jvp(
@@ -202,7 +202,7 @@ def jvp(
     audit = Audit(backend)
 
     def both(xs: Arrays) -> tuple[Arrays, Arrays]:
-        return audit.autodiff.jvp(flat, xs, directions)
+        return audit.backend.jvp(flat, xs, directions)
 
     outputs, pushed = audit.run(both, flat.inputs)
     if audit.has_doubts:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import tnad.numpy as tnp
-from tnad._backends.autodiff import Arrays, Function, autodiff_for
-from tnad._backends.protocol import Array, Backend
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Array, Arrays, Function
 from tnad._config import transforming
 from tnad._transforms.arguments import is_complex
 from tnad._transforms.audit import Audit
@@ -47,10 +47,9 @@ def hessian(f: Callable[..., Tree], argnums: Argnums = 0) -> Callable[..., Tree]
 
 def _jacobian(backend: Backend, f: Function) -> Function:
     """A function that gives a block for each output and each input, the inputs varying fastest."""
-    autodiff = autodiff_for(backend)
 
     def both(xs: Arrays) -> tuple[Arrays, Arrays]:
-        outputs, _, pull_back = autodiff.vjp(lambda xs: (f(xs), []), xs)
+        outputs, _, pull_back = backend.vjp(lambda xs: (f(xs), []), xs)
         if any(is_complex(backend, y) for y in outputs):
             raise TypeError("hessian needs a real function, but its result is complex")
 
@@ -64,7 +63,7 @@ def _jacobian(backend: Backend, f: Function) -> Function:
                 return row([tnp.ones_like(y)])
             size = math.prod(y.shape)
             seeds = backend.asarray(np.eye(size).reshape(size, *y.shape), y.dtype, like=y)
-            rows = autodiff.map_pullback(row, [seeds])
+            rows = backend.map_pullback(row, [seeds])
             return [tnp.reshape(block, (*y.shape, *block.shape[1:])) for block in rows]
 
         return outputs, [block for i, y in enumerate(outputs) for block in rows_of(i, y)]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import tnad.numpy as tnp
-from tnad._backends.autodiff import Arrays, ArrayType, autodiff_for
-from tnad._backends.protocol import Array, Backend
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Array, Arrays, ArrayType
 
 
 def limit_order(backend: Backend, x: Array, order: int, message: str) -> Array:
@@ -21,7 +21,7 @@ class _Ones:
     message: str
 
     def of(self, x: Array) -> Array:
-        return autodiff_for(self.backend).apply(self, [x])[0]
+        return self.backend.apply(self, [x])[0]
 
     def evaluate(self, xs: Arrays) -> Arrays:
         return [tnp.ones_like(xs[0])]

@@ -3,8 +3,7 @@
 import math
 
 import tnad.numpy as tnp
-from tnad._backends.autodiff import Arrays
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array, Arrays
 
 
 class Packing:

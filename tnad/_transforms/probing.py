@@ -19,10 +19,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tnad.numpy as tnp
-from tnad._backends.autodiff import Arrays
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array, Arrays
 from tnad._doubts import Severity, is_at_least
-from tnad._transforms.krylov import divided
+from tnad._transforms.norms import divided
 from tnad._transforms.reruns import Reruns
 
 

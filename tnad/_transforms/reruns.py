@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 import tnad.numpy as tnp
-from tnad._backends.autodiff import Arrays, Function, autodiff_for, tracing_for
-from tnad._backends.protocol import Array, Backend
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Array, Arrays, Function
 from tnad._backends.selection import backend_named
 from tnad._config import config, settings, transforming
 from tnad._doubts import Listener
 from tnad._transforms.claims import Claim
-from tnad._transforms.krylov import epsilon, length
+from tnad._transforms.norms import epsilon, length
 from tnad._transforms.packing import Packing
 
 
@@ -38,12 +38,12 @@ class Reruns:
         outputs: Arrays,
         derivative: Arrays,
     ) -> None:
-        self.backend, self.autodiff = backend, autodiff_for(backend)
+        self.backend = backend
         self.run, self.claim, self.xs, self.has_stop = run, claim, xs, heard.has_stop
         self.device, self.eps = settings.device, max(epsilon(backend, x) for x in [*xs, *outputs])
         arrays = [*xs, *outputs, *derivative, *[heard.heard] * (type(heard.heard) is not int)]
-        self.is_traced = any(self.autodiff.known_value(x, whole_batch=True) is None for x in arrays)
-        self.is_on_host = all(self.autodiff.known_value(x) is not None for x in arrays)
+        self.is_traced = any(self.backend.known_value(x, whole_batch=True) is None for x in arrays)
+        self.is_on_host = all(self.backend.known_value(x) is not None for x in arrays)
         self.home = backend_named("numpy") if self.is_on_host else backend
         with self.at_home():
             outputs, derivative = self._brought(outputs), self._brought(derivative)
@@ -70,7 +70,7 @@ class Reruns:
 
     def value(self, shifts: Arrays) -> Arrays:
         """Also how far the outputs have moved, and how far their sizes have."""
-        xs = [self.autodiff.stop_gradient(x) for x in self.xs]
+        xs = [self.backend.stop_gradient(x) for x in self.xs]
         found = self._brought(self._rerun(self.claim.value, xs, shifts, Listener(is_probe=True)))
         if not Packing(self.outputs).fits(found):
             found = [y * math.nan for y in self.outputs]
@@ -104,7 +104,7 @@ class Reruns:
                 return []
 
     def _brought(self, arrays: Arrays) -> Arrays:
-        bring = self.autodiff.known_value if self.is_on_host else self.autodiff.stop_gradient
+        bring = self.backend.known_value if self.is_on_host else self.backend.stop_gradient
         return [bring(x) for x in arrays]
 
     def constant(self, values: np.ndarray, like: Array) -> Array:
@@ -117,12 +117,12 @@ class Reruns:
     def anywhere(self, flag: Any) -> bool:
         """For any entry of a running `vmap`. A traced flag may hold."""
         is_plain = self.is_on_host or type(flag) is bool
-        known = flag if is_plain else self.autodiff.known_value(flag, whole_batch=True)
+        known = flag if is_plain else self.backend.known_value(flag, whole_batch=True)
         return known is None or bool(np.any(known))
 
     def repeat(self, proceed: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
         if self.is_traced:
-            return tracing_for(self.backend).while_loop(proceed, body, state)
+            return self.backend.tracing.while_loop(proceed, body, state)
         while self.anywhere(proceed(state)):
             state = body(state)
         return state

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tnad._backends.decompositions import library_of
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
+from tnad._backends.selection import backend_owning
 from tnad._doubts import Severity, doubt, is_fine, needs_guards, with_severity, worst
 from tnad.linalg._guard import Role, guarded
 from tnad.linalg._matrices import positions
@@ -45,14 +45,14 @@ class Bond:
     """The constant values of a differentiated matrix, the most wanted first."""
 
     def __init__(self, form: Form, values: Array, rank: Any = None, splits_tie: Any = False):
-        xp = library_of(values)
+        xp = backend_owning(values)
         known = xp.known_value(values)
         self.xp, self.form, self.is_known = xp, form, known is not None
         self.values, self.like = values if known is None else known, values
         self.rank = len(values) if rank is None else rank
         self.first = self.second = 0
         if known is None or splits_tie or not _is_plain(known, self.rank, form):
-            judge = library_of(self.values).compiled(_judged)
+            judge = backend_owning(self.values).compiled(_judged)
             doubts = judge(self.values, self.rank, splits_tie, form=form, fine=is_fine())
             self.first, self.second = doubts
 
@@ -67,7 +67,7 @@ class Bond:
         if self.is_known and not (self.first and needs_guards()):
             return list(factors)
         count = factors[0].shape[0 if roles[0] is Role.ROWS else -1]
-        masks = library_of(self.values).compiled(_masks)(
+        masks = backend_owning(self.values).compiled(_masks)(
             self.values, self.rank, form=self.form, count=count
         )
         tied, zero = [self.xp.constant(x, self.like) for x in masks] if self.is_known else masks
@@ -139,7 +139,7 @@ def _judged(
     tiny, lost = sizes < how.tiny * largest + floor, sizes < how.lost * largest + floor
     is_zero = sizes <= floor
 
-    order = library_of(values).argsort(values, 0) if form.is_signed else places
+    order = backend_owning(values).argsort(values, 0) if form.is_signed else places
     ranked, is_kept = values[order], kept[order]
     gaps, means = abs(ranked[1:] - ranked[:-1]), (abs(ranked[1:]) + abs(ranked[:-1])) / 2
     close = (gaps <= means * multiplet_width(values) + floor) & (is_kept[1:] | is_kept[:-1])

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from tnad._backends.decompositions import library_of, sees_values
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
+from tnad._backends.selection import backend_owning
+from tnad._backends.torch.compiling import sees_values
 from tnad.linalg._bond import Bond, Form
 from tnad.linalg._guard import Role
 from tnad.linalg._input import checked_hermitian, for_each_matrix
@@ -34,7 +35,7 @@ def eigh(a: Any) -> tuple[Array, Array]:
     """
 
     def decompose(a: Array) -> tuple[Array, Array]:
-        xp = library_of(a)
+        xp = backend_owning(a)
         return _whole("eigh", a, *xp.eigh(xp.stop_gradient(a)))
 
     return for_each_matrix(decompose, checked_hermitian(a, "eigh", stack=True))
@@ -68,7 +69,7 @@ def truncated_eigh(
     if which not in ("magnitude", "smallest", "largest"):
         raise ValueError(f"which must be 'magnitude', 'smallest' or 'largest', not {which!r}")
     a = checked_hermitian(a, "truncated_eigh")
-    xp = library_of(a)
+    xp = backend_owning(a)
     if found := leading_eigenpairs(a, which, truncation):
         values, basis, cut, remainder = found
     else:
@@ -96,7 +97,7 @@ def truncated_eigh(
 
 
 def _ranked_eigenpairs(a: Array, *, which: str, cutoff: float | None) -> tuple[Array, Array]:
-    xp = library_of(a)
+    xp = backend_owning(a)
     values, basis = xp.eigh(a)
     order = xp.argsort(ranking(values, which, len(a)), 0)
     if cutoff is not None and which != "magnitude":
@@ -107,7 +108,7 @@ def _ranked_eigenpairs(a: Array, *, which: str, cutoff: float | None) -> tuple[A
 def _whole(
     name: str, a: Array, values: Array, basis: Array, remainder: Remainder | None = None
 ) -> tuple[Array, Array]:
-    xp, how = library_of(a), resolution(a)
+    xp, how = backend_owning(a), resolution(a)
     constants = values, basis, how._replace(multiplet=0.0), None, remainder
     if not xp.orders(a):
         return values, xp.expand(_series, a, *constants, count=len(values))[1]

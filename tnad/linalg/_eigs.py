@@ -8,16 +8,16 @@ from functools import partial
 from typing import Any
 
 import tnad.numpy as tnp
-from tnad._backends.autodiff import Arrays, autodiff_for, function_named
-from tnad._backends.decompositions import library_of
-from tnad._backends.protocol import Array, Backend
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Array, Arrays
+from tnad._backends.selection import backend_owning
 from tnad._config import transforming
 from tnad._doubts import Severity, doubt, running
+from tnad._solvers.implicit import AdjointSolver, with_implicit_derivative
 from tnad._transforms.arguments import backend_of, constant, converted, split_arrays
 from tnad._transforms.containers import Tree
 from tnad._transforms.control import checked, known_value, report
-from tnad._transforms.implicit import AdjointSolver, with_implicit_derivative
-from tnad._transforms.krylov import divided, epsilon, length
+from tnad._transforms.norms import divided, epsilon, length
 from tnad._transforms.packing import Packing
 from tnad.linalg._eigs_search import Search, Wanted
 from tnad.linalg._guard import Role, guarded
@@ -86,7 +86,7 @@ def eigs(
     wanted = Wanted(backend, int(k), which, bool(hermitian))
     solve = partial(_solve, matvec, wanted, tol, krylov_dim, max_steps, on_fail)
     with transforming(backend.name):
-        return autodiff_for(backend).with_control_flow(solve, "eigs")(v0, params)
+        return backend.with_control_flow(solve, "eigs")(v0, params)
 
 
 def _solve(
@@ -109,7 +109,7 @@ def _solve(
     tol = max(tol or eps**0.75, 100 * eps)
 
     def on_constants(v: Array) -> Array:
-        return autodiff_for(backend).stop_gradient(linear_map.of_vector(v, constants))
+        return backend.stop_gradient(linear_map.of_vector(v, constants))
 
     image = tnp.astype(constant(first), start.dtype)
     size = krylov_dim or _SIZE
@@ -122,7 +122,7 @@ def _solve(
     values, vectors = values * passed, vectors * passed
     # The first image is differentiated if `matvec` closes over anything that is.
     sources = [*split_arrays(params)[0], first]
-    if any(map(autodiff_for(backend).is_differentiated, sources)):
+    if any(map(backend.is_differentiated, sources)):
         advice = "A value may tie with one that was not asked for: raise k to take in both."
         solver = AdjointSolver(backend, "eigs", min(100 * tol, 1e-3), max_steps, on_fail, advice)
         pairs = _Pairs(wanted, linear_map, values, vectors, scale, min(100 * tol, math.sqrt(eps)))
@@ -198,7 +198,7 @@ class _Pairs:
         self.hermitian, self.map = wanted.hermitian, linear_map
         self.values, self.vectors = values, vectors
         self.packing = Packing([vectors])
-        pinv = function_named(wanted.backend.name, "linalg.pinv")
+        pinv = wanted.backend.function("linalg.pinv")
         self.duals = tnp.conj(vectors.T) if wanted.hermitian else pinv(vectors)
         gaps = values[None, :] - values[:, None]
         self.tied = abs(gaps) <= width * scale
@@ -237,7 +237,7 @@ class _Pairs:
 
     def watched(self, values: Array, vectors: Array) -> Arrays:
         """As in `eigh`: a single value or vector of a multiplet has no derivative."""
-        xp = library_of(values)
+        xp = backend_owning(values)
         tied = self.tied & (identity(len(values), values) == 0)
         known = known_value(backend_of(values), tied.any())
         if len(values) == 1 or known is False:

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 import tnad.numpy as tnp
-from tnad._backends.autodiff import function_named
-from tnad._backends.protocol import Array, Backend
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Array
+from tnad._solvers.krylov import LinearMap, extended, orthogonalised, started
 from tnad._transforms.control import for_loop, kernel, known_value, while_loop
-from tnad._transforms.krylov import LinearMap, divided, extended, length, orthogonalised, started
+from tnad._transforms.norms import divided, length
 
 # Calls of the map in which a value that stands well apart is found. One among many close rivals
 # takes longer, and restarts of a small space may filter it out in favour of another.
@@ -155,7 +156,7 @@ class Search:
         return np.random.default_rng(0).uniform(0, 2 * np.pi, len(self.start))
 
     def _overwrite(self, buffer: Array, index: Any, value: Array) -> Array:
-        return function_named(self.backend.name, "overwrite")(buffer, index, value)
+        return self.backend.overwrite(buffer, index, value)
 
 
 _extended = kernel(extended)
@@ -172,7 +173,7 @@ def _extended_outside(
     v = orthogonalised(found, None, basis[j + 1])[0]
     size = length(backend, v)
     is_new = size > 0.5
-    overwrite = function_named(backend.name, "overwrite")
+    overwrite = backend.overwrite
     return (
         overwrite(basis, j + 1, divided(v, size) * is_new),
         overwrite(projection, (j + 1, j), projection[j + 1, j] * is_new),
@@ -186,11 +187,9 @@ def _ranked_eigenpairs(
     backend = wanted.backend
     matrix = tnp.where(tnp.isfinite(matrix), matrix, 0)  # LAPACK refuses NaN
     if wanted.hermitian:
-        values, vectors = function_named(backend.name, "linalg.eigh")(
-            matrix / 2 + tnp.conj(matrix.T) / 2
-        )
+        values, vectors = backend.function("linalg.eigh")(matrix / 2 + tnp.conj(matrix.T) / 2)
     else:
-        values, vectors = function_named(backend.name, "linalg.eig")(matrix)
+        values, vectors = backend.function("linalg.eig")(matrix)
         dtype = np.result_type(backend.dtype_name(matrix), 1j)
         values, vectors = tnp.astype(values, dtype), tnp.astype(vectors, dtype)
     real = tnp.real(values)
@@ -215,7 +214,7 @@ def _restarted(wanted: Wanted, basis: Array, projection: Array) -> Any:
             # LAPACK lists conjugates together. Their real and imaginary parts span the same plane.
             opens_pair = tnp.astype(tnp.imag(values) > 0, "int32")
             vectors = tnp.where(tnp.imag(values) < 0, tnp.imag(vectors), tnp.real(vectors))
-        vectors = function_named(backend.name, "linalg.qr")(vectors)[0]
+        vectors = backend.function("linalg.qr")(vectors)[0]
     kept, width = size // 2 + opens_pair[size // 2 - 1], 1 + opens_pair[0]
     places = backend.asarray(np.arange(size + 1), like=basis)
     rotation = vectors * (places[:size] < kept)

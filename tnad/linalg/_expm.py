@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-from tnad._backends.decompositions import library_of, sees_values
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
+from tnad._backends.selection import backend_owning
+from tnad._backends.torch.compiling import sees_values
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._matrices import identity
 
@@ -26,7 +27,7 @@ def expm(a: Any) -> Array:
 
 
 def _of_one(a: Array) -> Array:
-    xp = library_of(a)
+    xp = backend_owning(a)
     squarings = xp.compiled(_squarings_needed)(xp.stop_gradient(a))
     known = xp.known_value(squarings)
     is_plain = known is not None and bool(known <= _PLAIN_SQUARINGS)
@@ -34,7 +35,7 @@ def _of_one(a: Array) -> Array:
 
 
 def _scale_and_square(a: Array, squarings: Array, *, is_plain: bool) -> Array:
-    xp = library_of(a)
+    xp = backend_owning(a)
     x = a * 0.5**squarings
     square = x @ x
     one, fourth = identity(len(a), a), square @ square
@@ -58,7 +59,7 @@ def _squared_apart(parts: tuple[Array, Array]) -> tuple[Array, Array]:
     Otherwise a large entry elsewhere, which sets the scaling, would round its logarithm away.
     """
     marks, rest = parts
-    xp = library_of(rest)
+    xp = backend_owning(rest)
     rest = rest @ rest + rest * (marks + marks[:, None])
     leaving = marks * (abs(xp.diag(xp.stop_gradient(rest))) > 0.5)
     return marks - leaving, rest + xp.diag(leaving)
@@ -66,7 +67,7 @@ def _squared_apart(parts: tuple[Array, Array]) -> tuple[Array, Array]:
 
 def _squarings_needed(a: Array) -> Array:
     """How often to halve `a`. Its powers measure that better than its norm, if it is not normal."""
-    xp = library_of(a)
+    xp = backend_owning(a)
     unit = _norm(a) + 1
     x = a / unit
     square = x @ x

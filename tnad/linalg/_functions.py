@@ -4,9 +4,9 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-from tnad._backends.autodiff import Arrays
-from tnad._backends.decompositions import change_of, library_of, sees_values
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array, Arrays
+from tnad._backends.selection import backend_owning
+from tnad._backends.torch.compiling import sees_values
 from tnad._config import transforming
 from tnad._doubts import Severity, doubt, worst
 from tnad._transforms.derivatives import jvp
@@ -41,7 +41,7 @@ def funm(a: Any, f: Callable[[Array], Array]) -> Array:
             complex, and may close over other values that are differentiated.
     """
     a = checked_hermitian(a, "funm")
-    xp = library_of(a)
+    xp = backend_owning(a)
     values, basis = xp.eigh(xp.stop_gradient(a))
     with transforming(xp.name):
         derivatives = [asarray(f(values))]
@@ -61,7 +61,7 @@ def funm(a: Any, f: Callable[[Array], Array]) -> Array:
 
 
 def _two_directions(values: Array) -> tuple[Array, Array]:
-    xp = library_of(values)
+    xp = backend_owning(values)
     rising = 1 + xp.astype(positions(len(values), values), values.dtype) / len(values)
     return rising, 1 / rising
 
@@ -70,7 +70,7 @@ def _slope_and_curvature(
     rising: Array, along_rising: Array, along_falling: Array, curvature: Array
 ) -> tuple[Arrays, Arrays]:
     """Also the doubts about each. If f mixes the values, its slopes along two directions differ."""
-    xp, slope = library_of(rising), along_rising / rising
+    xp, slope = backend_owning(rising), along_rising / rising
     plain, again = xp.stop_gradient(slope), xp.stop_gradient(along_falling) * rising
     has_slope, has_curvature = xp.isfinite(plain), xp.isfinite(xp.stop_gradient(curvature))
     sizes = xp.where(has_slope, abs(plain), 0)
@@ -95,7 +95,7 @@ def matrix_power(a: Any, p: Any, cutoff: float | None = None) -> Array:
     """
     cutoff = Truncation(cutoff=cutoff).cutoff
     a = checked_hermitian(a, "matrix_power")
-    xp = library_of(a)
+    xp = backend_owning(a)
     values, basis = xp.eigh(xp.stop_gradient(a))
     p, known = _checked_exponent(p, values)
     # In units of the largest value, so that no derivative overflows on the way.
@@ -132,7 +132,7 @@ def matrix_power(a: Any, p: Any, cutoff: float | None = None) -> Array:
 
 def _checked_exponent(p: Any, values: Array) -> tuple[Any, float | None]:
     """The exponent as a float or a scalar like `values`, and its value if that is known."""
-    xp = library_of(values)
+    xp = backend_owning(values)
     if isinstance(p, numbers.Real):
         p = known = float(p)
     else:
@@ -147,9 +147,9 @@ def _checked_exponent(p: Any, values: Array) -> tuple[Any, float | None]:
 
 
 def _apply(a: Array, values: Array, basis: Array, derivatives: list[Array]) -> Array:
-    xp = library_of(a)
+    xp = backend_owning(a)
     order = xp.orders(a)
-    change = change_of(a) if order else None
+    change = xp.change_of(a) if order else None
     return xp.compiled(_series)(change, values, basis, derivatives, order=order)
 
 
@@ -157,7 +157,7 @@ def _series(
     change: Array, values: Array, basis: Array, derivatives: list[Array], *, order: int
 ) -> Array:
     """f(a + change) to this order, from f and its first two derivatives at a's eigenvalues."""
-    xp = library_of(basis)
+    xp = backend_owning(basis)
     scaled = basis * derivatives[0]
     basis = xp.astype(basis, scaled.dtype)
     if not order:
@@ -202,5 +202,5 @@ def _too_close_to_divide(values: Array, f: Array, slope: Array, curvature: Array
     error = trapezoid_error(f, slope) + abs(gaps) * trapezoid_error(slope, curvature)
     # f may round worse than its size suggests, as exp(x) − 1 does near 0.
     straight = abs(gaps * curvature) + abs(slope[:, None] - slope) < eps**0.4 * abs(slope)
-    nearby = abs(gaps) <= 8 * eps**0.25 * library_of(values).where(largest > 1, largest, 1)
+    nearby = abs(gaps) <= 8 * eps**0.25 * backend_owning(values).where(largest > 1, largest, 1)
     return nearby & ((error <= 256 * rounding) | (straight & straight.T))

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tnad._backends.decompositions import library_of, sees_values
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
+from tnad._backends.selection import backend_owning
+from tnad._backends.torch.compiling import sees_values
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._matrices import adjoint, conj, identity, is_complex, precision
 from tnad.linalg._polar import nearest_isometry
@@ -44,7 +45,7 @@ def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
         )
     if old.shape != tensor.shape:
         return values, tensor
-    xp = library_of(tensor)
+    xp = backend_owning(tensor)
     multiplets = xp.compiled(_multiplets)(xp.stop_gradient(values))
     known = xp.known_value(multiplets)
     only_signs = known is not None and known.sum() == size and not is_complex(tensor)
@@ -58,7 +59,7 @@ def _multiplets(values: Array) -> Array:
     Rounding turns two columns by eps / gap, and a tensor weighs them by about the root of their
     size. So among small values, the groups are wider than those of the derivative.
     """
-    xp = library_of(values)
+    xp = backend_owning(values)
     sizes = abs(xp.diag(values))
     order = xp.argsort(sizes, 0)
     rising = sizes[order]
@@ -70,7 +71,7 @@ def _multiplets(values: Array) -> Array:
 
 def _by_signs(values: Array, tensor: Array, old: Array, _: Array) -> tuple[Array, Array]:
     """The common case, where q is a constant diagonal of signs."""
-    xp, size = library_of(tensor), len(values)
+    xp, size = backend_owning(tensor), len(values)
     new, old = (_unit_sized(x.reshape(size, -1, size)) for x in (xp.stop_gradient(tensor), old))
     agreement = (new * old).sum(1)
     agreement = agreement + agreement.T
@@ -88,7 +89,7 @@ def _by_rotation(
 
     So from a seed of that form, q is the isometric factor of what the sweeps make.
     """
-    xp, size = library_of(tensor), len(values)
+    xp, size = backend_owning(tensor), len(values)
     new, old = (_unit_sized(x.reshape(size, -1, size)) for x in (tensor, old))
     seed = _seed(new, old, multiplets[0])
     new, old = new.reshape(-1, size), adjoint(old.reshape(size, -1))
@@ -115,7 +116,7 @@ def _by_rotation(
 
 def _seed(new: Array, old: Array, first: Array) -> Array:
     """The outer product of one vector of the first multiplet, as each tensor sees it."""
-    xp = library_of(new)
+    xp = backend_owning(new)
     if (known := xp.known_value(first)) is not None and known.sum() == 1:
         return identity(len(first), new) * first
     mixture = xp.astype(xp.constant(np.cos(np.arange(new.shape[1]))[:, None], new), new.dtype)
@@ -129,5 +130,5 @@ def _seed(new: Array, old: Array, first: Array) -> Array:
 
 
 def _unit_sized(x: Array) -> Array:
-    largest = abs(library_of(x).stop_gradient(x)).max()
+    largest = abs(backend_owning(x).stop_gradient(x)).max()
     return x / (largest + (largest == 0))

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from tnad._backends.autodiff import Arrays, ArrayType
-from tnad._backends.decompositions import library_of
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array, Arrays, ArrayType
+from tnad._backends.selection import backend_owning
 from tnad.linalg._matrices import adjoint, identity, precision
 
 # Relative to the cotangents. Rounding in other decompositions of a chain stays below it.
@@ -29,7 +28,7 @@ def guarded(
     factors: Sequence[Array], roles: tuple[Role, ...], tied: Array, zero: Array, doubt: int
 ) -> Arrays:
     """The factors. `tied` marks pairs that do not turn, and on its diagonal lost values."""
-    return library_of(factors[0]).apply(_Guard(roles, doubt), [*factors, tied, zero])
+    return backend_owning(factors[0]).apply(_Guard(roles, doubt), [*factors, tied, zero])
 
 
 @dataclass(eq=False)
@@ -50,14 +49,14 @@ class _Guard:
         first, *others = xs[: len(self.roles)]
         if self.is_on_tangents and Role.VECTOR in self.roles:
             # Forward mode cannot see what becomes of a vector of values, which has lost the mixing.
-            first = library_of(first).voiced(first, xs[-2].any() * self.doubt)
+            first = backend_owning(first).voiced(first, xs[-2].any() * self.doubt)
         return [first, *others]
 
     def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
         return inputs[: len(self.roles)]
 
     def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
-        count, xp, self.is_spent = len(self.roles), library_of(xs[0]), not self.is_on_tangents
+        count, xp, self.is_spent = len(self.roles), backend_owning(xs[0]), not self.is_on_tangents
         filled = [
             xp.zeros_like(x) if t is None else t for x, t in zip(xs[:count], tangents, strict=False)
         ]
@@ -67,7 +66,7 @@ class _Guard:
 
     def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
         *factors, tied, zero = xs[-len(self.roles) - 2 :]
-        xp, found = library_of(tied), list(cotangents)
+        xp, found = backend_owning(tied), list(cotangents)
         used = {
             role: (xp.stop_gradient(factor), g)
             for role, factor, g in zip(self.roles, factors, cotangents, strict=True)
@@ -86,7 +85,7 @@ class _Guard:
 
 def _tells_apart(used: dict[Role, tuple[Array, Array]], tied: Array, zero: Array) -> Array:
     """`used` has each factor that the loss uses, and its cotangent."""
-    xp = library_of(tied)
+    xp = backend_owning(tied)
     if Role.VECTOR in used and len(used) > 1:
         return tied.any()
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tnad._backends.decompositions import library_of
-from tnad._backends.protocol import Array
-from tnad._transforms.programs import vmap
+from tnad._backends.operation import Array
+from tnad._backends.selection import backend_owning
+from tnad._transforms.execution import vmap
 from tnad.linalg._matrices import adjoint, precision
 from tnad.numpy._dispatch import promoted
 
@@ -16,7 +16,7 @@ def inexact_array(a: Any) -> Array:
     """`a` on its backend, in a type that LAPACK has."""
     backend, (a,) = promoted([a], inexact=True)
     if backend.dtype_name(a) in ("float16", "bfloat16"):
-        return library_of(a).astype(a, "float32")
+        return backend_owning(a).astype(a, "float32")
     return a
 
 
@@ -31,7 +31,7 @@ def checked_matrix(a: Any, caller: str, *, square: bool = False, stack: bool = F
         raise ValueError(f"{caller} needs a square matrix, but the array has shape {shape}")
     if 0 in shape:
         raise ValueError(f"{caller} cannot take an empty matrix, of shape {shape}")
-    xp = library_of(a)
+    xp = backend_owning(a)
     # A sum is the quickest test, but it can overflow.
     total = xp.known_value(xp.compiled(_total)(xp.stop_gradient(a)))
     if total is not None and not np.isfinite(total):
@@ -49,7 +49,7 @@ def checked_matrix(a: Any, caller: str, *, square: bool = False, stack: bool = F
 def checked_hermitian(a: Any, caller: str, *, stack: bool = False) -> Array:
     """Like `checked_matrix`, and the Hermitian part of it. The rest must be small."""
     a = checked_matrix(a, caller, square=True, stack=stack)
-    xp = library_of(a)
+    xp = backend_owning(a)
     hermitian, is_skewed = xp.compiled(_hermitian_part)(a)
 
     def refuse(_: int) -> None:
@@ -73,7 +73,7 @@ def _total(a: Array) -> Array:
 
 def _hermitian_part(a: Array) -> tuple[Array, Array]:
     """Also whether a − aᴴ exceeds √eps of the largest entry, for each matrix."""
-    xp = library_of(a)
+    xp = backend_owning(a)
     half = a * 0.5
     hermitian = half + adjoint(half)
     plain = xp.stop_gradient(a)

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tnad._backends.decompositions import library_of
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
+from tnad._backends.selection import backend_owning
 from tnad.linalg._matrices import adjoint, padded
 from tnad.linalg._remainder import Remainder
 from tnad.linalg._ties import are_tied, noise_floor, ranking
@@ -28,7 +28,7 @@ def leading_eigenpairs(
     # The cutoff is a share of the largest magnitude, which only that ranking finds.
     if truncation.cutoff is not None and which != "magnitude":
         return None
-    a = library_of(a).stop_gradient(a)
+    a = backend_owning(a).stop_gradient(a)
     if not (found := _search(a, truncation, _eigen_step, which=which)):
         return None
     (listed, vectors), floor = found
@@ -44,7 +44,7 @@ def leading_singular_triples(
     a: Array, truncation: Truncation
 ) -> tuple[tuple[Array, Array, Array], Cut, Remainder] | None:
     """The first `max_rank` of `(u, s, vh)`, where to cut them, and what stands for the rest."""
-    xp = library_of(a)
+    xp = backend_owning(a)
     a = xp.stop_gradient(a)
     if not (found := _search(a, truncation, _singular_step)):
         return None
@@ -62,7 +62,7 @@ def _search(
 
     Returns the step's first `max_rank` + 1 values and vectors, and the level of rounding noise.
     """
-    xp, count = library_of(a), truncation.max_rank or 0
+    xp, count = backend_owning(a), truncation.max_rank or 0
     width = count + max(8, count // 4)
     if truncation.method != "iterative" or 6 * width > min(a.shape):
         return None
@@ -90,7 +90,7 @@ def _search(
 
 
 def _eigen_step(a: Array, span: Array, *, width: int, which: str) -> tuple[Any, Array, Array]:
-    xp = library_of(a)
+    xp = backend_owning(a)
     basis = xp.qr(span)[0]
     image = a @ basis
     values, mixing = xp.eigh(adjoint(basis) @ image)
@@ -102,7 +102,7 @@ def _eigen_step(a: Array, span: Array, *, width: int, which: str) -> tuple[Any, 
 
 
 def _singular_step(a: Array, span: Array, *, width: int) -> tuple[Any, Array, Array]:
-    xp = library_of(a)
+    xp = backend_owning(a)
     basis = xp.qr(span)[0]
     u, values, mixing = xp.svd(a @ basis)
     u, values, v = u[:, :width], values[:width], basis @ adjoint(mixing[:width])
@@ -111,7 +111,7 @@ def _singular_step(a: Array, span: Array, *, width: int) -> tuple[Any, Array, Ar
 
 
 def _random(rows: int, columns: int, like: Array) -> Array:
-    xp = library_of(like)
+    xp = backend_owning(like)
     entries = np.random.default_rng(0).standard_normal((rows, columns))
     return xp.astype(xp.constant(entries, like), like.dtype)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tnad._backends.decompositions import library_of
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
+from tnad._backends.selection import backend_owning
 
 
 def is_complex(x: Array) -> bool:
@@ -18,36 +18,36 @@ _SINGLE, _DOUBLE = np.finfo(np.float32), np.finfo(np.float64)
 
 
 def conj(x: Array) -> Array:
-    return library_of(x).conj(x) if is_complex(x) else x
+    return backend_owning(x).conj(x) if is_complex(x) else x
 
 
 def adjoint(x: Array) -> Array:
-    return conj(x.T if x.ndim == 2 else library_of(x).swapaxes(x, -1, -2))
+    return conj(x.T if x.ndim == 2 else backend_owning(x).swapaxes(x, -1, -2))
 
 
 def positions(count: int, like: Array) -> Array:
-    return library_of(like).constant(np.arange(count), like)
+    return backend_owning(like).constant(np.arange(count), like)
 
 
 def identity(size: int, like: Array) -> Array:
-    xp = library_of(like)
+    xp = backend_owning(like)
     return xp.astype(xp.constant(np.eye(size), like), like.dtype)
 
 
 def diagonal_matrix(values: Array, like: Array) -> Array:
-    xp = library_of(like)
+    xp = backend_owning(like)
     return xp.astype(xp.diag(values), like.dtype)
 
 
 def reciprocal(x: Array, wanted: Array) -> Array:
     """1 / x where it is wanted, and else 0."""
-    return wanted / library_of(x).where(wanted, x, 1)
+    return wanted / backend_owning(x).where(wanted, x, 1)
 
 
 def padded(x: Array, axis: int, size: int) -> Array:
     """The matrix `x`, with zeros added to bring an axis to this size."""
     if x.shape[axis] == size:
         return x
-    xp = library_of(x)
+    xp = backend_owning(x)
     shape = [size - n if i == axis else n for i, n in enumerate(x.shape)]
     return xp.concatenate([x, xp.astype(xp.constant(np.zeros(shape), x), x.dtype)], axis)

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from tnad._backends.decompositions import library_of, sees_values
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
+from tnad._backends.selection import backend_owning
+from tnad._backends.torch.compiling import sees_values
 from tnad._doubts import Severity, doubt, worst
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._matrices import adjoint, diagonal_matrix
@@ -35,7 +36,7 @@ def polar(a: Any, side: str = "right") -> tuple[Array, Array]:
         raise ValueError(f"side must be 'right' or 'left', not {side!r}")
 
     def decompose(a: Array) -> tuple[Array, Array]:
-        xp = library_of(a)
+        xp = backend_owning(a)
         u, s, vh = xp.svd(xp.stop_gradient(a))
         if xp.orders(a):
             a = xp.on_derivative(a, 1, xp.compiled(_doubt)(s, size=max(a.shape), how=resolution(a)))
@@ -54,7 +55,7 @@ def _doubt(values: Array, *, size: int, how: Resolution) -> Array:
 
 def nearest_isometry(a: Array) -> Array:
     """Of a matrix that is known to have full rank."""
-    xp = library_of(a)
+    xp = backend_owning(a)
     return xp.expand(_series, a, *xp.svd(xp.stop_gradient(a)), side="right")[0]
 
 

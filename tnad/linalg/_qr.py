@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from tnad._backends.decompositions import library_of, sees_values
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
+from tnad._backends.selection import backend_owning
+from tnad._backends.torch.compiling import sees_values
 from tnad._doubts import Severity, doubt, needs_guards, worst
 from tnad.linalg._guard import Role, guarded
 from tnad.linalg._input import checked_matrix, for_each_matrix
@@ -36,7 +37,7 @@ def qr(a: Any) -> tuple[Array, Array]:
 
 
 def _qr_of_one(a: Array) -> tuple[Array, Array]:
-    xp = library_of(a)
+    xp = backend_owning(a)
     if not xp.orders(a):
         return xp.compiled(_standard_factors)(a)
     q, r, inverse, is_free, code = xp.compiled(_with_inverse)(xp.stop_gradient(a), resolution(a))
@@ -53,7 +54,7 @@ def _qr_of_one(a: Array) -> tuple[Array, Array]:
 
 
 def _standard_factors(a: Array) -> tuple[Array, Array]:
-    xp = library_of(a)
+    xp = backend_owning(a)
     q, r = xp.qr(a)
     pivots = xp.diag(r)
     pivots = xp.where(pivots == 0, 1, pivots)
@@ -64,7 +65,7 @@ def _standard_factors(a: Array) -> tuple[Array, Array]:
 def _with_inverse(a: Array, how: Resolution) -> tuple[Array, ...]:
     """q; r; its square's inverse, but for the columns of q that do not turn; those; a doubt."""
     q, r = _standard_factors(a)
-    xp, rows, count = library_of(r), len(a), len(r)
+    xp, rows, count = backend_owning(r), len(a), len(r)
     unit = abs(r).max()
     unit = unit + (unit == 0)
     square, floor = r[:, :count] / unit, noise_floor(unit / unit, rows)

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tnad._backends.autodiff import Arrays, ArrayType, autodiff_for
-from tnad._backends.decompositions import library_of
-from tnad._backends.protocol import Array, Backend
-from tnad._backends.selection import backend_named
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Array, Arrays, ArrayType
+from tnad._backends.selection import backend_named, backend_owning
 from tnad._errors import DerivativeError
 from tnad._transforms.control import checked, while_loop
 from tnad.linalg._matrices import adjoint, conj, precision, reciprocal
@@ -28,7 +27,7 @@ class Remainder(NamedTuple):
 
     def solve(self, b: Array) -> Array:
         """The x outside the vectors with (value − matrix) x = b, for each value and column."""
-        backend = backend_named(library_of(b).name)
+        backend = backend_named(backend_owning(b).name)
         return _Resolvent(backend).of(b, list(self))[0]
 
     def outside(self, x: Array) -> Array:
@@ -39,7 +38,7 @@ class Remainder(NamedTuple):
         if len(x) == rows:
             return x * self.values - a @ x
         halves = [a @ x[rows:], adjoint(adjoint(x[:rows]) @ a)]
-        return x * self.values - library_of(x).concatenate(halves, 0)
+        return x * self.values - backend_owning(x).concatenate(halves, 0)
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class _Resolvent:
     backend: Backend
 
     def of(self, b: Array | None, constants: Arrays) -> Arrays:
-        return [None] if b is None else autodiff_for(self.backend).apply(self, [b, *constants])
+        return [None] if b is None else self.backend.apply(self, [b, *constants])
 
     def evaluate(self, xs: Arrays) -> Arrays:
         return [_conjugate_gradients(self.backend, Remainder(*xs[1:]), xs[0])]
@@ -66,7 +65,7 @@ class _Resolvent:
 
 def _conjugate_gradients(backend: Backend, remainder: Remainder, b: Array) -> Array:
     """Each value lies beyond all the discarded ones, so each column's system is definite."""
-    xp = library_of(b)
+    xp = backend_owning(b)
     sizes = xp.max(abs(b), axis=(0,), keepdims=False)
     b = remainder.outside(b * reciprocal(sizes, remainder.solved & (sizes > 0)))
     goal = float(16 * precision(b).eps) ** 2 * len(b)

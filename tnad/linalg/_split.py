@@ -5,8 +5,10 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from tnad._backends.decompositions import library_of, sees_values
-from tnad._backends.selection import foreign_library
+from tnad._backends.other import library_for
+from tnad._backends.selection import backend_owning
+from tnad._backends.torch.compiling import sees_values
+from tnad.linalg._block_split import split_blocks
 from tnad.linalg._input import checked_matrix, inexact_array
 from tnad.linalg._svd import truncate
 from tnad.linalg._truncation import Truncation
@@ -40,14 +42,13 @@ def split(
     truncation = Truncation.of(max_rank, cutoff, how)
     if absorb not in ("both", "left", "right", None):
         raise ValueError(f"absorb must be 'both', 'left', 'right' or None, not {absorb!r}")
-    if foreign_library(tensor) == "symmray":
-        from tnad.linalg._block_split import split_blocks
-
-        return split_blocks(tensor, *sides(left_axes, tensor.ndim), truncation, absorb)
+    if (library := library_for([tensor])) and library.has_blocks:
+        matrix = library.block_matrix(tensor, *sides(left_axes, tensor.ndim))
+        return split_blocks(matrix, truncation, absorb)
     tensor = inexact_array(tensor)
     on_left, on_right = sides(left_axes, tensor.ndim)
     rows, columns = ([tensor.shape[axis] for axis in side] for side in (on_left, on_right))
-    matrix = library_of(tensor).transpose(tensor, on_left + on_right)
+    matrix = backend_owning(tensor).transpose(tensor, on_left + on_right)
     matrix = checked_matrix(matrix.reshape(math.prod(rows), math.prod(columns)), "split")
 
     (left, *middle, right), info = truncate("split", matrix, truncation, absorb)

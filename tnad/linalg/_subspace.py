@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tnad._backends.decompositions import library_of
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
+from tnad._backends.selection import backend_owning
 from tnad.linalg._matrices import adjoint, conj, is_complex, positions
 
 
@@ -51,7 +51,7 @@ class Frame:
 def lower_share(rows: int, columns: int, like: Array) -> Array:
     """1 below the diagonal, 1/2 on it and 0 above."""
     row, column = positions(rows, like)[:, None], positions(columns, like)
-    xp = library_of(like)
+    xp = backend_owning(like)
     return (xp.astype(row >= column, like.dtype) + (row > column)) / 2
 
 
@@ -61,7 +61,7 @@ def standard_phases(columns: Array) -> Array:
     The leading entry is the first within 1% of the largest in size. Symmetry often makes
     several equally large, and rounding must not choose among them.
     """
-    xp = library_of(columns)
+    xp = backend_owning(columns)
     plain = xp.stop_gradient(columns)
     sizes = abs(plain)
     rows = ((sizes >= 0.99 * xp.max(sizes, axis=(0,), keepdims=True)) * 1).argmax(0)

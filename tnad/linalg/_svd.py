@@ -4,8 +4,9 @@ from functools import reduce
 from operator import matmul
 from typing import Any
 
-from tnad._backends.decompositions import library_of, sees_values
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
+from tnad._backends.selection import backend_owning
+from tnad._backends.torch.compiling import sees_values
 from tnad.linalg._bond import Bond, Form
 from tnad.linalg._guard import Role
 from tnad.linalg._input import checked_matrix, for_each_matrix
@@ -38,7 +39,7 @@ def svdvals(a: Any) -> Array:
     """
 
     def values_of(a: Array) -> Array:
-        xp = library_of(a)
+        xp = backend_owning(a)
         return _whole("svdvals", a)[1] if xp.orders(a) else xp.svdvals(a)
 
     return for_each_matrix(values_of, checked_matrix(a, "svdvals", stack=True))
@@ -83,7 +84,7 @@ def truncate(
     name: str, a: Array, truncation: Truncation, absorb: str | None = None
 ) -> tuple[list[Array], TruncationInfo | None]:
     """`truncated_svd` of a checked matrix: `[u, s, vh]`, or two factors if any absorbs `s`."""
-    xp, (rows, columns) = library_of(a), a.shape
+    xp, (rows, columns) = backend_owning(a), a.shape
     if found := leading_singular_triples(a, truncation):
         triples, cut, remainder = found
     else:
@@ -117,7 +118,7 @@ def truncate(
 def _whole(
     name: str, a: Array, triples: tuple[Array, ...] = (), remainder: Remainder | None = None
 ) -> tuple[Array, ...]:
-    xp, how = library_of(a), resolution(a)
+    xp, how = backend_owning(a), resolution(a)
     triples = triples or xp.svd(xp.stop_gradient(a))
     values = triples[1]
     constants = *triples, how._replace(multiplet=how.tie), None, remainder

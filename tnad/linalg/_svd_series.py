@@ -11,8 +11,8 @@ zero, and the coupling stays in s. Solving the same for what is left over gives 
 
 from typing import Any
 
-from tnad._backends.decompositions import library_of
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
+from tnad._backends.selection import backend_owning
 from tnad.linalg._matrices import adjoint, conj, diagonal_matrix, positions, reciprocal
 from tnad.linalg._remainder import Remainder
 from tnad.linalg._subspace import Frame, lower_share, standard_phases
@@ -38,7 +38,7 @@ def svd_series(
     If the factor that absorbs s `carries` the change, it is the other's adjoint times the matrix.
     That other is unitary, so their product is exact even though its tiny columns do not turn.
     """
-    xp = library_of(u)
+    xp = backend_owning(u)
     v = adjoint(vh if order else vh[:count])
     left, right = Frame(u, count), Frame(v, count)
     first, every = values[:count], values[:, None]

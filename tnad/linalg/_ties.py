@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
 from tnad._doubts import is_fine
 from tnad.linalg._matrices import precision
 

@@ -6,8 +6,8 @@ import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tnad._backends.decompositions import library_of
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
+from tnad._backends.selection import backend_owning
 from tnad.linalg._matrices import positions
 from tnad.linalg._ties import Resolution, are_tied, multiplet_width, noise_floor, resolution
 
@@ -102,7 +102,7 @@ class Truncation:
             size: The longer side of their matrix, which sets the level of its rounding noise.
             unlisted_norm: The 2-norm of any further values, which are all dropped.
         """
-        known = library_of(values).known_value(values)
+        known = backend_owning(values).known_value(values)
         if known is None and self.depends_on_values and not self.pad:
             raise ValueError(
                 "under jit or vmap the values are not known, so neither is the rank that cutoff, "
@@ -130,7 +130,7 @@ class Truncation:
         most = min(self.max_rank or math.inf, len(values))
         if self.cutoff is None and self.max_discarded is None:
             return most
-        xp = library_of(values)
+        xp = backend_owning(values)
         largest = abs(values).max()
         keep = positions(len(values), values) < most
         if self.cutoff is not None:
@@ -145,7 +145,7 @@ class Truncation:
 
 def discarded_weight(a: Array, approximation: Array) -> Array:
     """‖a − approximation‖² / ‖a‖², with its derivatives."""
-    xp = library_of(a)
+    xp = backend_owning(a)
     largest = abs(xp.stop_gradient(a)).max()
     unit = largest + (largest == 0)
     lost, total = (xp.real(x * xp.conj(x)).sum() for x in ((a - approximation) / unit, a / unit))

@@ -5,9 +5,10 @@ Arrays made from nothing belong to the current backend, and are float64 by defau
 
 from numpy import complex64, complex128, e, float32, float64, inf, int32, int64, nan, newaxis, pi
 
-from tnad._contraction.diagonals import diag, diagonal, trace
-from tnad._contraction.einsum import einsum
-from tnad.numpy import _whole_calls, linalg, random
+from tnad._api.diagonals import diag, diagonal, trace
+from tnad._api.einsum import einsum
+from tnad._backends.torch.compiling import compile_all_whole as _compile_all_whole
+from tnad.numpy import linalg, random
 from tnad.numpy._creation import (
     arange,
     array,
@@ -254,4 +255,4 @@ __all__ = [
     "zeros_like",
 ]
 
-_whole_calls.compile_all_whole(globals(), __all__)
+_compile_all_whole(globals(), set(__all__) - {"isclose", "allclose"})

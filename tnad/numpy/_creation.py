@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tnad._backends.protocol import Array
-from tnad._backends.selection import backend_for
+from tnad._backends.host import name_of_dtype
+from tnad._backends.operation import Array
+from tnad._backends.selection import backend_for, owner_of
 from tnad.numpy._dispatch import Shape, call, operand, shape_tuple
 
 
@@ -52,7 +53,7 @@ def _holds_complex_number(a: Any) -> bool:
 
 
 def _numpy_dtype(dtype: Any) -> Any:
-    return str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+    return name_of_dtype(dtype) if owner_of(dtype.__class__) else dtype
 
 
 def _made_by(make: Callable[..., np.ndarray]) -> Callable[..., Array]:

@@ -2,15 +2,14 @@
 
 import operator
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tnad._backends.autodiff import autodiff_for, function_named
-from tnad._backends.host import NUMBERS
-from tnad._backends.protocol import Array, Backend
+from tnad._backends.backend import Backend
+from tnad._backends.host import common_dtype
+from tnad._backends.operation import Array
 from tnad._backends.selection import backend_for, owner_of
 
 Axes = int | Sequence[int] | None
@@ -18,7 +17,7 @@ Shape = int | Sequence[int]
 
 
 def call(backend: Backend, name: str, *args: Any, **kwargs: Any) -> Array:
-    return function_named(backend.name, name)(*args, **kwargs)
+    return backend.function(name)(*args, **kwargs)
 
 
 def operand(x: Any) -> tuple[Backend, Array]:
@@ -29,31 +28,15 @@ def operand(x: Any) -> tuple[Backend, Array]:
 def promoted(xs: Sequence[Any], inexact: bool = False) -> tuple[Backend, list[Array]]:
     """The operands on one backend and in one type, by numpy's rules: Python numbers are weak."""
     backend = backend_for(xs)
-    if all(map(autodiff_for(backend).is_differentiable, xs)) and len({x.dtype for x in xs}) == 1:
+    if all(map(backend.is_differentiable, xs)) and len({x.dtype for x in xs}) == 1:
         return backend, list(xs)
     like = next((x for x in xs if owner_of(type(x))), None)  # type: ignore[arg-type]
     arrays = [backend.asarray(x, like=like) for x in xs]
     names = [backend.dtype_name(x) for x in arrays]
-    kinds = [number_type(x) or name for x, name in zip(xs, names, strict=True)]
-    dtype = _common_type(frozenset(kinds), inexact)
+    kinds = [backend.number_type(x) or name for x, name in zip(xs, names, strict=True)]
+    dtype = common_dtype(frozenset([*kinds, *[float] * inexact]))
     pairs = zip(arrays, names, strict=True)
     return backend, [x if name == dtype else call(backend, "astype", x, dtype) for x, name in pairs]
-
-
-def number_type(x: Any) -> type | None:
-    """The type of a Python number, also of one that jax's `jit` has made an array of."""
-    if getattr(x, "weak_type", False):
-        return {"b": bool, "f": float, "c": complex}.get(x.dtype.kind, int)
-    return type(x) if type(x) in NUMBERS else None
-
-
-@cache
-def _common_type(kinds: frozenset[Any], inexact: bool) -> str:
-    if "bfloat16" in kinds and kinds <= {"bfloat16", bool, int, float}:
-        return "bfloat16"
-    known = ["float32" if kind == "bfloat16" else kind for kind in kinds]
-    dtype = np.result_type(*[np.dtype(k) if isinstance(k, str) else k(1) for k in known])
-    return "float64" if inexact and dtype.kind not in "fc" else dtype.name
 
 
 def axes_of(axis: Axes, ndim: int) -> tuple[int, ...]:

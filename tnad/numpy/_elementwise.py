@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tnad._backends.autodiff import autodiff_for
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
 from tnad._backends.selection import backend_for
+from tnad._backends.torch.compiling import compiled_whole
 from tnad.numpy._dispatch import call, operand, promoted
 
 
@@ -87,7 +87,7 @@ def iscomplexobj(x: Any) -> bool:
 def where(condition: Any, x: Any, y: Any) -> Array:
     """`x` where the condition holds, and else `y`."""
     backend = backend_for([condition, x, y])
-    condition = autodiff_for(backend).stop_gradient(backend.asarray(condition))
+    condition = backend.stop_gradient(backend.asarray(condition))
     choices = [backend.asarray(choice, like=condition) for choice in promoted([x, y])[1]]
     return call(backend, "where", call(backend, "astype", condition, "bool"), *choices)
 
@@ -104,10 +104,11 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None) -> Array:
     return a if a_max is None else minimum(a, a_max)
 
 
+@compiled_whole
 def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Array:
     """Where |a − b| ≤ atol + rtol |b|."""
     backend, arrays = promoted([a, b], inexact=True)
-    return call(backend, "isclose", *map(autodiff_for(backend).stop_gradient, arrays), rtol, atol)
+    return call(backend, "isclose", *map(backend.stop_gradient, arrays), rtol, atol)
 
 
 def allclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> bool:

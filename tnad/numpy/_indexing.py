@@ -5,13 +5,13 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from tnad._backends.autodiff import autodiff_for
-from tnad._backends.protocol import Array, Backend
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Array
 from tnad._backends.selection import backend_for
+from tnad._backends.torch.compiling import compiled_whole
 from tnad.numpy._dispatch import call, promoted
 from tnad.numpy._elementwise import where
 from tnad.numpy._shapes import broadcast_to, moveaxis, ravel, reshape
-from tnad.numpy._whole_calls import compiled_whole
 
 
 def checked_indices(backend: Backend, indices: Any, a: Array, axis: int) -> Array:
@@ -21,7 +21,7 @@ def checked_indices(backend: Backend, indices: Any, a: Array, axis: int) -> Arra
     indices, size = home.asarray(indices, like=a), a.shape[axis]
     if math.prod(indices.shape) and "int" not in home.dtype_name(indices):
         raise TypeError(f"indices must be integers, not {home.dtype_name(indices)}")
-    known = autodiff_for(home).known_value(indices, whole_batch=True)
+    known = home.known_value(indices, whole_batch=True)
     if known is not None and (outside := known[(known < -size) | (known >= size)]).size:
         raise IndexError(f"index {outside[0]} is out of range for axis {axis}, of size {size}")
     indices = call(home, "astype", indices, "int64")
@@ -30,9 +30,7 @@ def checked_indices(backend: Backend, indices: Any, a: Array, axis: int) -> Arra
         def refuse(_: int) -> None:
             raise IndexError(f"an index is out of range for axis {axis}, of size {size}")
 
-        indices = autodiff_for(home).raise_if(
-            indices, (indices < -size) | (indices >= size), refuse
-        )
+        indices = home.raise_if(indices, (indices < -size) | (indices >= size), refuse)
     return backend.asarray(indices + size * (indices < 0), like=a)
 
 

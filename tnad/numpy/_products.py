@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
 from tnad.numpy._dispatch import axes_of, call, promoted
 from tnad.numpy._elementwise import conj, multiply
 from tnad.numpy._shapes import ndim, ravel, reshape, shape, transpose

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
 from tnad._backends.selection import backend_for
 from tnad.numpy._creation import asarray
 from tnad.numpy._dispatch import Axes, axes_of, call, operand, promoted

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
 from tnad.numpy._creation import astype
 from tnad.numpy._dispatch import Axes, Shape, axes_of, call, operand, promoted, shape_tuple
 from tnad.numpy._elementwise import where

@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
+from tnad._backends.torch.compiling import compiled_whole
 from tnad.numpy import _reductions as reductions
 from tnad.numpy._creation import astype
 from tnad.numpy._dispatch import Axes, axes_of, promoted
 from tnad.numpy._elementwise import abs
 from tnad.numpy._shapes import squeeze
-from tnad.numpy._whole_calls import compiled_whole
 
 __all__ = ["norm"]
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tnad._backends.autodiff import autodiff_for
 from tnad._backends.selection import backend_for, owner_of
 
 __all__ = ["default_rng"]
@@ -82,7 +81,7 @@ class _Generator:
             self._prepare(name)
             arrays = [x for x in (*args, *kwargs.values()) if owner_of(type(x))]  # type: ignore[arg-type]
             backend = backend_for(arrays)
-            if any(map(autodiff_for(backend).is_differentiated, arrays)):
+            if any(map(backend.is_differentiated, arrays)):
                 raise TypeError(
                     f"{name} cannot carry a derivative or a traced value; draw standard numbers or "
                     "positions, and scale or gather afterwards"

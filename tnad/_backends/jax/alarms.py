@@ -18,9 +18,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from tnad import _doubts as doubts
-from tnad._backends.autodiff import Arrays
 from tnad._backends.jax.operations import unwrapped
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array, Arrays
 
 Result = TypeVar("Result")
 

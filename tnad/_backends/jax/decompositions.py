@@ -14,13 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tnad._backends.decompositions import HIGHEST_ORDER, change_of
-from tnad._backends.jax.transforms import derivative_order, is_known, known_value
-from tnad._backends.protocol import Array
-
-eigh = partial(jnp.linalg.eigh, symmetrize_input=False)
-qr = jnp.linalg.qr
-inv = jnp.linalg.inv
+from tnad._backends.backend import HIGHEST_ORDER, Backend
+from tnad._backends.operation import Array
 
 
 @jax.jit
@@ -37,16 +32,6 @@ def svd(a: Array) -> tuple[Array, Array, Array]:
     )[1]
 
 
-def svdvals(a: Array) -> Array:
-    values = jnp.linalg.svdvals(a)
-    known = known_value(values)
-    return values if known is not None and np.isfinite(known).all() else svd(a)[1]
-
-
-def constant(x: np.ndarray, like: Array) -> Array:
-    return jnp.asarray(x)
-
-
 @cache
 def compiled(f: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(f)
@@ -59,28 +44,37 @@ def compiled(f: Callable[..., Any]) -> Callable[..., Any]:
     return jax.jit(in_full_precision, static_argnames=static)
 
 
-def repeat(step: Callable[[Any], Any], state: Any, count: int) -> Any:
-    return lax.fori_loop(0, count, lambda _, state: step(state), state)
+class JaxDecompositions(Backend):
+    svd, compiled = staticmethod(svd), staticmethod(compiled)
+    eigh = staticmethod(partial(jnp.linalg.eigh, symmetrize_input=False))
+    qr, inv = staticmethod(jnp.linalg.qr), staticmethod(jnp.linalg.inv)
 
+    def svdvals(self, a: Array) -> Array:
+        values = jnp.linalg.svdvals(a)
+        known = self.known_value(values)
+        return values if known is not None and np.isfinite(known).all() else self.svd(a)[1]
 
-def repeat_counted(step: Callable[[Any], Any], x: Any, count: Array, limit: int) -> Any:
-    # Reverse mode needs a loop of fixed length.
-    return lax.fori_loop(0, limit, lambda done, x: lax.cond(done < count, step, lambda x: x, x), x)
+    def repeat(self, step: Callable[[Any], Any], state: Any, count: int) -> Any:
+        return lax.fori_loop(0, count, lambda _, state: step(state), state)
 
+    def repeat_counted(self, step: Callable[[Any], Any], x: Any, count: Array, limit: int) -> Any:
+        # Reverse mode needs a loop of fixed length.
+        return lax.fori_loop(
+            0, limit, lambda done, x: lax.cond(done < count, step, lambda x: x, x), x
+        )
 
-def orders(a: Array) -> int:
-    if not isinstance(a, jax.core.Tracer):
-        return 0
-    return min(derivative_order([a]), HIGHEST_ORDER) if is_known(a) else HIGHEST_ORDER
+    def orders(self, a: Array) -> int:
+        if not isinstance(a, jax.core.Tracer):
+            return 0
+        return min(self.derivative_order([a]), HIGHEST_ORDER) if self.is_known(a) else HIGHEST_ORDER
 
-
-def expand(series: Callable[..., Any], a: Array, *constants: Any, **static: Any) -> Any:
-    options = {"series": series, "order": orders(a), "static": tuple(static.items())}
-    return compiled(_expand)(a, constants, **options)
+    def expand(self, series: Callable[..., Any], a: Array, *constants: Any, **static: Any) -> Any:
+        options = {"series": series, "order": self.orders(a), "static": tuple(static.items())}
+        return self.compiled(_expand)(a, constants, backend=self, **options)
 
 
 def _expand(
-    a: Array, constants: Any, *, series: Callable[..., Any], order: int, static: Any
+    a: Array, constants: Any, *, backend: Backend, series: Callable, order: int, static: Any
 ) -> Any:
     @jax.custom_jvp
     def evaluate(a: Array, constants: Any) -> Any:
@@ -91,7 +85,7 @@ def _expand(
         # This rule may be differentiated in turn, so it holds every order.
         def in_full(a: Array) -> Any:
             with jax.default_matmul_precision("highest"):
-                return series(change_of(a), order, *primals[1], **dict(static))
+                return series(backend.change_of(a), order, *primals[1], **dict(static))
 
         return jax.jvp(in_full, primals[:1], tangents[:1])
 

@@ -6,9 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tnad._backends.protocol import Array
-
-LIBRARY = "jax"
+from tnad._backends.operation import Array
 
 
 def astype(x: Array, dtype: Any) -> Array:

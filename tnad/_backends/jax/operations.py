@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from tnad._backends.autodiff import Arrays, Operation, loop_over_batch
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array, Arrays, Operation, loop_over_batch
 
 _Held = Callable[[], Operation]
 

@@ -12,7 +12,7 @@ import jax
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
 
 written_out = lax.optimization_barrier
 

@@ -8,9 +8,7 @@ from autograd.extend import defjvp, defvjp, primitive
 from autograd.tracer import getval, isbox
 
 from tnad._backends.numpy import primitives
-from tnad._backends.protocol import Array
-
-LIBRARY = "autograd"
+from tnad._backends.operation import Array
 
 
 def astype(x: Array, dtype: Any) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from autograd.extend import def_linear, defvjp, primitive
 
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
 
 
 @primitive

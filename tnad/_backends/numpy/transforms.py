@@ -16,19 +16,17 @@ from autograd.numpy.numpy_boxes import ArrayBox
 from autograd.tracer import Box, getval, isbox
 from autograd.util import toposort
 
-from tnad import _doubts as doubts
-from tnad._backends.autodiff import (
+from tnad._backends.backend import Backend
+from tnad._backends.numpy.functions import astype, broadcast_to, copy, stack
+from tnad._backends.operation import (
+    Array,
     Arrays,
     ArrayType,
     Function,
     FunctionWithAux,
     Operation,
-    listen_at_once,
     loop_over_batch,
-    unless_probing_now,
 )
-from tnad._backends.numpy.functions import astype, broadcast_to, copy, stack
-from tnad._backends.protocol import Array
 
 
 class _RisingTraces:
@@ -48,9 +46,6 @@ class _RisingTraces:
 # Clear of any trace that is already running.
 tracer.trace_stack = _traces = _RisingTraces(start=2**20)
 
-order_is_exact, copies_constants = True, False
-listen, unless_probing = listen_at_once, unless_probing_now
-
 
 class _Thread(threading.local):
     # Traces up to this one may reach the running code through closures, but will be discarded.
@@ -60,20 +55,77 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def vjp(f: FunctionWithAux, xs: Arrays, once: bool = False) -> tuple[Arrays, Arrays, Function]:
-    trace = next(_traces.numbers)
-    roots = [_node((), None) for _ in xs]
-    outputs, aux = f([ArrayBox(x, trace, root) for x, root in zip(xs, roots, strict=True)])
-    reached = [i for i, y in enumerate(outputs) if _in_trace(y, trace)]
-    end = _node([outputs[i]._node for i in reached], iter)
+class Autograd(Backend):
+    def vjp(
+        self, f: FunctionWithAux, xs: Arrays, once: bool = False
+    ) -> tuple[Arrays, Arrays, Function]:
+        trace = next(_traces.numbers)
+        roots = [_node((), None) for _ in xs]
+        outputs, aux = f([ArrayBox(x, trace, root) for x, root in zip(xs, roots, strict=True)])
+        reached = [i for i, y in enumerate(outputs) if _in_trace(y, trace)]
+        end = _node([outputs[i]._node for i in reached], iter)
 
-    def pull_back(cotangents: Arrays) -> Arrays:
-        seeds = [_conj(cotangents[i]) for i in reached]
-        found = _cotangents_of_inputs(end, seeds)
-        taken = {_memory_of(g) for g in seeds}
-        return [_gradient(x, found.get(root), taken) for x, root in zip(xs, roots, strict=True)]
+        def pull_back(cotangents: Arrays) -> Arrays:
+            seeds = [_conj(cotangents[i]) for i in reached]
+            found = _cotangents_of_inputs(end, seeds)
+            taken = {_memory_of(g) for g in seeds}
+            return [_gradient(x, found.get(root), taken) for x, root in zip(xs, roots, strict=True)]
 
-    return _unboxed(outputs, trace), _unboxed(aux, trace), pull_back
+        return _unboxed(outputs, trace), _unboxed(aux, trace), pull_back
+
+    def jvp(self, f: Function, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        trace = next(_traces.numbers)
+        outputs = f(
+            [ArrayBox(x, trace, JVPNode.new_root(t)) for x, t in zip(xs, tangents, strict=True)]
+        )
+        pushed = [_shaped_like(y, y._node.g if _in_trace(y, trace) else None) for y in outputs]
+        return _unboxed(outputs, trace), pushed
+
+    def stop_gradient(self, x: Array) -> Array:
+        return getval(x)
+
+    def known_value(self, x: Array, whole_batch: bool = False) -> np.ndarray | None:
+        return np.asarray(getval(x))
+
+    def is_differentiable(self, x: Any) -> bool:
+        while isinstance(x, Box):
+            x = x._value
+        return type(x) is np.ndarray and x.dtype.kind in "fc" and x.dtype.isnative
+
+    def is_differentiated(self, x: Array) -> bool:
+        return isbox(x)
+
+    def derivative_order(self, xs: Arrays) -> int:
+        traces = set()
+        for x in xs:
+            while isbox(x):
+                traces.add(x._trace)
+                x = x._value
+        return sum(trace > _thread.frozen for trace in traces)
+
+    def linearized(self, f: Callable[[Array], Array], x: Array) -> Callable[[Array], Array]:
+        before, _thread.frozen = _thread.frozen, next(_traces.numbers)
+        try:
+            pull_back = self.vjp(lambda xs: ([f(xs[0])], []), [x])[2]
+        finally:
+            _thread.frozen = before
+        return lambda cotangent: pull_back([cotangent])[0]
+
+    def apply(self, operation: Operation, xs: Arrays) -> Arrays:
+        return list(_apply(*xs, operation=operation))
+
+    def vmap(self, f: Function, xs: Arrays) -> Arrays:
+        return loop_over_batch(f, xs, stack)
+
+    def checkpoint(self, f: Function, xs: Arrays) -> Arrays:
+        outputs = f([getval(x) for x in xs])
+        if not any(map(isbox, xs)):
+            return outputs
+        if any(map(isbox, outputs)):
+            # `f` closes over a differentiated value, which an operation would not see.
+            return f(xs)
+        traced = self.apply(_Recomputed(self, f, outputs), xs)
+        return [y if y.dtype.kind in "fc" else getval(y) for y in traced]
 
 
 def _node(parents: Any, rule: Callable[[Any], Any] | None) -> VJPNode:
@@ -108,77 +160,6 @@ def _memory_of(x: Array) -> int:
     return id(x if base is None else base)
 
 
-def jvp(f: Function, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-    trace = next(_traces.numbers)
-    outputs = f(
-        [ArrayBox(x, trace, JVPNode.new_root(t)) for x, t in zip(xs, tangents, strict=True)]
-    )
-    pushed = [_shaped_like(y, y._node.g if _in_trace(y, trace) else None) for y in outputs]
-    return _unboxed(outputs, trace), pushed
-
-
-def stop_gradient(x: Array) -> Array:
-    return getval(x)
-
-
-def known_value(x: Array, whole_batch: bool = False) -> np.ndarray | None:
-    return np.asarray(getval(x))
-
-
-def is_differentiable(x: Any) -> bool:
-    while isinstance(x, Box):
-        x = x._value
-    return type(x) is np.ndarray and x.dtype.kind in "fc" and x.dtype.isnative
-
-
-def is_known(x: Array) -> bool:
-    return True
-
-
-def is_differentiated(x: Array) -> bool:
-    return isbox(x)
-
-
-def derivative_order(xs: Arrays) -> int:
-    traces = set()
-    for x in xs:
-        while isbox(x):
-            traces.add(x._trace)
-            x = x._value
-    return sum(trace > _thread.frozen for trace in traces)
-
-
-def on_derivative(x: Array, order: int, code: Any) -> Array:
-    return voiced(x, code) if code and derivative_order([x]) >= order else x
-
-
-def voiced(x: Array, code: Any) -> Array:
-    return raise_if(x, code, lambda code: doubts.voice(code, doubts.running.listeners[-1:]))
-
-
-def raise_if(x: Array, code: Any, action: Callable[[int], None]) -> Array:
-    if worst := int(np.max(code, initial=0)):
-        action(worst)
-    return x
-
-
-def in_last_pass() -> bool:
-    return False
-
-
-def linearized(f: Callable[[Array], Array], x: Array) -> Callable[[Array], Array]:
-    before, _thread.frozen = _thread.frozen, next(_traces.numbers)
-    try:
-        pull_back = vjp(lambda xs: ([f(xs[0])], []), [x])[2]
-    finally:
-        _thread.frozen = before
-    return lambda cotangent: pull_back([cotangent])[0]
-
-
-def apply(operation: Operation, xs: Arrays) -> Arrays:
-    return list(_apply(*xs, operation=operation))
-
-
 @primitive
 def _apply(*xs: Array, operation: Operation) -> tuple[Array, ...]:
     return tuple(operation.evaluate(list(xs)))
@@ -204,27 +185,9 @@ defvjp_argnums(_apply, _pull_through)
 defjvp_argnums(_apply, _push_through)
 
 
-def vmap(f: Function, xs: Arrays) -> Arrays:
-    return loop_over_batch(f, xs, stack)
-
-
-map_pullback = vmap
-
-
-def checkpoint(f: Function, xs: Arrays) -> Arrays:
-    outputs = f([getval(x) for x in xs])
-    if not any(map(isbox, xs)):
-        return outputs
-    if any(map(isbox, outputs)):
-        # `f` closes over a differentiated value, which an operation would not see.
-        return f(xs)
-    traced = apply(_Recomputed(f, outputs), xs)
-    return [y if y.dtype.kind in "fc" else getval(y) for y in traced]
-
-
 class _Recomputed:
-    def __init__(self, f: Function, outputs: Arrays) -> None:
-        self.f, self.outputs = f, outputs
+    def __init__(self, backend: Backend, f: Function, outputs: Arrays) -> None:
+        self.backend, self.f, self.outputs = backend, f, outputs
 
     def evaluate(self, xs: Arrays) -> Arrays:
         return self.outputs
@@ -234,12 +197,15 @@ class _Recomputed:
 
     def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
         moving = [i for i, t in enumerate(tangents) if t is not None]
-        return jvp(self._of(moving, xs), [xs[i] for i in moving], [tangents[i] for i in moving])[1]
+        f = self._of(moving, xs)
+        return self.backend.jvp(f, [xs[i] for i in moving], [tangents[i] for i in moving])[1]
 
     def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
         moving = [i for i, is_wanted in enumerate(wanted) if is_wanted]
         f = self._of(moving, xs)
-        found = iter(vjp(lambda ys: (f(ys), []), [xs[i] for i in moving])[2](cotangents))
+        found = iter(
+            self.backend.vjp(lambda ys: (f(ys), []), [xs[i] for i in moving])[2](cotangents)
+        )
         return [next(found) if is_wanted else None for is_wanted in wanted]
 
     def _of(self, moving: list[int], xs: Arrays) -> Function:
@@ -248,14 +214,6 @@ class _Recomputed:
             return self.f([given.get(i, x) for i, x in enumerate(xs)])
 
         return partial
-
-
-def compiler() -> None:
-    return None
-
-
-def with_control_flow(f: Callable[..., Any], name: str) -> Callable[..., Any]:
-    return f
 
 
 def _in_trace(x: Array, trace: int) -> bool:

@@ -4,79 +4,59 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils._pytree import tree_map
 
-from tnad._backends.decompositions import (
-    HIGHEST_ORDER,
-    change_of,
-    expand_eagerly,
-    repeat_in_python,
-    svd_by_gesvd,
-)
-from tnad._backends.protocol import Array
-from tnad._backends.torch.transforms import inside_torch_func, known_value
+from tnad._backends.backend import HIGHEST_ORDER, Backend
+from tnad._backends.host import svd_by_gesvd
+from tnad._backends.operation import Array
+from tnad._backends.torch.transforms import inside_torch_func
 from tnad._backends.torch.tripwire import forward_orders, layers, whole_batch
 
-eigh = torch.linalg.eigh
-qr = torch.linalg.qr
-inv = torch.linalg.inv
-repeat = repeat_in_python
 
+class TorchDecompositions(Backend):
+    eigh, qr, inv = map(staticmethod, (torch.linalg.eigh, torch.linalg.qr, torch.linalg.inv))
 
-def svd(a: Array) -> tuple[Array, Array, Array]:
-    try:
-        return torch.linalg.svd(a, full_matrices=False)
-    except torch.linalg.LinAlgError:
-        if (known := known_value(a)) is None:
-            raise
-        u, s, vh = svd_by_gesvd(known)
-        return constant(u, a), constant(s, a), constant(vh, a)
+    def svd(self, a: Array) -> tuple[Array, Array, Array]:
+        try:
+            return torch.linalg.svd(a, full_matrices=False)
+        except torch.linalg.LinAlgError:
+            if (known := self.known_value(a)) is None:
+                raise
+            u, s, vh = svd_by_gesvd(known)
+            return self.constant(u, a), self.constant(s, a), self.constant(vh, a)
 
+    def svdvals(self, a: Array) -> Array:
+        try:
+            return torch.linalg.svdvals(a)
+        except torch.linalg.LinAlgError:
+            return self.svd(a)[1]
 
-def svdvals(a: Array) -> Array:
-    try:
-        return torch.linalg.svdvals(a)
-    except torch.linalg.LinAlgError:
-        return svd(a)[1]
+    def repeat_counted(self, step: Callable[[Any], Any], x: Any, count: Array, limit: int) -> Any:
+        counts = whole_batch(count)
+        for done in range(int(min(counts.max(), limit))):
+            new = step(x)
+            x = new if done < counts.min() else tree_map(partial(torch.where, done < count), new, x)
+        return x
 
+    def orders(self, a: Array) -> int:
+        # Whoever calls `backward` may ask for a graph of it too.
+        if any(layer.requires_grad for layer in layers(a)):
+            return HIGHEST_ORDER
+        return min(forward_orders(a), HIGHEST_ORDER)
 
-def constant(x: np.ndarray, like: Array) -> Array:
-    return torch.as_tensor(x, device=like.device)
-
-
-def compiled(f: Callable[..., Any]) -> Callable[..., Any]:
-    return f
-
-
-def repeat_counted(step: Callable[[Any], Any], x: Any, count: Array, limit: int) -> Any:
-    counts = whole_batch(count)
-    for done in range(int(min(counts.max(), limit))):
-        new = step(x)
-        x = new if done < counts.min() else tree_map(partial(torch.where, done < count), new, x)
-    return x
-
-
-def orders(a: Array) -> int:
-    # Whoever calls `backward` may ask for a graph of it too.
-    if any(layer.requires_grad for layer in layers(a)):
-        return HIGHEST_ORDER
-    return min(forward_orders(a), HIGHEST_ORDER)
-
-
-def expand(series: Callable[..., Any], a: Array, *constants: Any, **static: Any) -> Any:
-    if not a.requires_grad or inside_torch_func():
-        return expand_eagerly(series, a, *constants, **static)
-    return _ExpandedLate.apply(partial(series, **static), a, *constants)
+    def expand(self, series: Callable[..., Any], a: Array, *constants: Any, **static: Any) -> Any:
+        if not a.requires_grad or inside_torch_func():
+            return super().expand(series, a, *constants, **static)
+        return _ExpandedLate.apply(self, partial(series, **static), a, *constants)
 
 
 class _ExpandedLate(torch.autograd.Function):
     """Expands a series in the backward pass, which knows whether a second order may follow."""
 
     @staticmethod
-    def forward(ctx: Any, series: Callable[..., Any], a: Array, *constants: Any) -> Any:
-        ctx.series, ctx.recorded, ctx.calls = series, None, 0
+    def forward(ctx: Any, backend: Backend, series: Callable, a: Array, *constants: Any) -> Any:
+        ctx.backend, ctx.series, ctx.recorded, ctx.calls = backend, series, None, 0
         ctx.others = {i: x for i, x in enumerate(constants) if not isinstance(x, torch.Tensor)}
         ctx.save_for_backward(a, *(None if i in ctx.others else x for i, x in enumerate(constants)))
         ctx.set_materialize_grads(False)
@@ -92,7 +72,7 @@ class _ExpandedLate(torch.autograd.Function):
         if again or not ctx.recorded:
             with torch.enable_grad():
                 a = a.view_as(a)  # a node of its own, where the inner pass ends
-                change = change_of(a) if again else a - a.detach()
+                change = ctx.backend.change_of(a) if again else a - a.detach()
                 outputs = ctx.series(change, HIGHEST_ORDER if again else 1, *constants)
             # A linear solve comes back many times; an ordinary pass should free all as it goes.
             ctx.calls += 1
@@ -105,4 +85,4 @@ class _ExpandedLate(torch.autograd.Function):
         if used:
             ys, seeds = zip(*used, strict=True)
             (found,) = torch.autograd.grad(ys, a, seeds, retain_graph=True, create_graph=again)
-        return None, found, *[None] * len(constants)
+        return None, None, found, *[None] * len(constants)

@@ -6,12 +6,10 @@ from typing import Any
 
 import torch
 
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
 from tnad._backends.torch.arrays import native_dtype
 from tnad._backends.torch.transforms import is_differentiated, known_value
 from tnad._backends.torch.tripwire import forward_orders
-
-LIBRARY = "torch"
 
 transpose = torch.permute
 concatenate = torch.cat

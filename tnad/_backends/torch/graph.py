@@ -6,8 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
-from tnad._backends.autodiff import Arrays, Function, FunctionWithAux
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array, Arrays, Function, FunctionWithAux
 
 
 class _Thread(threading.local):

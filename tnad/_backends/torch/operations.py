@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from tnad._backends.autodiff import Arrays, Operation, loop_over_batch
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array, Arrays, Operation, loop_over_batch
 
 
 def apply(operation: Operation, xs: Arrays) -> Arrays:

@@ -1,14 +1,28 @@
-"""A whole contraction as one node of torch's graph, with a planned backward program."""
+"""Contraction under torch's autograd.
 
-from collections.abc import Callable
+A contraction of plain tensors is one node of the graph, with a planned backward program. Under
+torch.func, forward mode or a tracer, torch sees and differentiates the program's own steps instead.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import torch
 from torch.autograd import forward_ad
 
-from tnad._backends.protocol import Array
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Array
 from tnad._backends.torch.tripwire import has_tangent
+from tnad._backends.workspace import in_workspace
+from tnad._planner.programs import Programs
+from tnad._program.generate import generated
+from tnad._program.memory import intermediates, peak_bytes, place
+from tnad._program.program import Program
+from tnad._program.table import Mode
+from tnad._program.types import BLAS_DTYPES
 
+_HUGE_PAGES_FROM = 4 << 20  # bytes; numpy's allocator then asks for them, and torch's does not
 _PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter])
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
@@ -20,6 +34,60 @@ class Passes(NamedTuple):
     traceable: Callable[[], Callable]
     saved: list[tuple[int, bool]]  # the bytes of each, and whether it is on the CPU
     can_overwrite: bool
+
+
+def differentiable(backend: Backend, programs: Programs, is_traced: bool) -> Callable:
+    traceable = cache(lambda: Backend.runner(backend, programs, True))
+    if is_traced or programs.dtype not in BLAS_DTYPES or len(programs.dtypes) == 1:
+        return traceable()
+
+    def compiled(program: Program, place: Hashable, donors: Sequence[int] = ()) -> Callable:
+        if not programs.is_large or place:  # accelerators' allocators already reuse memory
+            return generated(backend.table(program, Mode.FRESH, place))
+        table = backend.table(program, Mode.IN_PLACE)
+        return (
+            in_workspace(table, torch.from_numpy, donors)
+            if _needs_workspace(program)
+            else generated(table)
+        )
+
+    @cache
+    def value(place: Hashable) -> Callable:
+        return compiled(programs.value(backend.device(place)), place)
+
+    @lru_cache(maxsize=16)
+    def planned(wrt: tuple[int, ...], place: Hashable) -> Passes:
+        forward, backward = programs.gradient(backend.device(place), wrt)
+        donors = intermediates(forward) if programs.is_large and not place else []
+        return Passes(
+            wrt,
+            compiled(forward, place),
+            cache(lambda overwrites: compiled(backward, place, donors if overwrites else ())),
+            traceable,
+            [(forward.registers[r].nbytes, not place) for r in forward.saved],
+            bool(donors),
+        )
+
+    def run(*tensors: Array) -> Array:
+        if not are_plain(tensors):
+            return traceable()(*tensors)
+        place = None if all([x.is_cpu for x in tensors]) else backend.place_of(tensors)
+        wrt = tuple([i for i, x in enumerate(tensors) if x.requires_grad])
+        if not wrt or not torch.is_grad_enabled():
+            return value(place)(*tensors)
+        if programs.network.environments:
+            return traceable()(*tensors)
+        return PlannedContraction.apply(planned(wrt, place), *tensors)
+
+    return run
+
+
+def _needs_workspace(program: Program) -> bool:
+    """Entering one costs more than it saves on a lone temporary, whose memory malloc reuses."""
+    if peak_bytes(program) >= _HUGE_PAGES_FROM:
+        return True
+    placement = place(program)
+    return len(placement.scratch) + len(placement.kept) > 1
 
 
 def are_plain(tensors: tuple[Array, ...]) -> bool:
@@ -60,10 +128,7 @@ class PlannedContraction(torch.autograd.Function):
             found = passes.backward(ctx.is_spent)(cotangent.conj().resolve_conj(), *saved)
             found = found if len(wrt) > 1 else [found]
             if cotangent.is_complex():
-                found = [
-                    g.conj_physical_() if tensors[i].is_complex() else g.real
-                    for i, g in zip(wrt, found, strict=True)
-                ]
+                found = [g.conj_physical_() for g in found]
         gradients = dict(zip(wrt, found, strict=True))
         return None, *map(gradients.get, range(ctx.count))
 

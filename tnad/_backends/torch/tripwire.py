@@ -11,7 +11,7 @@ from torch._C import _functorch
 from torch.autograd import forward_ad
 
 from tnad import _doubts as doubts
-from tnad._backends.protocol import Array
+from tnad._backends.operation import Array
 from tnad._backends.torch.arrays import unwrapped_values
 
 

@@ -1,0 +1,25 @@
+"""Moving arrays onto the current backend, and back to numpy."""
+
+from typing import Any
+
+import numpy as np
+
+from tnad._backends.operation import Array
+from tnad._backends.other import library_for
+from tnad._backends.selection import backend_for
+
+
+def asarray(x: Any, dtype: Any = None) -> Array:
+    """`x` as an array of the current backend. It may share memory with `x`.
+
+    Python floats become float64. Arrays inside a nested list keep their gradients.
+    """
+    return backend_for([x]).asarray(x, dtype)
+
+
+def to_numpy(x: Any) -> np.ndarray:
+    """The values of an array of any backend, as a numpy array with no gradient."""
+    if library := library_for([x]):
+        x = library.dense(x)
+    backend = backend_for([x], "auto")
+    return backend.to_numpy(backend.asarray(x) if isinstance(x, list | tuple) else x)

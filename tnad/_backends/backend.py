@@ -1,0 +1,319 @@
+"""All that tnad asks of an array library.
+
+A backend that gives the abstract methods can contract, in slices too. The defaults of the others
+suit a library that runs each step at once, on the host, and has no derivatives.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar, cast
+
+import numpy as np
+
+from tnad import _doubts as doubts
+from tnad._backends.host import NUMBERS, common_dtype
+from tnad._backends.instructions import Instructions
+from tnad._backends.operation import Array, Arrays, ArrayType, Function, FunctionWithAux, Operation
+from tnad._planner.device import Device
+from tnad._planner.programs import Programs
+from tnad._program.generate import generated
+from tnad._program.program import Program
+from tnad._program.table import Mode
+from tnad._schedule.limits import Limit
+
+Result = TypeVar("Result")
+Action = Callable[[int], None]
+LinearSolver = Callable[[Callable[[Array], Array], Array], Array]  # (A as a function, b) -> x
+
+HIGHEST_ORDER = 2  # of the derivatives of decompositions
+_NO_THIRD_ORDER = doubts.doubt(
+    doubts.Severity.FINAL,
+    "tnad's decompositions and matrix functions have first and second derivatives, but no third",
+    "take finite differences of the second",
+    NotImplementedError,
+)
+
+
+class SlicedPass(Hashable, Protocol):
+    """One pass over the slices of a contraction, which a backend may run in its own way."""
+
+    limit: Limit
+    dtype: str
+    types: list[ArrayType]  # of its results
+    has_executor: bool
+
+    def program(self, device: Device, limit: Limit, dtypes: Iterable[str]) -> Program:
+        """For dense arguments of these types."""
+
+    def interpreted(self, backend: "Backend", xs: Arrays, device: Device) -> Arrays: ...
+
+    def on_host(self, xs: list[np.ndarray]) -> list[np.ndarray]:
+        """By numpy, or on the executor."""
+
+
+class Backend(ABC):
+    """numpy's functions are attributes too, as `function` gives them. They convert nothing."""
+
+    name: str
+    instructions: type[Instructions] = Instructions
+    is_mutable = True  # arrays can be written to
+    promotes_by_dtype = True  # rather than by weak types and modes as well
+    order_is_exact = True  # no more derivatives can follow than `derivative_order` says
+    copies_constants = False  # nothing that a pullback reads can be changed in place
+    transposes_tangents = False  # which is how it finds gradients
+    batches = False  # `vmap` runs its function once, and not for each entry
+
+    # Arrays
+
+    @abstractmethod
+    def asarray(self, x: Any, dtype: Any = None, like: Array = None) -> Array:
+        """`x` as this library's array, keeping its gradient, on `like`'s device if it is new."""
+
+    @abstractmethod
+    def to_numpy(self, x: Array) -> np.ndarray:
+        """The values of `x`, without their gradient."""
+
+    @abstractmethod
+    def function(self, name: str) -> Callable[..., Any]:
+        """The library's version of numpy's function of this name."""
+
+    @abstractmethod
+    def fresh(self, x: Array, /) -> Array:
+        """`x` in new, contiguous memory. Without axes, what the library's `sum` would return."""
+
+    @abstractmethod
+    def embed(self, x: Array, offset: int, /) -> Array:
+        """Lays the last axis along a diagonal of two: the adjoint of `diagonal`."""
+
+    def dtype_name(self, x: Array) -> str:
+        """numpy's name for the type of `x`, such as "float64"."""
+        return x.dtype.name
+
+    def number_type(self, x: Any) -> type | None:
+        """The class of a Python number, or of an array that stands for one."""
+        return type(x) if type(x) in NUMBERS else None
+
+    def result_dtype(self, operands: Sequence[Any]) -> str:
+        """The type of the product of these arrays and Python numbers."""
+        return common_dtype(
+            frozenset([self.number_type(x) or self.dtype_name(x) for x in operands])
+        )
+
+    def constant(self, x: np.ndarray, like: Array) -> Array:
+        return self.asarray(x, like=like)
+
+    def memory_order(self, x: Array) -> tuple[int, ...] | None:
+        """The axes from outermost to innermost, if that is known and is not their own order."""
+        return None
+
+    def is_dense(self, x: Array) -> bool:
+        """Whether `x` lies in memory as a register does."""
+        return True
+
+    def key_fields(self, kind: type) -> tuple[str, ...]:
+        """At most two attributes of arrays of this class, which give their shape and type."""
+        return "shape", "dtype"
+
+    def chosen(self) -> None:  # noqa: B027
+        """Called when the user has named this backend."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        setattr(self, name, found := self.function(name))
+        return found
+
+    # Contraction
+
+    def place_of(self, arrays: Sequence[Array]) -> Hashable:
+        """Where these arrays are, as the library names it. None is the usual place."""
+        return None
+
+    @abstractmethod
+    def device(self, place: Hashable = None) -> Device: ...
+
+    def table(self, program: Program, mode: Mode, place: Hashable = None) -> Instructions:
+        return self.instructions(self, program, mode, place)
+
+    def runner(self, programs: Programs, is_traced: bool) -> Callable:
+        """A differentiable function from the tensors to what the programs give."""
+        return generated(self.table(programs.traceable(self.device()), Mode.TRACED))
+
+    def is_traced(self, x: Any) -> bool:
+        """Whether the class of `x` shows that its program must be a traceable one."""
+        return False
+
+    def awaits_gradient(self, x: Array) -> bool:
+        """True only if reverse mode is recording `x`."""
+        return False
+
+    def run_sliced(self, sliced: SlicedPass, xs: Arrays) -> Arrays:
+        if not sliced.has_executor:
+            return sliced.interpreted(self, xs, self.device(self.place_of(xs)))
+        return self.run_on_host(sliced, xs)
+
+    def run_on_host(self, sliced: SlicedPass, xs: Arrays) -> Arrays:
+        pairs = zip(sliced.on_host([self.to_numpy(x) for x in xs]), sliced.types, strict=True)
+        return [self.asarray(y, dtype, xs[0]) for y, (_, dtype) in pairs]
+
+    # Derivatives, on flat lists of arrays
+
+    def vjp(
+        self, f: FunctionWithAux, xs: Arrays, once: bool = False
+    ) -> tuple[Arrays, Arrays, Function]:
+        """The outputs of `f`, its auxiliary arrays, and the map that applies Jᴴ.
+
+        With `once` the map is called only once, and may free its memory as it goes.
+        """
+        raise self._lacks("derivatives")
+
+    def jvp(self, f: Function, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        """The outputs of `f`, and J applied to the tangents."""
+        raise self._lacks("derivatives")
+
+    def linearized(self, f: Callable[[Array], Array], x: Array) -> Callable[[Array], Array]:
+        """Jᴴ at a known `x`, as a map that outlives the running transforms."""
+        raise self._lacks("derivatives")
+
+    def vmap(self, f: Function, xs: Arrays) -> Arrays:
+        """`f` mapped over the first axis of every array."""
+        raise self._lacks("vmap")
+
+    def map_pullback(self, pull_back: Function, cotangents: Arrays) -> Arrays:
+        """`vmap` of a function that `vjp` returned."""
+        return self.vmap(pull_back, cotangents)
+
+    def apply(self, operation: Operation, xs: Arrays) -> Arrays:
+        """The outputs of an operation, under any transform."""
+        return operation.evaluate(xs)
+
+    def checkpoint(self, f: Function, xs: Arrays) -> Arrays:
+        """`f(xs)`, recomputed in the backward pass rather than stored."""
+        return f(xs)
+
+    def stop_gradient(self, x: Array) -> Array:
+        """`x` as a constant of every running transform."""
+        return x
+
+    def known_value(self, x: Array, whole_batch: bool = False) -> Any:
+        """`x` in numpy, or None if it is traced, or batched and not wanted as a batch."""
+        return self.to_numpy(x)
+
+    def is_known(self, x: Array) -> bool:
+        """Whether the values of `x` can be read, inside `with_control_flow`."""
+        return True
+
+    def is_differentiable(self, x: Any) -> bool:
+        """Whether `x` is already a real or complex array of this backend."""
+        return False
+
+    def is_differentiated(self, x: Array) -> bool:
+        """False only if no derivative of `x` can be asked for."""
+        return False
+
+    def derivative_order(self, xs: Arrays) -> int:
+        """How many derivatives of these arrays to prepare for, when their values are known."""
+        return 0
+
+    def in_last_pass(self) -> bool:
+        """True only if the running backward pass will not be differentiated."""
+        return False
+
+    def compiler(self) -> Callable[[Callable[..., Any]], Callable[..., Any]] | None:
+        """The backend's `jit`, if it has one, for functions whose first argument is static."""
+        return None
+
+    def with_control_flow(self, f: Callable[..., Any], name: str) -> Callable[..., Any]:
+        """`f`, made able to branch on values: they are known, or the backend is a `Tracing`."""
+        return f
+
+    @property
+    def tracing(self) -> "Tracing":
+        return cast(Tracing, self)
+
+    # Checks and doubts, whose codes may be traced or batched
+
+    def raise_if(self, x: Array, code: Any, action: Action) -> Array:
+        """`x`, once `action` has had the largest of `code` unless that is 0."""
+        if worst := int(np.max(code, initial=0)):
+            action(worst)
+        return x
+
+    def unless_probing(self, action: Action) -> Action:
+        """`action`, left out when the code that calls it runs in a probe."""
+        return lambda code: None if doubts.is_probing() else action(code)
+
+    def voiced(self, x: Array, code: Any) -> Array:
+        """`x`, once this doubt has been voiced."""
+        return self.raise_if(
+            x, code, lambda code: doubts.voice(code, doubts.running.listeners[-1:])
+        )
+
+    def on_derivative(self, x: Array, order: int, code: Any) -> Array:
+        """`x`, which voices a doubt if it is differentiated so many times."""
+        return self.voiced(x, code) if code and self.derivative_order([x]) >= order else x
+
+    def listen(
+        self, listener: doubts.Listener, f: Callable[[Arrays], Result], xs: Arrays
+    ) -> Result:
+        """`f(xs)`, returned only when the thread's innermost listener has heard all its doubts."""
+        return f(xs)
+
+    # Decompositions. `eigh`, `qr` and `inv` are numpy's too, in the reduced forms.
+
+    def svd(self, a: Array) -> tuple[Array, Array, Array]:
+        """Of a constant matrix. If gesdd does not converge, gesvd takes over."""
+        raise self._lacks("decompositions")
+
+    def svdvals(self, a: Array) -> Array:
+        return self.svd(a)[1]
+
+    def compiled(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        """`f`, compiled if the library can. Its keyword-only arguments are static."""
+        return f
+
+    def repeat(self, step: Callable[[Any], Any], state: Any, count: int) -> Any:
+        for _ in range(count):
+            state = step(state)
+        return state
+
+    def repeat_counted(self, step: Callable[[Any], Any], x: Any, count: Array, limit: int) -> Any:
+        """`repeat`, where the count is an array, up to `limit`."""
+        return self.repeat(step, x, int(min(count, limit)))
+
+    def orders(self, a: Array) -> int:
+        """How many orders of derivative by `a` a decomposition is to provide for."""
+        return min(self.derivative_order([a]), HIGHEST_ORDER)
+
+    def change_of(self, a: Array) -> Array:
+        """An array that is zero in value and carries the derivatives of `a`.
+
+        A series in it, cut after n terms, has the right value and the right first n derivatives.
+        """
+        return self.on_derivative(a - self.stop_gradient(a), HIGHEST_ORDER + 1, _NO_THIRD_ORDER)
+
+    def expand(self, series: Callable[..., Any], a: Array, *constants: Any, **static: Any) -> Any:
+        """`series(change_of(a), orders(a), ...)`. At order 0 the change is None."""
+        order = self.orders(a)
+        return series(self.change_of(a) if order else None, order, *constants, **static)
+
+    def _lacks(self, what: str) -> TypeError:
+        return TypeError(f"the {self.name} backend has no {what}")
+
+
+class Tracing(Backend):
+    """What is also asked of a backend whose values may not be known."""
+
+    @abstractmethod
+    def while_loop(
+        self, proceed: Callable[[Any], Array], body: Callable[..., Any], state: Any, /
+    ) -> Any:
+        """Apply `body` to a tuple of arrays for as long as `proceed` holds."""
+
+    @abstractmethod
+    def call_on_host(self, f: Function, xs: Arrays, outputs: list[ArrayType]) -> Arrays:
+        """`f` of numpy arrays, called when the values are known."""
+
+    @abstractmethod
+    def root(self, residual: Callable[[Array], Array], x: Array, solve: LinearSolver) -> Array:
+        """`x`, a zero of `residual`, with its implicit derivative by all that is closed over."""

@@ -1,0 +1,99 @@
+"""jax's instructions. Nothing is written in place: XLA lays out the memory."""
+
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from tnad._backends.exponents import ArrayExponents, Exponents
+from tnad._backends.instructions import Cuts, Instructions
+from tnad._backends.jax import kernel, products
+from tnad._backends.operation import Array
+from tnad._program.program import Instruction, View
+from tnad._program.table import Call
+
+TUNED = "large and real, on a CPU"  # the place of programs whose copies and products are pinned
+
+
+class JaxInstructions(Instructions):
+    def seen(self, view: View, instruction: Instruction | None) -> list[Call]:
+        if instruction and instruction.kind == "product":
+            return []
+        steps = super().seen(view, instruction)
+        if instruction and instruction.kind == "matmul":
+            dtype, batch = self.program.dtype_of(instruction), instruction.target.seen[:-2]
+            if self.program.registers[view.register].dtype != dtype:
+                steps.insert(0, Call(self.xp.astype, (dtype,)))
+            if (
+                view.seen[:-2] != batch
+            ):  # XLA's product would take a missing batch axis for a free one
+                steps.append(Call(jnp.broadcast_to, (batch + view.seen[-2:],)))
+        return steps
+
+    def product(self, instruction: Instruction) -> Call:
+        return Call(kernel.multiplier(instruction.how, instruction.target.shape))
+
+    def matmul(self, instruction: Instruction) -> Call:
+        return Call(products.cpu_matmul if self.place == TUNED else products.matmul)
+
+    def copy(self, instruction: Instruction) -> Call:
+        if any(view.register == instruction.target.register for view in self.program.results):
+            return super().copy(instruction)
+        return Call(products.written_out if self.place == TUNED else jnp.asarray)
+
+    def sum(self, instruction: Instruction) -> Call:
+        return Call(jnp.sum, (instruction.how, self.program.dtype_of(instruction)))
+
+    def zeros(self, instruction: Instruction) -> Call:
+        return Call(jnp.zeros, (instruction.target.shape, self.program.dtype_of(instruction)))
+
+    def load(self, instruction: Instruction) -> Call:
+        (cuts, conjugates), shape = instruction.how, instruction.target.shape
+        dtype = self.program.dtype_of(instruction)
+
+        def load(source: Array, pieces: Any = ()) -> Array:
+            lone, corner = source.ndim - len(shape), _corner(source, cuts, pieces)
+            x = lax.dynamic_slice(source, corner, source.shape[:lone] + shape).astype(dtype)
+            x = jnp.sum(x, tuple(range(lone)), dtype)
+            for axis, cut, width in cuts:
+                if source.shape[axis] % width:  # the overlap was loaded for the slice before
+                    positions = corner[axis] + lax.broadcasted_iota(
+                        corner[axis].dtype, shape, axis % x.ndim
+                    )
+                    x = jnp.where(positions >= pieces[cut] * width, x, jnp.zeros_like(x))
+            return x.conj() if conjugates else x
+
+        return Call(load)
+
+    def add(self, instruction: Instruction) -> Call:
+        cuts, is_scaled = instruction.how, len(instruction.targets) > 1
+
+        def add(total: Array, x: Array, *rest: Any) -> Any:
+            if is_scaled:
+                of_total, of_x = rest[-2:]
+                exponent, scaled = jnp.maximum(of_total, of_x), self.exponents.scaled
+                total = lax.cond(
+                    of_x > of_total, scaled, lambda y, _: y, total, of_total - exponent
+                )
+                x = scaled(x, of_x - exponent)
+            corner = _corner(total, cuts, rest[0] if cuts else ())
+            x = self.xp.astype(x, total.dtype) + lax.dynamic_slice(total, corner, x.shape)
+            total = lax.dynamic_update_slice(total, x, corner)
+            return (total, exponent) if is_scaled else total
+
+        return Call(add)
+
+    @cached_property
+    def exponents(self) -> Exponents:
+        dtype = jax.dtypes.canonicalize_dtype(float).name
+        return ArrayExponents(self.xp, dtype, lax.optimization_barrier)
+
+
+def _corner(x: Array, cuts: Cuts, pieces: Any) -> list[Array]:
+    """Where a slice starts. A last one that would stick out overlaps the one before instead."""
+    corner = [jnp.zeros((), int)] * x.ndim
+    for axis, cut, width in cuts:
+        corner[axis] = jnp.minimum(pieces[cut] * width, x.shape[axis] - width)
+    return corner

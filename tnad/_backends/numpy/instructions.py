@@ -1,0 +1,147 @@
+"""numpy's instructions. Traced ones are autograd's functions, as the defaults give them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from tnad._backends.instructions import Instructions
+from tnad._backends.operation import Array
+from tnad._kernel import requests
+from tnad._kernel.teams import openblas_team
+from tnad._planner.peaks import SLICE_BUFFER
+from tnad._program.program import Instruction, Program, View
+from tnad._program.table import Call, Mode, Output
+
+TEAM = openblas_team(str(import_module("numpy._core._multiarray_umath").__file__))
+_ALIGNMENT = 64  # bytes; jax adopts such memory without a copy
+
+
+class NumpyInstructions(Instructions):
+    fills, view_bytes = True, 400
+
+    def __init__(self, backend: Any, program: Program, mode: Mode, place: Any = None) -> None:
+        super().__init__(backend, program, mode, place)
+        self.is_traced = mode is Mode.TRACED
+        self.output = Output.LAST_ARGUMENT if self.in_place else Output.RETURNED
+        if not self.is_traced:  # methods skip the dispatch that numpy's functions go through
+            self.reshape, self.transpose = np.ndarray.reshape, np.ndarray.transpose
+
+    def seen(self, view: View, instruction: Instruction | None) -> list[Call]:
+        if instruction and instruction.kind == "product":
+            return []
+        steps = super().seen(view, instruction)
+        if not (instruction or view.shape or self.program.loop):  # a scalar, as numpy's sum gives
+            steps.append(
+                Call(self.xp.fresh) if self.is_traced else Call(np.ndarray.__getitem__, ((),))
+            )
+        return steps
+
+    def stored(self, register: int, instruction: Instruction | None) -> list[Call]:
+        steps = super().stored(register, instruction)
+        if register in self.read_by_kernel and not self.program.loop:
+            steps.append(Call(np.ascontiguousarray))
+        elif (
+            instruction
+            and not instruction.target.shape
+            and not (self.is_traced or self.program.loop)
+        ):
+            steps.append(Call(np.asarray))
+        return steps
+
+    def empty(self, register: int) -> Callable[[], Array]:
+        shape, dtype, _ = self.program.registers[register]
+        if self.program.loop:
+            return lambda: self.block(self.program.registers[register].nbytes)(register, 0)
+        return partial(np.empty, shape, np.dtype(dtype))
+
+    def block(self, nbytes: int) -> Callable[[int, int], Array]:
+        memory, registers = np.empty(nbytes + _ALIGNMENT, np.uint8), self.program.registers
+        start = -memory.__array_interface__["data"][0] % _ALIGNMENT
+        return lambda r, offset: np.ndarray(*registers[r][:2], memory, start + offset)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with np.errstate():  # which also restores the buffer size
+            np.setbufsize(SLICE_BUFFER)
+            yield
+
+    def product(self, instruction: Instruction) -> Call:
+        return Call(requests.multiplier(TEAM, instruction, self.program), (), Output.LAST_ARGUMENT)
+
+    def matmul(self, instruction: Instruction) -> Call:
+        if self.is_traced:
+            return super().matmul(instruction)
+        if self.in_place and self.program.are_complex(instruction) == [False, True]:
+            return Call(_multiply_mixed, (), self.output)
+        is_plain = not self.in_place and len(instruction.target.axes) == 2
+        return Call(np.ndarray.dot if is_plain else np.matmul, (), self.output)
+
+    def multiply(self, instruction: Instruction) -> Call:
+        return (
+            super().multiply(instruction) if self.is_traced else Call(np.multiply, (), self.output)
+        )
+
+    def conj(self, instruction: Instruction) -> Call:
+        return super().conj(instruction) if self.is_traced else Call(np.conjugate, (), self.output)
+
+    def copy(self, instruction: Instruction) -> Call:
+        return Call(np.ndarray.copy) if self.mode is Mode.FRESH else super().copy(instruction)
+
+    def diagonal(self, instruction: Instruction) -> Call:
+        return super().diagonal(instruction) if self.is_traced else Call(_diagonal, instruction.how)
+
+    def sum(self, instruction: Instruction) -> Call:
+        if self.mode is Mode.FRESH:
+            return Call(np.add.reduce, (instruction.how, self.program.dtype_of(instruction)))
+        return super().sum(instruction)
+
+    def collect(self, instruction: Instruction) -> Call:
+        """A worker's `add`: into a dictionary of sums, one for each slice of a total."""
+        position, cuts, dtype = instruction.how
+
+        def collect(sums: dict[Any, Any], x: Array, pieces: list[int], exponent: float = 0) -> Any:
+            key = position, *(pieces[cut] for _, cut, _ in cuts)
+            if key not in sums:
+                sums[key] = pieces.copy(), x.astype(np.result_type(x, dtype)), exponent
+                return sums
+            first, total, of_total = sums[key]
+            total, x, exponent = self.exponents.levelled(total, x, of_total, exponent)
+            self.put_add(x, total)
+            sums[key] = first, total, exponent
+            return sums
+
+        return Call(collect)
+
+    def put(self, x: Any, out: Array) -> None:
+        out[...] = x if out.dtype.kind == "c" else x.real
+
+    def put_conj(self, x: Array, out: Array) -> None:
+        np.conjugate(x, out)
+
+    def put_sum(self, axes: tuple[int, ...], x: Array, out: Array) -> None:
+        np.add.reduce(x, axes, out.dtype, out)
+
+    def put_add(self, x: Array, out: Array) -> None:
+        np.add(out, x if out.dtype.kind == "c" else x.real, out)
+
+    def largest(self, x: Array) -> float:
+        parts = x.reshape(-1).view(x.real.dtype)
+        return max(float(parts.max()), -float(parts.min()))
+
+
+def _diagonal(x: np.ndarray, first: int, second: int) -> np.ndarray:
+    """A view that can be written to, if `x` can."""
+    view = x.diagonal(0, first, second)
+    view.flags.writeable = x.flags.writeable
+    return view
+
+
+def _multiply_mixed(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """A real matrix times a complex one, whose rows it can treat as real ones twice as long."""
+    if b.strides[-1] == out.strides[-1] == out.itemsize:
+        b, out = b.view(a.dtype), out.view(a.dtype)
+    np.matmul(a, b, out=out)

@@ -1,0 +1,41 @@
+"""Functions that are differentiated by rules of their own, and the types that go with them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+Array = Any
+Arrays = list[Array]
+Function = Callable[[Arrays], Arrays]
+FunctionWithAux = Callable[[Arrays], tuple[Arrays, Arrays]]
+ArrayType = tuple[tuple[int, ...], str]  # a shape, and numpy's name for a type
+
+
+class Operation(Protocol):
+    """Its rules are in tnad's complex convention. Absent tangents and cotangents are None.
+
+    jax reaches `vjp` only through the linear operations that `jvp` applies, and gives it None for
+    their outputs and for the wanted inputs. An operation whose `broadcasts` is true is given a
+    whole batch at once, on leading axes. One with `once_differentiated` is replaced by that for
+    jax's outer transforms.
+    """
+
+    def evaluate(self, xs: Arrays) -> Arrays:
+        """The outputs, for inputs that are neither differentiated nor batched."""
+
+    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
+        """What `evaluate` would return, for a backend that is tracing."""
+
+    def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
+        """A tangent for each output."""
+
+    def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
+        """A cotangent for each input."""
+
+
+def loop_over_batch(f: Function, xs: Sequence[Array], stack: Callable[..., Array]) -> Arrays:
+    """`vmap` over the first axis, by one call for each entry."""
+    if xs[0].shape[0] == 0:
+        # An entry of zeros stands in, to learn the results' shapes.
+        return [y[None][:0] for y in f([x.sum(0) for x in xs])]
+    results = [f([x[i] for x in xs]) for i in range(xs[0].shape[0])]
+    return [stack(list(column)) for column in zip(*results, strict=True)]

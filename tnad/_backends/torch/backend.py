@@ -1,0 +1,96 @@
+"""PyTorch."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from autoray import get_lib_fn
+
+from tnad._backends.backend import SlicedPass
+from tnad._backends.host import holds, host_array
+from tnad._backends.operation import Array, Arrays
+from tnad._backends.torch import functions, reverse
+from tnad._backends.torch.arrays import can_share, native_dtype, unwrapped_values
+from tnad._backends.torch.decompositions import TorchDecompositions
+from tnad._backends.torch.instructions import TEAM, TorchInstructions
+from tnad._backends.torch.transforms import TorchTransforms
+from tnad._config import settings
+from tnad._kernel.requests import with_kernel
+from tnad._planner.device import ANY_SIDE, KERNEL_BELOW, TORCH, Device
+from tnad._planner.programs import Programs
+
+# MKL runs at half the kernel's speed on AMD's wide vectors.
+_CPU = with_kernel(TORCH, TEAM is not None, KERNEL_BELOW, on_wide_amd=ANY_SIDE)
+_ACCELERATOR = TORCH._replace(is_host=False)
+
+
+class TorchBackend(TorchTransforms, TorchDecompositions):
+    name, instructions = "torch", TorchInstructions
+    diagonal, embed = staticmethod(torch.diagonal), staticmethod(torch.diag_embed)
+
+    def asarray(self, x: Any, dtype: Any = None, like: Array = None) -> Array:
+        if holds(x, torch.Tensor):
+            like = next((item for item in x if isinstance(item, torch.Tensor)), like)
+            items = [self.asarray(item, like=like) for item in x]
+            common = native_dtype(self.result_dtype(items))
+            x = torch.stack([item.to(common) for item in items])
+        elif not isinstance(x, torch.Tensor):
+            x = host_array(x)
+            device = settings.device if like is None else like.device
+            x = torch.as_tensor(x if can_share(x) else x.copy(), device=device)
+        return x if dtype is None else x.to(native_dtype(dtype))
+
+    def to_numpy(self, x: Array) -> np.ndarray:
+        if not isinstance(x, torch.Tensor):
+            return host_array(x)
+        values = unwrapped_values(x)
+        if values is None:
+            raise TypeError("inside vmap, an array stands for a whole batch and has no one value")
+        return values
+
+    def function(self, name: str) -> Callable[..., Any]:
+        return getattr(functions, name, None) or get_lib_fn("torch", name)
+
+    def fresh(self, x: Array) -> Array:
+        return x.clone(memory_format=torch.contiguous_format)
+
+    def dtype_name(self, x: Array) -> str:
+        return str(x.dtype).removeprefix("torch.")
+
+    def constant(self, x: np.ndarray, like: Array) -> Array:
+        return torch.as_tensor(x, device=like.device)
+
+    def memory_order(self, x: Array) -> tuple[int, ...] | None:
+        if x.is_contiguous():
+            return None
+        axes = tuple(sorted(range(x.ndim), key=lambda axis: -x.stride(axis)))
+        return axes if x.permute(axes).is_contiguous() else None
+
+    def is_dense(self, x: Array) -> bool:
+        return x.is_contiguous() and not (x.is_conj() or x.is_neg() or x._is_zerotensor())
+
+    def place_of(self, arrays: Sequence[Array]) -> Hashable:
+        for x in arrays:
+            if not x.is_cpu:
+                return x.device
+        return None
+
+    def device(self, place: Hashable = None) -> Device:
+        return _CPU if place is None else _ACCELERATOR
+
+    def runner(self, programs: Programs, is_traced: bool) -> Callable:
+        return reverse.differentiable(self, programs, is_traced)
+
+    def awaits_gradient(self, x: Array) -> bool:
+        return x.requires_grad and self.is_differentiated(x)
+
+    def run_sliced(self, sliced: SlicedPass, xs: Arrays) -> Arrays:
+        if sliced.dtype.startswith(("bool", "uint")):  # which torch cannot add in place
+            return self.run_on_host(sliced, xs)
+        if not (sliced.has_executor or self.place_of(xs) or reverse.are_plain(tuple(xs))):
+            return sliced.interpreted(self, xs, _CPU.without_kernel())
+        return super().run_sliced(sliced, xs)
+
+
+BACKEND = TorchBackend()

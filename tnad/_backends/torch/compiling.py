@@ -1,0 +1,60 @@
+"""Noticing torch.compile, without importing torch. It cannot read caches, locks or values."""
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import wraps
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+COMPILER = "torch"  # nothing is compiling while this module is not imported
+_modules = sys.modules
+
+
+def is_compiling() -> bool:
+    try:
+        return COMPILER in _modules and _modules[COMPILER].compiler.is_dynamo_compiling()
+    except AttributeError:  # not yet wholly imported
+        return False
+
+
+def compiler() -> Any:
+    """What calls do in place of their usual way, while `is_compiling`."""
+    from tnad._backends.torch import dynamo
+
+    return dynamo
+
+
+def sees_values(f: Function) -> Function:
+    """`f`, which the compiler calls as it is, outside its graph."""
+
+    @wraps(f)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (compiler().outside_graph(f) if is_compiling() else f)(*args, **kwargs)
+
+    return cast(Function, call)
+
+
+def compiled_whole(f: Function) -> Function:
+    """`f`, one of `tnad.numpy`'s functions, which the compiler records as one call."""
+
+    @wraps(f)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return compiler().record(f, args, kwargs) if is_compiling() else f(*args, **kwargs)
+
+    return cast(Function, call)
+
+
+def compile_all_whole(namespace: dict[str, Any], names: Iterable[str]) -> None:
+    """Applies `compiled_whole` to those of a package's names that are its own functions."""
+    for name in names:
+        f = namespace[name]
+        if isinstance(f, FunctionType) and f.__module__.startswith(namespace["__name__"]):
+            namespace[name] = compiled_whole(f)
+
+
+def is_constant(f: Function) -> Function:
+    """`torch.compiler.assume_constant_result`."""
+    f._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return f

@@ -1,1 +1,0 @@
-"""Running a plan: whole, in slices, or on an executor."""

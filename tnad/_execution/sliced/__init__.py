@@ -1,1 +1,0 @@
-"""Contraction slice by slice: within a memory limit, on other workers, or with exponents apart."""

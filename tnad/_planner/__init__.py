@@ -1,0 +1,1 @@
+"""From an ordered network to programs: layouts, lowering, fusion and their costs."""

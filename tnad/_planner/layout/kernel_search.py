@@ -1,0 +1,63 @@
+"""The ways to run one step in the kernel."""
+
+from itertools import islice, product
+from typing import TYPE_CHECKING
+
+from tnad._network.network import Labels
+from tnad._planner import kernel_costs
+from tnad._planner.layout.steps import Step
+
+if TYPE_CHECKING:
+    from tnad._planner.layout.search import Search
+
+_WIDTH = 4  # orders kept of each operand
+
+
+class KernelSearch:
+    def __init__(self, search: "Search", nodes: tuple[int, int, int]) -> None:
+        self.search, self.nodes = search, nodes
+        self.labels = [search.labels[node] for node in nodes]
+        self.extents = kernel_costs.extents_of(self.labels, search.sizes)
+        self.made = [2] + [i for i in (0, 1) if search.wanted[nodes[i]]]
+        self.known: dict[kernel_costs.Factor, tuple[float, Labels, Labels]] = {}
+        self.factors: dict[tuple[int, Labels], kernel_costs.Factor] = {}
+
+    def factor(self, node: int, order: Labels) -> kernel_costs.Factor:
+        if (key := (node, order)) not in self.factors:
+            self.factors[key] = kernel_costs.factor(
+                order, self.labels, self.search.is_complex[node]
+            )
+        return self.factors[key]
+
+    def distinct(self, node: int, steps: dict[Labels, Step]) -> list[Labels]:
+        """Of an operand's orders, the quickest few that this step can tell apart."""
+        orders: dict[kernel_costs.Factor, Labels] = {}
+        for order in sorted(steps, key=lambda order: steps[order].time):
+            orders.setdefault(self.factor(node, order), order)
+        return list(orders.values())[:_WIDTH]
+
+    def steps(self, thorough: bool) -> dict[Labels, Step]:
+        search, (a, b, node) = self.search, self.nodes
+        orders = [search.output] if node not in search.parent else []
+        if thorough or not orders:
+            pairs = product(*(islice(search.times[x], None if thorough else 1) for x in (a, b)))
+            for left, right in pairs:
+                orders += kernel_costs.result_orders(left, right, self.labels[2], search.fate)
+        return {order: self.step(order) for order in dict.fromkeys(orders)}
+
+    def step(self, order: Labels) -> Step:
+        search, (a, b, node) = self.search, self.nodes
+        result = self.factor(node, order)
+        if result not in self.known:
+            pairs = product(search.times[a].items(), search.times[b].items())
+            self.known[result] = min(
+                (x_time + y_time + self.time((self.factor(a, x), self.factor(b, y), result)), x, y)
+                for (x, x_time), (y, y_time) in pairs
+            )
+        time, x, y = self.known[result]
+        left, right = (search.operand(n, o, o, (), (), (), 0) for n, o in ((a, x), (b, y)))
+        return Step(left, right, (), (), (order,), time, in_kernel=True)
+
+    def time(self, factors: tuple[kernel_costs.Factor, ...]) -> float:
+        sizes = self.search.sizes
+        return sum([kernel_costs.product_time(factors, self.extents, sizes, i) for i in self.made])

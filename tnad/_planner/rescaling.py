@@ -1,0 +1,46 @@
+"""Gives each array of a sliced program an exponent: it stands for itself times a power of ten."""
+
+from tnad._program.program import Instruction, Program, Register, View, whole
+
+
+def rescaled(program: Program, is_scaled: bool) -> Program:
+    """The program, with the results' common exponent as one more argument or one more result."""
+    registers, instructions, starts = list(program.registers), list[Instruction](), []
+    exponents: dict[int, View] = {}
+
+    def new_exponent() -> View:
+        registers.append(Register((), "float64", has_memory=False))
+        return whole(len(registers) - 1, ())
+
+    def rescale(register: int, factors: list[View]) -> None:
+        x, exponents[register] = whole(register, registers[register].shape), new_exponent()
+        instructions.append(Instruction("rescale", (x, *factors), (x, exponents[register])))
+
+    for x in program.instructions:
+        starts.append(len(instructions))
+        register, factors = x.target.register, [exponents[r] for r in x.reads if r in exponents]
+        if x.kind == "add":
+            x = x._replace(operands=(*x.operands, *factors), targets=(x.target, factors[0]))
+        if x.kind == "cast":  # the narrower type may not hold the sum
+            rescale(x.reads[0], factors)
+            factors = [exponents[x.reads[0]]]
+        instructions.append(x)
+        if x.kind in ("zeros", "load", "matmul", "multiply", "product", "sum"):
+            rescale(register, factors)
+        elif factors:  # its entries are about as large as its first operand's
+            exponents[register] = factors[0]
+    starts.append(len(instructions))
+
+    results = [whole(x.register, registers[x.register].shape) for x in program.results]
+    common = new_exponent()
+    operands = *results, *(exponents[x.register] for x in results), *[common] * is_scaled
+    instructions.append(Instruction("align", operands, (*results, common), len(results)))
+    assert program.loop
+    span = range(starts[program.loop.span.start], starts[program.loop.span.stop])
+    return Program(
+        registers,
+        (*program.arguments, *[common.register] * is_scaled),
+        tuple(instructions),
+        (*program.results, *[common] * (not is_scaled)),
+        loop=program.loop._replace(span=span),
+    )

@@ -1,1 +1,0 @@
-"""Labels and sizes only: no array library is imported here."""

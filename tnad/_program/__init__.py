@@ -1,0 +1,1 @@
+"""Everything that one pass does, as instructions on registers, and two ways to run them."""

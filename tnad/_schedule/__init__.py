@@ -1,0 +1,1 @@
+"""The order of a contraction and its slices: what a plan saves."""

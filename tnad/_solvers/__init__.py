@@ -1,0 +1,1 @@
+"""Iterations that are differentiated through the equation that they solve."""

@@ -1,0 +1,223 @@
+"""Fixed points of an iteration, differentiated implicitly."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import tnad.numpy as tnp
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Array, Arrays
+from tnad._config import transforming
+from tnad._solvers.convergence import Monitor, Progress, advanced, against, default_share
+from tnad._solvers.implicit import AdjointSolver, with_implicit_derivative
+from tnad._transforms.arguments import (
+    backend_of,
+    constant,
+    converted,
+    inexact_arrays_of,
+    split_arrays,
+)
+from tnad._transforms.containers import Tree, leaves_like, rebuild
+from tnad._transforms.control import checked, kernel, known_value, report
+from tnad._transforms.norms import epsilon
+from tnad._transforms.packing import Packing
+from tnad.numpy._dispatch import promoted
+
+
+class FixedPointInfo(NamedTuple):
+    """How an iteration ended. Inside `jit` the fields are arrays."""
+
+    steps: int
+    residual: float
+    converged: bool
+
+
+def fixed_point(
+    step: Callable[..., Tree],
+    x0: Tree,
+    *params: Tree,
+    tol: float | None = None,
+    max_steps: int = 1000,
+    on_fail: str = "raise",
+    return_info: bool = False,
+    adjoint_tol: float | None = None,
+) -> Tree:
+    """Iterate `x = step(x, *params)` until x no longer changes.
+
+    The derivative is implicit: it comes from one recorded step at the fixed point, so its memory
+    does not grow with the number of steps. `params`, and values that `step` closes over, get
+    gradients; `x0` gets none.
+
+    Args:
+        step: Takes and returns an array, or nested lists, tuples and dicts of arrays. Their
+            shapes may grow on the way. It must converge element by element, so fix its gauge.
+        x0: Where to start.
+        *params: Further arguments of `step`, of any kind.
+        tol: The largest change of any element that counts as converged. By default it follows
+            each array's size: 1e-10 of its largest entry, or 4e-6 in single precision.
+        max_steps: The most calls of `step` to make.
+        on_fail: "raise", or "warn" to go on with the last x.
+        return_info: Also return a record with `steps`, `residual` and `converged`.
+        adjoint_tol: The relative residual to which the derivative's linear system is solved.
+            By default it is `tol` or 1e-10, kept above rounding and at most 1e-4.
+
+    Returns:
+        The fixed point, or with `return_info`, `(x, info)`.
+
+    Raises:
+        RuntimeError: If the iteration does not converge.
+        DerivativeError: If later the linear solve does not.
+    """
+    if on_fail not in ("raise", "warn"):
+        raise ValueError(f"on_fail must be 'raise' or 'warn', not {on_fail!r}")
+    if tol is not None and not 0 <= tol < math.inf:
+        raise ValueError(f"tol must be a finite number, zero or more, not {tol}")
+    if adjoint_tol is not None and not 0 < adjoint_tol < 1:
+        raise ValueError(f"adjoint_tol must lie between 0 and 1, not {adjoint_tol}")
+    if operator.index(max_steps) < 1:
+        raise ValueError(f"max_steps must be at least 1, not {max_steps}")
+    backend = backend_of(x0, params)
+    iteration = _Iteration(backend, step, tol, max_steps, on_fail, adjoint_tol)
+    solve = backend.with_control_flow(iteration.solve, "fixed_point")
+    x, info = solve(x0, params)
+    return (x, info) if return_info else x
+
+
+class _Iteration:
+    def __init__(
+        self,
+        backend: Backend,
+        step: Callable[..., Tree],
+        tol: float | None,
+        max_steps: int,
+        on_fail: str,
+        adjoint_tol: float | None,
+    ) -> None:
+        self.backend, self.step = backend, step
+        self.tol, self.max_steps = tol, max_steps
+        self.on_fail, self.adjoint_tol = on_fail, adjoint_tol
+
+    def solve(self, x0: Tree, params: Tree) -> tuple[Tree, FixedPointInfo]:
+        with transforming(self.backend.name):
+            params = converted(self.backend, params)
+            arrays = inexact_arrays_of(self.backend, x0, "the entries of x0")
+            if not any(math.prod(x.shape) for x in arrays):
+                raise ValueError("x0 holds no numbers")
+            x = constant(rebuild(x0, arrays))
+            x, last_result, progress = self._iterate(x, constant(params))
+            arrays, template = split_arrays(x)
+            packing = Packing(arrays)
+            vector = checked(self.backend, packing.pack(arrays), self._check, *progress[:3])
+
+            def residual(vector: Array, params: Tree) -> Array:
+                arrays = packing.unpack(vector)
+                return packing.pack(self._same_shapes(template, arrays, params)) - vector
+
+            # The last result is differentiated if `step` closes over anything that is.
+            sources = [*split_arrays(params)[0], *last_result]
+            vector = with_implicit_derivative(
+                residual, vector, params, sources, self._solver(vector)
+            )
+            info = FixedPointInfo(progress.steps, progress.change, progress.is_converged)
+            return template(packing.unpack(vector)), info
+
+    def _iterate(self, x: Tree, params: Tree) -> tuple[Tree, Arrays, Progress]:
+        """The last x, and the result of the last step."""
+        monitor = Monitor(self.tol)
+        for steps in range(1, self.max_steps + 1):
+            result = self.step(x, *params)
+            arrays, template = split_arrays(x)
+            new = self._arrays_like(x, result)
+            constants = constant(new)
+            if all(a.shape == b.shape for a, b in zip(arrays, constants, strict=True)):
+                change = known_value(self.backend, _largest_change(self.backend, arrays, constants))
+                # A real start may have a complex step, and a single-precision one a double.
+                arrays = [promoted([a, b])[1][0] for a, b in zip(arrays, constants, strict=True)]
+                if change is None:
+                    arrays, progress = self._iterate_traced(template, arrays, params, steps - 1)
+                    return template(arrays), new, progress
+                if monitor.is_over(steps, change, partial(self._measured, arrays, constants)):
+                    return template(arrays), new, monitor.progress
+            else:
+                monitor = Monitor(self.tol, steps)
+            x = template(constants)
+        return x, new, monitor.progress
+
+    def _iterate_traced(
+        self, template: Callable[[Arrays], Tree], arrays: Arrays, params: Tree, steps: int
+    ) -> tuple[Arrays, Progress]:
+        def unfinished(state: tuple[Arrays, Progress]) -> Array:
+            return ~state[1].is_over & (state[1].steps < self.max_steps)
+
+        def advance(state: tuple[Arrays, Progress]) -> tuple[Arrays, Progress]:
+            old, progress = state
+            new = constant(self._same_shapes(template, old, params))
+            if self.tol is None:
+                progress = advanced(tnp, progress, *self._measured(old, new))
+            else:
+                progress = against(progress, _largest_change(self.backend, old, new), self.tol)
+            kept = [tnp.where(progress.is_over, a, b) for a, b in zip(old, new, strict=True)]
+            return kept, progress
+
+        zero = _largest_change(self.backend, arrays, arrays) * 0
+        lowest = self._measured(arrays, arrays)[0] + math.inf
+        start = Progress(steps, zero + math.inf, zero > 0, zero > 0, zero, lowest)
+        return self.backend.tracing.while_loop(unfinished, advance, (arrays, start))
+
+    def _measured(self, old: Arrays, new: Arrays) -> Any:
+        """Each array's change, size and default tolerance, on the host if they are known."""
+        sized = [(a, b) for a, b in zip(old, new, strict=True) if math.prod(a.shape)]
+        found = _changes_and_sizes(self.backend, sized)
+        known = self.backend.known_value(found)
+        shares = [default_share(epsilon(self.backend, a)) for a, _ in sized]
+        return *(found if known is None else known), shares
+
+    def _arrays_like(self, x: Tree, result: Tree) -> Arrays:
+        parts = leaves_like(x, result, "the result of step")
+        return inexact_arrays_of(self.backend, [self.backend.asarray(p) for p in parts], "results")
+
+    def _same_shapes(self, template: Callable[[Arrays], Tree], old: Arrays, params: Tree) -> Arrays:
+        x = template(old)
+        new = self._arrays_like(x, self.step(x, *params))
+        for a, b in zip(old, new, strict=True):
+            if a.shape != b.shape or (tnp.iscomplexobj(b) and not tnp.iscomplexobj(a)):
+                raise ValueError(
+                    f"step turned an array of shape {tuple(a.shape)} and type {a.dtype} into one "
+                    f"of shape {tuple(b.shape)} and type {b.dtype}, after the iteration had ended "
+                    "or been compiled"
+                )
+        return [tnp.astype(b, a.dtype) for a, b in zip(old, new, strict=True)]
+
+    def _check(self, steps: int, change: float, is_converged: bool) -> None:
+        if is_converged:
+            return
+        goal = "the default tolerance" if self.tol is None else f"tol={self.tol:g}"
+        if math.isnan(change):
+            cause = f"step {steps} gave values that are not finite, so the residual is nan"
+        else:
+            cause = (
+                f"after {steps} steps the residual (the largest change of an element) is "
+                f"{change:.3g}, above {goal}. Raise max_steps or tol, or fix the gauge "
+                "if signs or phases keep changing"
+            )
+        report(f"fixed_point did not converge: {cause}", self.on_fail)
+
+    def _solver(self, vector: Array) -> AdjointSolver:
+        tol = default_share(0) if self.tol is None else min(self.tol, 1e-4)
+        rtol = self.adjoint_tol or max(tol, 1e3 * epsilon(self.backend, vector))
+        advice = "The fixed point may not be isolated; if it is, raise adjoint_tol."
+        steps = max(self.max_steps, 1000)
+        return AdjointSolver(self.backend, "fixed_point", rtol, steps, self.on_fail, advice)
+
+
+@kernel
+def _largest_change(backend: Backend, old: Arrays, new: Arrays) -> Array:
+    changes = [abs(b - a).max() for a, b in zip(old, new, strict=True) if math.prod(a.shape)]
+    return reduce(tnp.maximum, changes)
+
+
+@kernel
+def _changes_and_sizes(backend: Backend, pairs: list[tuple[Array, Array]]) -> Array:
+    return backend.asarray([[abs(b - a).max(), abs(b).max()] for a, b in pairs]).T
