@@ -18,6 +18,7 @@ import pytest  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
 import tnad  # noqa: E402
+from tnad._config import BACKENDS, Registered  # noqa: E402
 from tnad._run import calls  # noqa: E402
 
 settings.register_profile(
@@ -31,9 +32,26 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=["numpy", "torch", "jax"])
-def backend(request):
+BACKENDS["toy"] = Registered("toy_backend", ("toy_backend",))
+
+
+def pytest_collection_modifyitems(items):
+    """The toy backend takes part in the tests of contraction alone."""
+
+    def is_kept(item):
+        if not hasattr(item, "callspec") or item.callspec.params.get("backend") != "toy":
+            return True
+        is_contraction = item.path.parent.name in ("contraction", "large", "notation")
+        return is_contraction and not item.get_closest_marker("not_on_toy")
+
+    items[:] = filter(is_kept, items)
+
+
+@pytest.fixture(params=["numpy", "torch", "jax", "toy"])
+def backend(request, monkeypatch):
     """Runs a test once on each backend, chosen by name."""
+    if request.param == "toy":  # a test ends where it comes to derivatives
+        monkeypatch.setattr("toy_backend.ToyBackend._lacks", lambda _, what: pytest.skip(what))
     with tnad.config(backend=request.param):
         yield request.param
 

@@ -1,49 +1,79 @@
-"""Imports point one way."""
+"""Imports point one way, and each library's code stays in its folder."""
 
 import ast
+from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "tnad"
+PLANNING = ["_network", "_notation", "_program", "_planner", "_schedule", "_kernel"]
 LAYERS = [
-    "_errors",
-    "_config",
-    "_doubts",
-    "_planning",
-    "_backends",
-    "_execution",
-    "_conversion",
-    "_contraction",
-    "numpy",
-    "_transforms",
-    "linalg",
+    *("_errors", "_config", "_doubts"),
+    *PLANNING,
+    *("_backends", "_run", "_api", "numpy", "_transforms", "_solvers", "linalg"),
 ]
-ARRAY_LIBRARIES = {"numpy", "scipy", "torch", "jax", "autograd", "autoray"}
+FOLDERS = {
+    "autograd": "numpy",
+    "torch": "torch",
+    "jax": "jax",
+    "jaxlib": "jax",
+    "symmray": "other",
+    "dask": "other",
+    "distributed": "other",
+}
+MODULES = {
+    ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in PACKAGE.rglob("*.py")
+}
 
 
-def imports_of(layer):
-    files = list((PACKAGE / layer).rglob("*.py")) or [PACKAGE / f"{layer}.py"]
-    for file in files:
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from ((file, alias.name.split(".")) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from ((file, [*node.module.split("."), alias.name]) for alias in node.names)
+@cache
+def nodes_of(module):
+    return list(ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))))
+
+
+def imports_of(module):
+    """Those inside functions too."""
+    for node in nodes_of(module):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else node.module for name in names)
+
+
+def modules_in(*layers):
+    return [module for module in MODULES if module.partition(".")[2].split(".")[0] in layers]
 
 
 def test_every_module_is_in_a_layer():
-    assert {path.stem for path in PACKAGE.iterdir()} - {"__init__", "__pycache__", "py"} == {
-        *LAYERS
-    }
+    assert set(MODULES) - set(modules_in(*LAYERS)) == {"tnad"}
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_layer_imports_only_from_those_before_it(layer):
-    allowed = LAYERS[: LAYERS.index(layer) + 1]
-    for file, name in imports_of(layer):
-        assert name[0] != "tnad" or (len(name) > 1 and name[1] in allowed), (file, name)
+    later = {"tnad", *modules_in(*LAYERS[LAYERS.index(layer) + 1 :])}
+    assert not [(x, name) for x in modules_in(layer) for name in imports_of(x) if name in later]
+
+
+def test_no_imports_form_a_circle():
+    graph = {module: set(imports_of(module)) & MODULES.keys() for module in MODULES}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
 def test_planning_imports_no_array_library():
-    assert not [found for found in imports_of("_planning") if found[1][0] in ARRAY_LIBRARIES]
+    imported = {name.split(".")[0] for x in modules_in(*PLANNING) for name in imports_of(x)}
+    assert not imported & {"numpy", "scipy", "autoray", *FOLDERS}
+
+
+def test_a_library_is_imported_and_named_only_in_its_folder():
+    strays = []
+    for module in MODULES.keys() - {"tnad._config"}:  # where backends are registered
+        names = [name.split(".")[0] for name in imports_of(module)]
+        names += [node.value for node in nodes_of(module) if isinstance(node, ast.Constant)]
+        for library in FOLDERS.keys() & names:
+            if not module.startswith(f"tnad._backends.{FOLDERS[library]}"):
+                strays.append((module, library))
+    assert not strays

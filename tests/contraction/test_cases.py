@@ -106,6 +106,7 @@ def test_a_scalar_promotes_as_in_numpy(dtype, factor):
     np.testing.assert_array_equal(result, x * factor, strict=True)
 
 
+@pytest.mark.not_on_toy
 def test_arrays_in_a_list_promote_as_in_numpy():
     rows = [np.array([2**24 + 1]), np.ones(1, "float32")]
     result = tnad.ncon([[tnad.asarray(row) for row in rows]], [[-1, -2]])

@@ -22,12 +22,13 @@ from tnad._kernel import requests as kernel
 from tnad._planner import fusion, kernel_costs, layout, programs
 from tnad._program.products import MOST_OPERANDS
 
-pytestmark = pytest.mark.skipif(
+has_kernel = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64")
     or os.getenv("TNAD_KERNEL") == "0"
     or (kernel._compiled and not kernel._compiled.vector_bytes()),
     reason="the kernel does not run here",
 )
+pytestmark = [has_kernel, pytest.mark.not_on_toy]
 
 TYPES = [
     ("float64", "float64"),

@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import chain
 from pathlib import Path
 
 import cotengra
@@ -13,8 +14,6 @@ from checks import assert_close
 import tnad
 import tnad.numpy as tnp
 from tnad._network.parts import repeated_subtrees
-from tnad._notation.ncon import label_lists, read_labels
-from tnad._schedule.ordering import own_tree, predicted_time
 
 PHYSICS = json.loads((Path(__file__).parents[2] / "benchmarks/networks/physics.json").read_text())
 CHAIN, SHAPES = [[-1, 1], [1, 2], [2]], [(10, 20), (20, 30), (30,)]
@@ -62,15 +61,21 @@ def test_a_cotengra_tree_is_obeyed():
 
 @pytest.mark.parametrize("row", PHYSICS, ids=lambda row: f"{row['name']}-{row['size']}")
 def test_default_orders_of_real_networks(row):
-    labels, shapes = row["labels"], tuple(map(tuple, row["shapes"]))
-    default, dp = tnad.plan(labels, shapes), tnad.plan(labels, shapes, optimize="dp")
-    network = read_labels(label_lists(labels, len(labels), None, None, None, False), shapes)
-    ours = predicted_time(network, default._schedule.network.tree)
-    assert default.cost <= 1.1 * dp.cost or ours < predicted_time(
-        network, dp._schedule.network.tree
+    """cotengra counts the multiplications and the entries written, and finds the optimum."""
+    labels, shapes = row["labels"], row["shapes"]
+    inputs = [[opt_einsum.get_symbol(abs(2 * x + (x < 0))) for x in own] for own in labels]
+    output = [x for x in set().union(*inputs) if sum(x in own for own in inputs) == 1]
+    sizes = dict(zip(chain(*inputs), chain(*shapes), strict=True))
+    ours, *best = (
+        cotengra.ContractionTree.from_path(inputs, output, sizes, path=path)
+        for path in (
+            tnad.plan(labels, shapes).path,
+            cotengra.OptimalOptimizer(minimize="flops")(inputs, output, sizes),
+            cotengra.OptimalOptimizer(minimize="combo")(inputs, output, sizes),
+        )
     )
-    if row["size"] != "small":
-        assert ours <= predicted_time(network, own_tree(network))
+    assert ours.contraction_cost() <= 1.1 * best[0].contraction_cost()
+    assert row["size"] == "small" or ours.combo_cost() <= 1.25 * best[1].combo_cost()
 
 
 def test_many_tensors_on_one_label_are_planned_promptly():

@@ -66,6 +66,7 @@ def test_slices_of_very_different_sizes(backend, transform):
     assert_close(mantissa, 2.8)
 
 
+@pytest.mark.not_on_toy
 def test_the_logarithm_has_its_first_and_second_derivative(backend):
     def log_z(t):
         matrix = tnp.array([[tnp.exp(t), 1.0], [1.0, tnp.exp(t)]]) * 1e30

@@ -64,6 +64,7 @@ def test_out_may_be_an_operand(name):
             tnad.einsum("ij,j", S, V, out=s)
 
 
+@pytest.mark.not_on_toy
 def test_out_is_refused_under_a_derivative_and_on_jax(backend):
     def f(s):
         return tnad.einsum("ij,j", s, V, out=tnad.asarray(np.zeros(2))).sum()

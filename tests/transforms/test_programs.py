@@ -110,6 +110,7 @@ def test_checkpoint_saves_memory():
                 x = block(x)
             return tnp.sum(x)
 
+        tnad.grad(loss)(np.ones(2))  # which may import modules
         tracemalloc.start()
         tnad.grad(loss)(np.ones(20_000))
         used = tracemalloc.get_traced_memory()[1]

@@ -99,7 +99,7 @@ class Evaluator:
             return compiler().call_unread(_function, (COMPILER, node.name), x)
         if self.library and foreign_library(x):
             return self.library.function(node.name)(x)
-        return getattr(backend_for([x]), node.name)(x)
+        return backend_for([x]).function(node.name)(x)
 
 
 def _function(backend: str, name: str) -> Callable:

@@ -6,11 +6,12 @@ suit a library that runs each step at once, on the host, and has no derivatives.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 import numpy as np
 
 from tnad import _doubts as doubts
+from tnad._backends.functions import NumpyFunctions
 from tnad._backends.host import NUMBERS, common_dtype
 from tnad._backends.instructions import Instructions
 from tnad._backends.operation import Array, Arrays, ArrayType, Function, FunctionWithAux, Operation
@@ -51,8 +52,8 @@ class SlicedPass(Hashable, Protocol):
         """By numpy, or on the executor."""
 
 
-class Backend(ABC):
-    """numpy's functions are attributes too, as `function` gives them. They convert nothing."""
+class Backend(NumpyFunctions, ABC):
+    """Its `NumpyFunctions` are looked up by `function`. They convert nothing."""
 
     name: str
     instructions: type[Instructions] = Instructions
@@ -114,14 +115,16 @@ class Backend(ABC):
         """At most two attributes of arrays of this class, which give their shape and type."""
         return "shape", "dtype"
 
-    def chosen(self) -> None:  # noqa: B027
+    def chosen(self) -> None:
         """Called when the user has named this backend."""
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        setattr(self, name, found := self.function(name))
-        return found
+    if not TYPE_CHECKING:  # which then holds callers to the names that are declared
+
+        def __getattr__(self, name: str) -> Callable[..., Any]:
+            if name not in NumpyFunctions.__annotations__:
+                raise AttributeError(f"a backend has no attribute {name!r}")
+            setattr(self, name, found := self.function(name))
+            return found
 
     # Contraction
 
@@ -259,7 +262,7 @@ class Backend(ABC):
         """`f(xs)`, returned only when the thread's innermost listener has heard all its doubts."""
         return f(xs)
 
-    # Decompositions. `eigh`, `qr` and `inv` are numpy's too, in the reduced forms.
+    # Decompositions
 
     def svd(self, a: Array) -> tuple[Array, Array, Array]:
         """Of a constant matrix. If gesdd does not converge, gesvd takes over."""

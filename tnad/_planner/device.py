@@ -11,6 +11,10 @@ SMALL_PRODUCT = 1_000_000  # multiplications; BLAS gives smaller products to one
 EXACT_PRODUCT = 300_000_000  # a network that costs less is laid out with its sizes rounded
 CORE_ENTRIES = 1 << 17  # so many fit in a core's own cache
 UNCACHED_ENTRIES = 1 << 21  # arrays of this size stream from main memory
+_STREAMING, _REFETCHING = 0.3, 0.25  # for each entry: from main memory, and from a shared cache
+_GATHERING = 1.8  # how much slower a copy's inner loop is when it is strided
+_COPY_STREAMS, _GATHER_STREAMS = 3, 4.5  # a copy's traffic, in readings of its array
+_CROWDED_ROW = 512  # rows of a multiple of so many entries share a set of the cache
 
 
 class Rates(NamedTuple):
@@ -59,11 +63,13 @@ class Device(NamedTuple):
         lanes = (n + 7) // 8 * 8 if n > 1 else 2  # vector registers are filled along rows
         each = rates.matrix + m * (k * (n + lanes) / 2 * rates.multiply + n * rates.result)
         if batch > 1:  # an operand too large for a core's own cache is fetched for every product
-            each += sum([0.25 * entries for entries in (m * k, k * n) if entries > CORE_ENTRIES])
+            each += sum(
+                [_REFETCHING * entries for entries in (m * k, k * n) if entries > CORE_ENTRIES]
+            )
         each += m * k * (rates.left + left_t * rates.left_transposed)
         each += k * n * (rates.right + right_t * rates.right_transposed)
         each *= self.left_transposed if left_t else 1
-        each *= self.crowded if n % 512 == 0 and m * k * n >= EXACT_PRODUCT else 1
+        each *= self.crowded if n % _CROWDED_ROW == 0 and m * k * n >= EXACT_PRODUCT else 1
         calls = self.per_call + (batch > 1) * self.per_batch_call
         return calls + (left_t + right_t) * self.per_view + batch * each
 
@@ -78,14 +84,18 @@ class Device(NamedTuple):
 
     def copy(self, entries: int, run: int, gathers: bool) -> float:
         """A permuting copy whose inner loop is `run` long and, if it gathers, strided."""
-        each = self.per_copied * (1.8 if gathers else 1) + self.per_copied_run / run
+        each = self.per_copied * (_GATHERING if gathers else 1) + self.per_copied_run / run
         calls = self.per_call / 2 + 2 * self.per_view
-        return calls + entries * each + streaming(entries) * (4.5 if gathers else 3)
+        return (
+            calls
+            + entries * each
+            + streaming(entries) * (_GATHER_STREAMS if gathers else _COPY_STREAMS)
+        )
 
 
 def streaming(entries: int) -> float:
     """The wait for main memory when an array is read once. Writing it takes about half that."""
-    return 0.3 * entries * min(1.0, entries / UNCACHED_ENTRIES)
+    return _STREAMING * entries * min(1.0, entries / UNCACHED_ENTRIES)
 
 
 NUMPY = Device(

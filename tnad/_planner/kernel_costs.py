@@ -1,4 +1,4 @@
-"""Direct products: steps that tnad's own kernel runs on arrays as they lie, with no copy.
+"""The time of the steps that tnad's own kernel runs, on arrays as they lie, and their loops.
 
 The kernel takes any axis orders. It is quickest where the result and one operand, the right one,
 end in the same long run of labels, so an array's *tail* is all that its time depends on.
@@ -18,11 +18,19 @@ _TINY = 4096  # multiplications; below this, the number of calls is all that mat
 _WORTH_A_TASK = 256  # multiplications for each position of a batch
 _MIDDLING = 1 << 27  # multiplications; below this, a copy saved makes up for twice the thickness
 
+# Nanoseconds, fitted to the kernel's times on random products in float64. They only rank layouts.
+_PER_CALL, _PER_SIDE, _PER_MULTIPLICATION = 100, 0.5, 0.012
+# For each entry: a constant, a rate for vectors that straddle two runs, and one for each run.
+_PACKING, _STORING = (0.05, 0.13, 0.8), (0.04, 0.2, 0.8)
+_READING_ROWS, _READING_COLUMNS, _READING_RUN = 0.02, 0.1, 0.4  # of the left operand
+_PIECE_ROWS, _PIECE_DEPTH, _PANEL_ENTRIES = 768, 256, 16384  # how the kernel cuts up a product
+_LANES, _NARROWEST_TILE, _CACHE_LINE = 4, 6, 8  # in entries
+
 Axis = tuple[int, int, int, int]  # its size, and its strides in the left, the right and the result
 
 
 class Nest(NamedTuple):
-    """A direct product's loops, innermost first. Strides count entries, and are 0 where absent."""
+    """A product's loops, innermost first. Strides count entries, and are 0 where absent."""
 
     batch: tuple[Axis, ...]
     rows: tuple[Axis, ...]
@@ -109,29 +117,31 @@ def _time(
     """In the nanoseconds of `device`. The runs are the lengths of contiguous stretches."""
     stored, loaded, left_run, right_run = runs
     n *= right_parts
-    depth, lanes = k * left_parts, max(-(-n // 4) * 4, 6)
-    packing = 0.05 + 0.13 * _broken(loaded * right_parts) + 0.8 / max(right_run * right_parts, 4)
-    storing = 0.04 + 0.2 * _broken(stored * right_parts) + 0.8 / max(stored * right_parts, 4)
-    reading = (0.02 if left_is_rows else 0.1) + 0.4 / max(left_run * left_parts, 4)
+    depth, lanes = k * left_parts, max(-(-n // _LANES) * _LANES, _NARROWEST_TILE)
+    packing = _moving(_PACKING, loaded * right_parts, right_run * right_parts)
+    storing = _moving(_STORING, stored * right_parts, stored * right_parts)
+    reading = _READING_ROWS if left_is_rows else _READING_COLUMNS
+    reading += _READING_RUN / max(left_run * left_parts, _LANES)
     # What uses only a part of each cache line must fetch the line again, unless the array is small.
-    if max(loaded, right_run) * right_parts < 8:
+    if max(loaded, right_run) * right_parts < _CACHE_LINE:
         packing += min(k * n / CORE_ENTRIES, 1)
     if stored * right_parts == 1:
         storing += min(m * n / CORE_ENTRIES, 1)
     return (
-        100
-        + 0.5 * (m + n + depth)
-        + 0.012 * m * depth * lanes
-        + packing * k * n * -(-m // 768)
-        + storing * m * n * -(-depth // 256)
-        + reading * m * depth * (1 + n * min(depth, 256) / 16384)
+        _PER_CALL
+        + _PER_SIDE * (m + n + depth)
+        + _PER_MULTIPLICATION * m * depth * lanes
+        + packing * k * n * -(-m // _PIECE_ROWS)
+        + storing * m * n * -(-depth // _PIECE_DEPTH)
+        + reading * m * depth * (1 + n * min(depth, _PIECE_DEPTH) / _PANEL_ENTRIES)
     )
 
 
-@lru_cache(maxsize=1024)
-def _broken(run: int) -> float:
-    """The share of vectors, of four or eight lanes, that straddle two runs."""
-    return sum([min((lanes - 1) / run, 1) / 2 for lanes in (4, 8) if run % lanes])
+@lru_cache(maxsize=4096)
+def _moving(rates: tuple[float, float, float], vector_run: int, run: int) -> float:
+    """The time for each entry. Vectors, of four or eight lanes, are cut from `vector_run`."""
+    broken = sum([min((lanes - 1) / vector_run, 1) / 2 for lanes in (4, 8) if vector_run % lanes])
+    return rates[0] + rates[1] * broken + rates[2] / max(run, _LANES)
 
 
 def _common_tail(a: Labels, b: Labels) -> Labels:

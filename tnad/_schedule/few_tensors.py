@@ -2,6 +2,7 @@
 
 The list depends on the labels alone. So a sweep whose sizes keep changing makes it once, and then
 orders each network in a fraction of the time that opt_einsum's `dp` takes for as cheap a tree.
+It is the search over subsets of Pfeifer, Haegeman and Verstraete, Phys. Rev. E 90, 033315 (2014).
 """
 
 from collections.abc import Iterator

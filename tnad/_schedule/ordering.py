@@ -23,6 +23,9 @@ _DP_TENSORS = 24
 _DP_PAIRS = 40_000  # pairs of subtrees that one run may look at
 _RIVAL_PAIRS = 4_000  # and a run for a second opinion
 _WORTH_COMPARING = 10_000_000  # the cost from which more than one order is laid out and timed
+_CLEAR_GAIN = 0.9  # a search's tree must cost less than this share of the guess, to try dp again
+_RIVAL_COST = 1.2  # trees up to this much dearer than the cheapest are laid out too
+_DISTRUST = 0.25  # the power of a tree's cost by which its predicted time is multiplied
 # Orders are compared on one machine, so that a plan is the same wherever it is made.
 _USUAL_DEVICE = NUMPY._replace(kernel_below=KERNEL_BELOW)
 
@@ -47,7 +50,7 @@ def own_tree(network: Network) -> Tree:
     return tree_from_order(network, [x for x in range(len(network.sizes)) if x not in is_open])
 
 
-def predicted_time(network: Network, tree: Tree) -> float:
+def _predicted_time(network: Network, tree: Tree) -> float:
     core = replace(core_of(network), tree=tree)
     return lay_out(core, _USUAL_DEVICE, (False,) * len(core.inputs)).time
 
@@ -71,7 +74,7 @@ def _automatic(network: Network, progress: bool) -> Tree:
     best, pairs = _dynamic_programming(core, per_entry, guess, _DP_PAIRS)
     if best is None:
         better = _searched(core, None, progress)
-        if tree_cost(core, better, per_entry) >= 0.9 * tree_cost(core, guess, per_entry):
+        if tree_cost(core, better, per_entry) >= _CLEAR_GAIN * tree_cost(core, guess, per_entry):
             return better
         return _dynamic_programming(core, per_entry, better, _DP_PAIRS)[0] or better
     cheapest = best
@@ -83,12 +86,14 @@ def _automatic(network: Network, progress: bool) -> Tree:
     rivals = {
         _shape(tree): tree
         for tree in reversed(candidates)
-        if tree_cost(core, tree, TRAFFIC) <= 1.2 * with_traffic
+        if tree_cost(core, tree, TRAFFIC) <= _RIVAL_COST * with_traffic
     }
     if len(rivals) == 1:
         return next(iter(rivals.values()))
     # A prediction is rough, so more multiplications must promise a clear gain.
-    return min(rivals.values(), key=lambda x: predicted_time(core, x) * tree_cost(core, x) ** 0.25)
+    return min(
+        rivals.values(), key=lambda x: _predicted_time(core, x) * tree_cost(core, x) ** _DISTRUST
+    )
 
 
 def _has_batch_labels(core: Network) -> bool:

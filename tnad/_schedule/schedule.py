@@ -19,6 +19,9 @@ from tnad._schedule.options import Options
 from tnad._schedule.ordering import choose_tree
 from tnad._schedule.slicing import fit, peak_in_slices
 
+# Shares of a search's seconds: for a first look, and for an order that may yet need slices.
+_GLANCE, _BEFORE_SLICING = 0.05, 0.45
+
 
 class Schedule(NamedTuple):
     network: Network  # with its tree
@@ -108,10 +111,10 @@ def _ordered_in_time(
     def cost(network: Network) -> int:
         return tree_cost(network, network.tree or ())
 
-    best = ordered(_time_until(deadline) / 20)
+    best = ordered(_GLANCE * _time_until(deadline))
     began = perf_counter()
     if not clearly_fits(best):
-        best = min(best, ordered(0.45 * _time_until(deadline)), key=cost)
+        best = min(best, ordered(_BEFORE_SLICING * _time_until(deadline)), key=cost)
         began = perf_counter()
         if not fits_whole(best):
             return best

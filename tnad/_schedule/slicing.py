@@ -2,6 +2,7 @@
 
 Cuts are added one at a time: that which shrinks the large arrays most for the time that it adds.
 After each, the tree is annealed for the sizes that are left. Several such trials compete.
+Slicing and reordering in turns follows Huang et al., Nature Computational Science 1, 578 (2021).
 """
 
 from collections.abc import Callable
@@ -32,6 +33,7 @@ MOST_COST = 10**21  # years on any machine
 # What else takes time, in multiplications: reading or writing an entry, and starting a step.
 _PER_ENTRY, _PER_STEP = 20, 60_000
 _NEGLIGIBLE_BYTES = 50_000  # gradients this small weigh less than the objects that record them
+_MOST_OF_LIMIT = 0.8  # and are not counted if they would take this share of the limit
 _CANDIDATES = 10  # labels whose cut is priced in full
 _SWEEPS = 128  # of annealing, after each cut
 # What other work is worth in sweeps, by profiles of the search on the large benchmark networks.
@@ -78,7 +80,7 @@ def usable_bytes(network: Network, wanted: tuple[int, ...], itemsize: int, limit
     nbytes, results = limit.nbytes, result_entries(network, wanted) * itemsize
     is_value = wanted == (len(network.inputs),)
     are_gradients = not is_value and not network.environments
-    if are_gradients and 0.8 * nbytes < results <= _NEGLIGIBLE_BYTES:
+    if are_gradients and _MOST_OF_LIMIT * nbytes < results <= _NEGLIGIBLE_BYTES:
         nbytes += results
     if results > nbytes:
         many = "gradients take" if are_gradients else "environments take"

@@ -1,4 +1,8 @@
-"""Fixed points of an iteration, differentiated implicitly."""
+"""Fixed points of an iteration, differentiated implicitly.
+
+If x = f(x, p), then dx = (1 − ∂f/∂x)⁻¹ ∂f/∂p dp: Liao, Liu, Wang and Xiang, Phys. Rev. X 9, 031041
+(2019).
+"""
 
 import math
 import operator

@@ -53,7 +53,8 @@ def gmres(
 ) -> tuple[Array, Array, Any]:
     """Solve a real linear system. Returns x, its residual relative to b, and the steps taken.
 
-    Each restart keeps the last correction as a direction of search, as LGMRES does.
+    Each restart keeps the last correction as a direction of search, as in the LGMRES of Baker,
+    Jessup and Manteuffel, SIAM J. Matrix Anal. Appl. 26, 962 (2005).
     Plain restarts zigzag where there is a small gap.
     """
     scale = length(backend, b)

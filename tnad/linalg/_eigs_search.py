@@ -2,6 +2,7 @@
 
 Vectors are rows, and `projection[i, j]` is the weight of row i in the image of row j. Every array
 keeps one shape, with zeros in the rows not yet in use, so that jax can compile the loops.
+The restarts are those of Stewart, SIAM J. Matrix Anal. Appl. 23, 601 (2002).
 """
 
 import math

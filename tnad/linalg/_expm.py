@@ -1,4 +1,8 @@
-"""The matrix exponential."""
+"""The matrix exponential.
+
+exp(a) = exp(a / 2ⁿ) squared n times, with the Taylor series summed in groups of powers as by
+Paterson and Stockmeyer, SIAM J. Comput. 2, 60 (1973).
+"""
 
 import math
 from typing import Any

@@ -1,4 +1,7 @@
-"""The discarded spectrum's part of a derivative, when its vectors were never found."""
+"""The discarded spectrum's part of a derivative, when its vectors were never found.
+
+It solves a Sylvester equation, as in Francuz, Schuch and Vanhecke, arXiv:2311.11894.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple

@@ -1,20 +1,17 @@
 """The ways to run one step in the kernel."""
 
 from itertools import islice, product
-from typing import TYPE_CHECKING
 
 from tnad._network.network import Labels
 from tnad._planner import kernel_costs
+from tnad._planner.layout.nodes import Nodes
 from tnad._planner.layout.steps import Step
-
-if TYPE_CHECKING:
-    from tnad._planner.layout.search import Search
 
 _WIDTH = 4  # orders kept of each operand
 
 
 class KernelSearch:
-    def __init__(self, search: "Search", nodes: tuple[int, int, int]) -> None:
+    def __init__(self, search: Nodes, nodes: tuple[int, int, int]) -> None:
         self.search, self.nodes = search, nodes
         self.labels = [search.labels[node] for node in nodes]
         self.extents = kernel_costs.extents_of(self.labels, search.sizes)

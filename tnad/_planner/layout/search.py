@@ -1,53 +1,38 @@
 """The beam search up the tree, and the ways to run a step as a matmul."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain, permutations, product
-from math import prod
 from operator import itemgetter
 
 from tnad._network.network import Labels, Network
-from tnad._network.tree import node_labels
 from tnad._planner import kernel_costs
 from tnad._planner.device import Device, streaming
 from tnad._planner.layout.kernel_search import KernelSearch
+from tnad._planner.layout.nodes import Nodes
 from tnad._planner.layout.steps import Layout, Look, Operand, Step
 
 # How many orders a node keeps, by how much is at stake. It looks at eight times as many products.
 _NARROW, _USUAL, _WIDE = 1, 6, 20
 FEW_TENSORS = 40  # beyond this, small steps are searched narrowly
 _LARGE_STEP = 1 << 16
+# As shares of a copy: handing over a transposed view, and the risk in each run of an order.
+_VIEW_SHARE, _RISK_SHARE = 0.05, 0.25
+_USUAL_RUN, _SHORT_RUN = 16, 8  # contiguous entries, for pricing a copy that is not yet known
+# A product of a real and a complex array, against a real one: as rows, cast, and on the way back.
+_MIXED_AS_ROWS, _MIXED_CAST, _MIXED_BACK = 2, 4, 3
 
 _Product = tuple[float, Operand, Operand, tuple[Labels, Labels]]  # time, left, right, meeting
 
 
-class Search:
+class Search(Nodes):
     def __init__(
         self, core: Network, device: Device, is_complex: tuple[bool, ...], wrt: tuple[int, ...]
     ) -> None:
-        assert core.tree is not None
-        self.device, self.tree, self.count = device, core.tree, len(core.inputs)
-        self.complex_device = device.in_complex() if any(is_complex) else device
-        self.sizes = [size or 2 for size in core.sizes]
-        inputs = tuple(tuple([x for x in row if core.sizes[x] != 1]) for row in core.inputs)
-        self.output = tuple(x for x in core.output if core.sizes[x] != 1)
-        self.labels = node_labels(replace(core, inputs=inputs, output=self.output), self.tree)
-        self.entries = [self.size(tuple(labels)) for labels in self.labels]
-        self.is_complex, wanted = list(is_complex), set(wrt)
-        self.wanted = [tensor in wanted for tensor in range(self.count)]
-        # A label's fate is the node that sums it. Labels of one fate should travel together.
-        self.fate = [len(self.labels)] * len(self.sizes)
-        self.parent = {}
-        for node, (a, b) in enumerate(self.tree, self.count):
-            self.is_complex.append(self.is_complex[a] or self.is_complex[b])
-            self.wanted.append(self.wanted[a] or self.wanted[b])
-            self.parent[a] = self.parent[b] = node
-            for label in (self.labels[a] & self.labels[b]) - self.labels[node]:
-                self.fate[label] = node
-        # Within a fate, copies follow the arrays that would cost the most to rearrange.
-        anchors = dict.fromkeys(chain(self.output, *sorted(inputs, key=self.size, reverse=True)))
-        self.rank = {label: position for position, label in enumerate(anchors)}
-        self.times: list[dict[Labels, float]] = [{labels: 0.0} for labels in inputs]
+        super().__init__(core, is_complex, wrt)
+        self.device, self.complex_device = (
+            device,
+            device.in_complex() if any(is_complex) else device,
+        )
         self.made_by: dict[int, dict[Labels, Step]] = {}
         self.in_kernel: dict[int, KernelSearch] = {}
         for node, (a, b) in enumerate(self.tree if device.kernel_below else (), self.count):
@@ -55,13 +40,10 @@ class Search:
             n, m, k, batch = search.extents
             parts = 1 + (self.is_complex[a] and self.is_complex[b])
             summed = (self.labels[a] & self.labels[b]) - self.labels[node]
-            given = [inputs[x] for x in (a, b) if x < self.count]
+            given = [next(iter(self.times[x])) for x in (a, b) if x < self.count]
             saves_copy = any(not _adjacent(x, _meeting(x, summed, frozenset())[0]) for x in given)
             if kernel_costs.suits(batch, m, n, k, device.kernel_below // parts, saves_copy):
                 self.in_kernel[node] = search
-
-    def size(self, labels: Labels) -> int:
-        return prod(map(self.sizes.__getitem__, labels))
 
     def run(self) -> Layout:
         for node, (a, b) in enumerate(self.tree, self.count):
@@ -85,7 +67,7 @@ class Search:
         """A transposed result is copied by XLA, and so is a cotangent that arrives for it."""
         if order == self.output:
             return 0.0
-        copies = (0.05 if self.device.free_transpose else 1) + self.wanted[-1]
+        copies = (_VIEW_SHARE if self.device.free_transpose else 1) + self.wanted[-1]
         return copies * self.copy_time(len(self.labels) - 1, order, self.output)
 
     def copy_time(self, node: int, source: Labels, order: Labels) -> float:
@@ -106,7 +88,7 @@ class Search:
         fate, parent = self.fate, self.parent[node]
         if parent in self.in_kernel:
             return self.in_kernel[parent].distinct(node, steps)
-        worry = 0.25 * self.device.copy(self.entries[node], 16, False)
+        worry = _RISK_SHARE * self.device.copy(self.entries[node], _USUAL_RUN, False)
         usable = []
         for order, step in steps.items():
             fates = [fate[label] for label in order]
@@ -143,25 +125,12 @@ class Search:
                     products.append((left.time + right.time + known[key], left, right, meeting))
         products.sort(key=itemgetter(0))
         # Past this, copying the quickest result into any order would do better.
-        too_slow = products[0][0] + 2 * self.device.copy(self.entries[node], 8, True)
+        too_slow = products[0][0] + 2 * self.device.copy(self.entries[node], _SHORT_RUN, True)
         best: dict[Labels, Step] = {}
         for found in products[: 8 * width]:
             if found[0] <= too_slow:
                 self.arrange(best, node, found)
         return best
-
-    def operand(
-        self,
-        node: int,
-        source: Labels,
-        order: Labels,
-        summed: Labels,
-        side: Labels,
-        loops: tuple[Labels, ...],
-        time: float,
-    ) -> Operand:
-        look = Look(self.size(side), bool(summed) and order[-1] == summed[-1], len(loops))
-        return Operand(node, source, order, side, loops, look, time)
 
     def operands_in_place(
         self, node: int, common: frozenset[int], kept: frozenset[int], thorough: bool
@@ -263,7 +232,9 @@ class Search:
         is_mixed = self.is_complex[node] and not both_complex
         if is_mixed:
             # A real matrix multiplies a complex one's rows as they are, seen as real numbers.
-            time *= 2 if self.is_complex[right.node] and not right_dots else 4
+            time *= (
+                _MIXED_AS_ROWS if self.is_complex[right.node] and not right_dots else _MIXED_CAST
+            )
         for operand, other in ((left, right), (right, left)):
             if other.loops and device.writes_broadcasts:
                 time += device.copy(batch * operand.look.side * k, k, False)
@@ -276,7 +247,7 @@ class Search:
                     back = device.matmul(batch, k, inner, side, other_dots, is_left)
                 if other.loops:  # one partial gradient for each turn of the loops, then their sum
                     back += device.copy(batch * side * k, side * k, False)
-                time += (back + traffic) * (3 if is_mixed else 1)
+                time += (back + traffic) * (_MIXED_BACK if is_mixed else 1)
         return time
 
 

@@ -2,7 +2,8 @@
 
 A rotation changes one intermediate, so it is judged in constant time. The labels of a node are the
 bits of one integer, in which each label has bits in proportion to the logarithm of its size. A size
-is then a count of bits and a look-up.
+is then a count of bits and a look-up. The moves are those of Kalachev, Panteleev and Yung,
+arXiv:2108.05665.
 """
 
 from collections.abc import Callable, Iterable
@@ -15,6 +16,7 @@ from tnad._network.tree import node_labels
 from tnad._schedule.search.steps import append_tree, essentials
 
 _COLDEST = 0.08
+_ROUNDING = 0.04  # how far a label's bits may be from the logarithm of its size
 _STAGES = 16
 # A larger tree is annealed in pieces, because each rotation takes time in proportion to the labels.
 _PIECE = 600
@@ -159,7 +161,7 @@ def _bit_masks(sizes: Shape) -> tuple[list[int], list[float]]:
     smallest = min(logs.values())
     for parts in range(1, int(16 * smallest) + 1):
         unit = smallest / parts
-        if all(abs(x - unit * round(x / unit)) < 0.04 for x in logs.values()):
+        if all(abs(x - unit * round(x / unit)) < _ROUNDING for x in logs.values()):
             break
     masks, used = [], 0
     for size in sizes:

@@ -21,6 +21,7 @@ _SWEEPS_PER_START, _SWEEPS_PER_SETUP = 100, 30
 _FIRST_STARTS = 4
 _SURVIVORS = 6
 _SHARE_OF_FRESH_STARTS = 0.4
+_LOG_HEATS = -1.3, 0.5  # the range of the temperature at which a tree is annealed again
 
 
 class Population:
@@ -56,7 +57,7 @@ class Population:
         while not self.ranked or self.effort.used() < until:
             # Runs lengthen as the search goes on, so that it is well spent whenever it ends.
             sweeps = max(64, self.sweeps // 16)
-            heat = exp(self.random.uniform(-1.3, 0.5))
+            heat = exp(self.random.uniform(*_LOG_HEATS))
             if self.starts < _FIRST_STARTS or self.random.random() < _SHARE_OF_FRESH_STARTS:
                 tree = next(self.starters)(self.network, self.random)
                 self.starts += 1

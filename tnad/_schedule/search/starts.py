@@ -12,6 +12,9 @@ from tnad._schedule.search.merger import Merger
 # A label on more tensors than this is too slow to weigh, and is left until some have merged.
 _MOST_HOLDERS = 64
 
+# The ranges of a random greedy search: see Gray and Kourtis, Quantum 5, 410 (2021).
+_LOG_APPETITES, _MOST_NOISE = (-0.5, 2.5), 0.5
+
 
 def plain_greedy_tree(network: Network, _: Random) -> Tree:
     """opt_einsum's greedy order: never the best, but seldom far off where labels join pairs."""
@@ -22,7 +25,7 @@ def plain_greedy_tree(network: Network, _: Random) -> Tree:
 
 def greedy_tree(network: Network, random: Random) -> Tree:
     """Always take the step that frees the most memory, as seen through some noise."""
-    appetite, noise = exp(random.uniform(-0.5, 2.5)), random.uniform(0, 0.5) ** 2
+    appetite, noise = exp(random.uniform(*_LOG_APPETITES)), random.uniform(0, _MOST_NOISE) ** 2
     merger = Merger(network)
     merger.merge_best_first(
         lambda a, b, product, _: (product - appetite * (a + b)) * (1 + noise * random.random())
