@@ -67,7 +67,7 @@ def fresh_runners():
 @pytest.fixture
 def in_workspace(monkeypatch, fresh_runners):
     """Makes torch use a workspace even for a lone temporary, as it does for very large ones."""
-    monkeypatch.setattr("tnad._backends.torch.reverse._HUGE_PAGES_FROM", 0)
+    monkeypatch.setattr("tnad._backends.torch.reverse.HUGE_PAGES_FROM", 0)
 
 
 @pytest.fixture(params=["small", "large", "in a workspace"])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 NUMBERS = (bool, int, float, complex)
+_CACHE_LINE = 64
 
 
 def host_array(x: Any) -> np.ndarray:
@@ -24,6 +25,13 @@ def host_array(x: Any) -> np.ndarray:
     if x.dtype.kind not in "biufc" and x.dtype.name != "bfloat16":
         raise TypeError(f"expected an array of numbers, but its entries have type {x.dtype}")
     return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+
+
+def aligned_bytes(nbytes: int) -> np.ndarray:
+    """New memory that starts at a cache line, as jax needs to adopt it without a copy."""
+    memory = np.empty(nbytes + _CACHE_LINE, np.uint8)
+    start = -memory.__array_interface__["data"][0] % _CACHE_LINE
+    return memory[start : start + nbytes]
 
 
 def _is_masked(x: Any) -> bool:

@@ -4,7 +4,6 @@ Each thread has its own blocks. A block is lent as an array, and is free again o
 all its views are gone, so nothing can be overwritten while it is still in use.
 """
 
-import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -12,29 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from tnad._backends.host import aligned_bytes
 from tnad._program.generate import generated
 from tnad._program.memory import heirs, place
 from tnad._program.table import Table
+from tnad._schedule.limits import machine_limit
 
 _MOST_BLOCKS = 16  # for each thread and purpose
-_CACHE_LINE = 64
-
-
-def _most_bytes() -> int:
-    try:
-        return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 6, 4 << 30)
-    except (AttributeError, ValueError, OSError):
-        return 1 << 30
-
-
-MOST_BYTES = _most_bytes()  # kept by all threads together
+MOST_BYTES = min(machine_limit().nbytes // 5, 4 << 30)  # kept by all threads together
 
 
 class _Block:
     def __init__(self, nbytes: int) -> None:
-        memory = np.empty(nbytes + _CACHE_LINE, np.uint8)
-        start = -memory.ctypes.data % _CACHE_LINE
-        self.memory = memory.data[start : start + nbytes]
+        self.memory = aligned_bytes(nbytes).data
         self.borrower: Callable[[], Any] = lambda: None
 
     def lend(self) -> np.ndarray:

@@ -104,7 +104,7 @@ class _Staging(Lowering):
 
         stages = _Stages(self.instructions, fixed={x.register for x in windows.values()})
         self.instructions = opening
-        totals = [self.total(slot) for slot in task.wanted]
+        totals = list(map(self.total, task.wanted, found))
         adds = [
             self.adding(x, window, i)
             for x, (_, window), i in zip(found, totals, task.wanted, strict=True)
@@ -138,11 +138,17 @@ class _Staging(Lowering):
             dtype = _WIDER[dtype][1]
         return self.run("zeros", [], self.new(shape, dtype))
 
-    def total(self, slot: int) -> tuple[View, View]:
+    def total(self, slot: int, term: View) -> tuple[View, View]:
         """The sum for a wanted slot, and the window on it that is added to."""
         terms = prod(self.counts) // prod([self.counts[cut] for _, cut, _ in self.cuts_of(slot)])
         labels = self.given[slot] if self.task.device.writes_in_place else self.labels[slot]
         dtype = self.task.dtypes[slot] if is_inexact(self.task.dtypes[slot]) else self.dtype
+        if labels == self.labels[slot] and self.task.device.free_transpose:
+            # It lies as the terms do, with the cut labels outermost, so each adds to one stretch.
+            cut, axes = dict(self.cuts), range(len(labels))
+            order = sorted(axes, key=lambda axis: (labels[axis] not in cut, term.axes[axis]))
+            total = self.zeros(self.network.shape([labels[axis] for axis in order]), dtype, terms)
+            return (total._replace(axes=tuple(map(order.index, axes))),) * 2
         total = self.zeros(self.network.shape(labels), dtype, terms)
         return total, self.window(total, labels, self.labels[slot])
 

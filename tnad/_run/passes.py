@@ -127,11 +127,14 @@ class _SlicedPass:
 
     def on_host(self, xs: list[np.ndarray]) -> list[np.ndarray]:
         numpy = backend_named("numpy")
+        device = numpy.device()._replace(
+            free_transpose=self.contraction.backend.device().free_transpose
+        )
         dtypes = tuple([dtype.replace("bfloat16", "float32") for dtype in self.passes.dtypes])
         try:
-            return self._run(numpy, xs, numpy.device(), dtypes)
+            return self._run(numpy, xs, device, dtypes)
         except KernelMissing:  # on a worker
-            return self._run(numpy, xs, numpy.device().without_kernel(), dtypes)
+            return self._run(numpy, xs, device.without_kernel(), dtypes)
 
     def _run(self, backend: Backend, xs: Arrays, device: Device, dtypes: tuple[str, ...]) -> Arrays:
         task = self._task(

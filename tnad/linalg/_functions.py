@@ -1,7 +1,7 @@
 """Functions of a Hermitian matrix, differentiated by divided differences.
 
-With a = v diag(λ) vᴴ, (vᴴ df v)ᵢⱼ = (vᴴ da v)ᵢⱼ (f(λᵢ) − f(λⱼ)) / (λᵢ − λⱼ): the theorem of Daleckii
-and Krein. See Higham, Functions of Matrices (SIAM, 2008), section 3.2.
+With a = v diag(λ) vᴴ, (vᴴ df v)ᵢⱼ = (vᴴ da v)ᵢⱼ (f(λᵢ) − f(λⱼ)) / (λᵢ − λⱼ): the theorem of
+Daleckii and Krein. See Higham, Functions of Matrices (SIAM, 2008), section 3.2.
 """
 
 import numbers

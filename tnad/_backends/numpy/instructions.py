@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tnad._backends.host import aligned_bytes
 from tnad._backends.instructions import Instructions
 from tnad._backends.operation import Array
 from tnad._kernel import requests
@@ -17,7 +18,6 @@ from tnad._program.program import Instruction, Program, View
 from tnad._program.table import Call, Mode, Output
 
 TEAM = openblas_team(str(import_module("numpy._core._multiarray_umath").__file__))
-_ALIGNMENT = 64  # bytes; jax adopts such memory without a copy
 
 
 class NumpyInstructions(Instructions):
@@ -59,9 +59,8 @@ class NumpyInstructions(Instructions):
         return partial(np.empty, shape, np.dtype(dtype))
 
     def block(self, nbytes: int) -> Callable[[int, int], Array]:
-        memory, registers = np.empty(nbytes + _ALIGNMENT, np.uint8), self.program.registers
-        start = -memory.__array_interface__["data"][0] % _ALIGNMENT
-        return lambda r, offset: np.ndarray(*registers[r][:2], memory, start + offset)
+        memory, registers = aligned_bytes(nbytes), self.program.registers
+        return lambda r, offset: np.ndarray(*registers[r][:2], memory, offset)
 
     @contextmanager
     def running(self) -> Iterator[None]:

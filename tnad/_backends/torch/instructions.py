@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from tnad._backends.host import aligned_bytes
 from tnad._backends.instructions import Instructions
 from tnad._backends.operation import Array
 from tnad._backends.torch.arrays import native_dtype
@@ -17,6 +18,7 @@ from tnad._program.program import Instruction, Program, View
 from tnad._program.table import Call, Mode, Output
 
 TEAM = openmp_team(torch._C.__file__, torch.get_num_threads)
+HUGE_PAGES_FROM = 4 << 20  # bytes; numpy's allocator then asks for them, and torch's does not
 # torch cannot add these types. Wrapping arithmetic gives the same bits in the signed ones.
 _SIGNED = {"uint16": torch.int16, "uint32": torch.int32, "uint64": torch.int64}
 
@@ -74,12 +76,18 @@ class TorchInstructions(Instructions):
         }
 
     def empty(self, register: int) -> Callable[[], Array]:
-        shape, dtype, _ = self.program.registers[register]
-        model = torch.empty(0, dtype=native_dtype(dtype), device=self.place or "cpu")
-        return partial(model.new_empty, shape)
+        shape, dtype, _ = found = self.program.registers[register]
+        if self.program.loop:
+            return lambda: self.block(found.nbytes)(register, 0).detach()
+        return partial(
+            torch.empty(0, dtype=native_dtype(dtype), device=self.place or "cpu").new_empty, shape
+        )
 
     def block(self, nbytes: int) -> Callable[[int, int], Array]:
-        memory = torch.empty(nbytes, dtype=torch.uint8, device=self.place or "cpu")
+        if self.place or nbytes < HUGE_PAGES_FROM:
+            memory = torch.empty(nbytes, dtype=torch.uint8, device=self.place or "cpu")
+        else:
+            memory = torch.from_numpy(aligned_bytes(nbytes))
 
         def carved(number: int, offset: int) -> Array:
             shape, dtype, _ = register = self.program.registers[number]

@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array
+from tnad._backends.torch.instructions import HUGE_PAGES_FROM
 from tnad._backends.torch.tripwire import has_tangent
 from tnad._backends.workspace import in_workspace
 from tnad._planner.programs import Programs
@@ -22,7 +23,6 @@ from tnad._program.program import Program
 from tnad._program.table import Mode
 from tnad._program.types import BLAS_DTYPES
 
-_HUGE_PAGES_FROM = 4 << 20  # bytes; numpy's allocator then asks for them, and torch's does not
 _PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter])
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
@@ -84,7 +84,7 @@ def differentiable(backend: Backend, programs: Programs, is_traced: bool) -> Cal
 
 def _needs_workspace(program: Program) -> bool:
     """Entering one costs more than it saves on a lone temporary, whose memory malloc reuses."""
-    if peak_bytes(program) >= _HUGE_PAGES_FROM:
+    if peak_bytes(program) >= HUGE_PAGES_FROM:
         return True
     placement = place(program)
     return len(placement.scratch) + len(placement.kept) > 1
