@@ -1,12 +1,14 @@
 """The compiled kernel for thin products, against numpy.einsum."""
 
+import multiprocessing
 import os
 import platform
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial, reduce
+from itertools import chain
 
 import jax
 import numpy as np
@@ -15,6 +17,7 @@ import torch
 from checks import assert_close
 from hypothesis import given, settings
 from networks import Case, random_array, scrambled, seeds
+from slicing_cases import torus
 from threadpoolctl import threadpool_limits
 
 import tnad
@@ -332,3 +335,22 @@ found = tnad.ncon([x, b.astype("float32")], [[-1, 1], [-2, 1]])
 print(np.allclose(found, a @ b.T, atol=1e-3), found.addressable_shards[0].data.shape[0])
 """
     assert in_fresh_process(script, JAX_NUM_CPU_DEVICES="2").split() == ["True", "20"]
+
+
+@pytest.mark.parametrize("options", [{"memory_limit": "200kB"}, {"strip_exponent": True}])
+def test_slices_and_stripped_exponents_reach_the_kernel(backend, kernel_calls, options):
+    tensors, labels = torus(3, 3, 6)
+    found = tnad.ncon(tensors, labels, **options)
+    found = found[0] * 10 ** found[1] if "strip_exponent" in options else found
+    assert_close(
+        found, np.einsum(*chain(*zip(tensors, labels, strict=True)), optimize=("greedy", 1e8))
+    )
+
+
+def test_workers_that_lack_the_kernel(monkeypatch):
+    tensors, labels = torus(3, 3, 6)
+    context = multiprocessing.get_context("spawn")
+    monkeypatch.setenv("TNAD_KERNEL", "0")
+    with ProcessPoolExecutor(1, context) as pool:
+        found = tnad.ncon(tensors, labels, memory_limit="200kB", executor=pool)
+    assert_close(found, tnad.ncon(tensors, labels))

@@ -6,12 +6,11 @@ suit a library that runs each step at once, on the host, and has no derivatives.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
 from tnad import _doubts as doubts
-from tnad._backends.functions import NumpyFunctions
 from tnad._backends.host import NUMBERS, common_dtype
 from tnad._backends.instructions import Instructions
 from tnad._backends.operation import Array, Arrays, ArrayType, Function, FunctionWithAux, Operation
@@ -52,9 +51,21 @@ class SlicedPass(Hashable, Protocol):
         """By numpy, or on the executor."""
 
 
-class Backend(NumpyFunctions, ABC):
-    """Its `NumpyFunctions` are looked up by `function`. They convert nothing."""
+class _LookedUp:
+    """A backend's version of numpy's function of this attribute's name. It converts nothing."""
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, backend: "Backend | None", owner: type) -> Any:
+        return backend and vars(backend).setdefault(self.name, backend.function(self.name))
+
+
+def _looked_up(count: int) -> list[Any]:
+    return [_LookedUp() for _ in range(count)]
+
+
+class Backend(ABC):
     name: str
     instructions: type[Instructions] = Instructions
     is_mutable = True  # arrays can be written to
@@ -63,6 +74,14 @@ class Backend(NumpyFunctions, ABC):
     copies_constants = False  # nothing that a pullback reads can be changed in place
     transposes_tangents = False  # which is how it finds gradients
     batches = False  # `vmap` runs its function once, and not for each entry
+
+    # For contraction. `astype` to a real type takes the real part.
+    add, astype, broadcast_to, conj, diagonal, matmul, multiply, reshape = _looked_up(8)
+    sum, transpose = _looked_up(2)
+    # For solvers, and decompositions in their reduced forms.
+    argsort, ceil, clip, concatenate, diag, eigh, flip, floor, imag, inv, isfinite = _looked_up(11)
+    log10, log2, max, maximum, minimum, overwrite, qr, real, sign, sqrt, swapaxes = _looked_up(11)
+    where, zeros_like = _looked_up(2)
 
     # Arrays
 
@@ -115,16 +134,8 @@ class Backend(NumpyFunctions, ABC):
         """At most two attributes of arrays of this class, which give their shape and type."""
         return "shape", "dtype"
 
-    def chosen(self) -> None:
+    def chosen(self) -> None:  # noqa: B027
         """Called when the user has named this backend."""
-
-    if not TYPE_CHECKING:  # which then holds callers to the names that are declared
-
-        def __getattr__(self, name: str) -> Callable[..., Any]:
-            if name not in NumpyFunctions.__annotations__:
-                raise AttributeError(f"a backend has no attribute {name!r}")
-            setattr(self, name, found := self.function(name))
-            return found
 
     # Contraction
 

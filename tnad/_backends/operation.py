@@ -1,6 +1,6 @@
 """Functions that are differentiated by rules of their own, and the types that go with them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 Array = Any
@@ -30,6 +30,23 @@ class Operation(Protocol):
 
     def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
         """A cotangent for each input."""
+
+
+def of_some(f: Callable[[Arrays], Any], xs: Sequence[Array], which: Iterable[int]) -> Callable:
+    """`f` as a function of a list of the arrays at these positions, the others being fixed."""
+
+    def partial(values: Arrays) -> Any:
+        given = dict(zip(which, values, strict=True))
+        return f([given.get(i, x) for i, x in enumerate(xs)])
+
+    return partial
+
+
+def pushed_through(backend: Any, f: Function, xs: Arrays, tangents: Arrays) -> Arrays:
+    """An operation's `jvp`, by differentiating `f`."""
+    moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
+    primals, directions = [xs[i] for i in moving], [tangents[i] for i in moving]
+    return backend.jvp(of_some(f, xs, moving), primals, directions)[1]
 
 
 def loop_over_batch(f: Function, xs: Sequence[Array], stack: Callable[..., Array]) -> Arrays:

@@ -63,9 +63,7 @@ class Device(NamedTuple):
         lanes = (n + 7) // 8 * 8 if n > 1 else 2  # vector registers are filled along rows
         each = rates.matrix + m * (k * (n + lanes) / 2 * rates.multiply + n * rates.result)
         if batch > 1:  # an operand too large for a core's own cache is fetched for every product
-            each += sum(
-                [_REFETCHING * entries for entries in (m * k, k * n) if entries > CORE_ENTRIES]
-            )
+            each += _REFETCHING * sum([x for x in (m * k, k * n) if x > CORE_ENTRIES])
         each += m * k * (rates.left + left_t * rates.left_transposed)
         each += k * n * (rates.right + right_t * rates.right_transposed)
         each *= self.left_transposed if left_t else 1
@@ -86,11 +84,8 @@ class Device(NamedTuple):
         """A permuting copy whose inner loop is `run` long and, if it gathers, strided."""
         each = self.per_copied * (_GATHERING if gathers else 1) + self.per_copied_run / run
         calls = self.per_call / 2 + 2 * self.per_view
-        return (
-            calls
-            + entries * each
-            + streaming(entries) * (_GATHER_STREAMS if gathers else _COPY_STREAMS)
-        )
+        streams = _GATHER_STREAMS if gathers else _COPY_STREAMS
+        return calls + entries * each + streaming(entries) * streams
 
 
 def streaming(entries: int) -> float:

@@ -65,10 +65,8 @@ class Builder:
         """The adjoint of `reduced`: repeated along labels that it lacks, and laid on diagonals."""
         if labels == given:
             return x
-        have, dtype = (
-            [y for y in dict.fromkeys(given) if y not in labels] + list(labels),
-            self.type_of(x),
-        )
+        have = [y for y in dict.fromkeys(given) if y not in labels] + list(labels)
+        dtype = self.type_of(x)
         if len(have) > len(labels):
             x = self.run("broadcast", [x], self.new(self.network.shape(have), dtype))
         for position, label in enumerate(given):
@@ -108,10 +106,9 @@ class Lowering(Builder):
                 continue
             sides = step.left.side, step.summed, step.right.side
             made.append(self.product(left, right, step.order, _batch(step), *sides).register)
-        last = Value(
-            made[-1], self.steps[-1].order if self.steps else self.significant(core.inputs[0])
-        )
-        order = last.order if self.steps else self.significant(core.output)
+        made_in = self.steps[-1].order if self.steps else self.significant(core.inputs[0])
+        last = Value(made[-1], made_in)
+        order = made_in if self.steps else self.significant(core.output)
         return self.labelled(self.rearrange(last, order, len(made) - 1), core.output)
 
     def backward(self, wrt: Sequence[int], cotangent: int | None) -> list[View]:
@@ -169,13 +166,9 @@ class Lowering(Builder):
         summed: Labels,
         columns: Labels,
     ) -> Value:
-        operands = (
-            self.view(left, [*_present(batch, left), rows, summed]),
-            self.view(right, [*_present(batch, right), summed, columns]),
-        )
-        return self.emit(
-            "matmul" if summed else "multiply", operands, order, [*batch, rows, columns]
-        )
+        a = self.view(left, [*_present(batch, left), rows, summed])
+        b = self.view(right, [*_present(batch, right), summed, columns])
+        return self.emit("matmul" if summed else "multiply", (a, b), order, [*batch, rows, columns])
 
     def kernel_product(self, a: Value, b: Value, order: Labels) -> Value:
         core = self.core

@@ -9,7 +9,7 @@ and reverse mode, to any order. Each pass starts from the inputs, and keeps noth
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tnad._backends.operation import Array, Arrays, ArrayType
+from tnad._backends.operation import Array, Arrays, ArrayType, pushed_through
 from tnad._run.passes import SlicedContraction
 
 Slots = dict[int, Array]
@@ -110,14 +110,7 @@ class _Change:
         return self.contraction.types(self.rows, is_scaled=True)
 
     def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
-        moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
-
-        def of_moving(values: Arrays) -> Arrays:
-            replaced = dict(zip(moving, values, strict=True))
-            return self.evaluate([replaced.get(i, x) for i, x in enumerate(xs)])
-
-        primals, directions = [xs[i] for i in moving], [tangents[i] for i in moving]
-        return self.contraction.backend.jvp(of_moving, primals, directions)[1]
+        return pushed_through(self.contraction.backend, self.evaluate, xs, tangents)
 
     def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
         asked = zip(self.moved, wanted[len(self.given) :], strict=False)

@@ -51,10 +51,8 @@ class Passes:
         self, task: Task, limit: Limit, backend: Any, xs: Arrays, executor: Any, place: Any = None
     ) -> Arrays:
         """By the interpreter. All that is asked of `backend` is its `table`."""
-        fitted, interpreter = (
-            self.fitted(task, limit),
-            self._interpreter(task, limit, backend, place),
-        )
+        fitted = self.fitted(task, limit)
+        interpreter = self._interpreter(task, limit, backend, place)
         table: Any = interpreter.table
         frame, loop = interpreter.frame(xs), fitted.program.loop
         assert loop
@@ -127,9 +125,8 @@ class _SlicedPass:
 
     def on_host(self, xs: list[np.ndarray]) -> list[np.ndarray]:
         numpy = backend_named("numpy")
-        device = numpy.device()._replace(
-            free_transpose=self.contraction.backend.device().free_transpose
-        )
+        may_transpose = self.contraction.backend.device().free_transpose
+        device = numpy.device()._replace(free_transpose=may_transpose)
         dtypes = tuple([dtype.replace("bfloat16", "float32") for dtype in self.passes.dtypes])
         try:
             return self._run(numpy, xs, device, dtypes)
@@ -137,9 +134,8 @@ class _SlicedPass:
             return self._run(numpy, xs, device.without_kernel(), dtypes)
 
     def _run(self, backend: Backend, xs: Arrays, device: Device, dtypes: tuple[str, ...]) -> Arrays:
-        task = self._task(
-            device, dtypes, [(backend.dtype_name(x), backend.is_dense(x)) for x in xs]
-        )
+        given = [(backend.dtype_name(x), backend.is_dense(x)) for x in xs]
+        task = self._task(device, dtypes, given)
         executor = self.contraction.executor
         return self.passes.run(task, self.limit, backend, xs, executor, backend.place_of(xs))
 

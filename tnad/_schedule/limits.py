@@ -8,6 +8,8 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
+
 from tnad._errors import NetworkError
 from tnad._schedule.formatting import in_bytes
 
@@ -60,18 +62,13 @@ def usable_cores() -> int:
 @cache
 def machine_limit() -> Limit:
     """From all of the machine's memory, so that plans do not vary from run to run."""
-    try:
-        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):
-        total = _from_psutil("total")
-    total = min([total, *(limit for limit, _ in _container_memory())])
+    total = min([psutil.virtual_memory().total, *(limit for limit, _ in _container_memory())])
     return Limit(int(total * _USABLE_SHARE), is_given=False)
 
 
 def free_limit(reclaimable: int = 0) -> Limit:
     """From the memory that is free now, in coarse steps so that a plan can be used again."""
-    free = _entries(Path("/proc/meminfo")).get("MemAvailable:", 0) * 1024
-    free = min([free or _from_psutil("available"), *(a - b for a, b in _container_memory())])
+    free = min([psutil.virtual_memory().available, *(a - b for a, b in _container_memory())])
     nbytes = 2 ** (floor(4 * log2(max(free + reclaimable, 2) * 0.9)) / 4)
     return Limit(min(int(nbytes), machine_limit().nbytes), is_given=False)
 
@@ -89,15 +86,6 @@ def _container_memory() -> list[tuple[int, int]]:
                 caches = stat.get("inactive_file", 0) + stat.get("active_file", 0)
                 found.append((int(limit), max(int(use) - caches, 0)))
     return found
-
-
-def _from_psutil(figure: str) -> int:
-    """For systems other than Linux. Without psutil the figure is unknown, and sets no limit."""
-    try:
-        import psutil
-    except ImportError:
-        return UNLIMITED.nbytes
-    return getattr(psutil.virtual_memory(), figure)
 
 
 def _entries(file: Path) -> dict[str, int]:

@@ -26,9 +26,7 @@ class JaxInstructions(Instructions):
             dtype, batch = self.program.dtype_of(instruction), instruction.target.seen[:-2]
             if self.program.registers[view.register].dtype != dtype:
                 steps.insert(0, Call(self.xp.astype, (dtype,)))
-            if (
-                view.seen[:-2] != batch
-            ):  # XLA's product would take a missing batch axis for a free one
+            if view.seen[:-2] != batch:  # XLA would take a missing batch axis for a free one
                 steps.append(Call(jnp.broadcast_to, (batch + view.seen[-2:],)))
         return steps
 
@@ -59,9 +57,8 @@ class JaxInstructions(Instructions):
             x = jnp.sum(x, tuple(range(lone)), dtype)
             for axis, cut, width in cuts:
                 if source.shape[axis] % width:  # the overlap was loaded for the slice before
-                    positions = corner[axis] + lax.broadcasted_iota(
-                        corner[axis].dtype, shape, axis % x.ndim
-                    )
+                    steps = lax.broadcasted_iota(corner[axis].dtype, shape, axis % x.ndim)
+                    positions = corner[axis] + steps
                     x = jnp.where(positions >= pieces[cut] * width, x, jnp.zeros_like(x))
             return x.conj() if conjugates else x
 
@@ -74,9 +71,8 @@ class JaxInstructions(Instructions):
             if is_scaled:
                 of_total, of_x = rest[-2:]
                 exponent, scaled = jnp.maximum(of_total, of_x), self.exponents.scaled
-                total = lax.cond(
-                    of_x > of_total, scaled, lambda y, _: y, total, of_total - exponent
-                )
+                fall = of_total - exponent
+                total = lax.cond(fall < 0, scaled, lambda y, _: y, total, fall)
                 x = scaled(x, of_x - exponent)
             corner = _corner(total, cuts, rest[0] if cuts else ())
             x = self.xp.astype(x, total.dtype) + lax.dynamic_slice(total, corner, x.shape)

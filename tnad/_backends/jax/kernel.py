@@ -5,7 +5,7 @@ So every transform of a contraction runs in the kernel. Fused products are a sec
 which any transform takes apart.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from tnad._backends.operation import Array
+from tnad._backends.operation import Array, of_some
 from tnad._kernel import requests
 from tnad._network.network import Shape
 from tnad._program.products import Fusion, Product
@@ -112,26 +112,16 @@ def _batch(operands: Any, axes: Any, product: Product, shape: Shape) -> tuple[Ar
     return _multiply(a, b, batched, (size, *shape)), 0
 
 
-def _of_some(operands: Sequence[Any], which: list[int], how: dict[str, Any]) -> Callable:
-    """The fused products, taken apart, as a function of these operands alone."""
-
-    def run(*values: Array) -> Array:
-        given = dict(zip(which, values, strict=True))
-        return _one_by_one(*[given.get(i, x) for i, x in enumerate(operands)], **how)
-
-    return run
-
-
 def _push_fused(operands: Any, tangents: Any, **how: Any) -> Any:
     moving = [i for i, x in enumerate(tangents) if type(x) is not ad.Zero]
-    run = _of_some(operands, moving, how)
-    return jax.jvp(run, [operands[i] for i in moving], [tangents[i] for i in moving])
+    run = of_some(lambda xs: _one_by_one(*xs, **how), operands, moving)
+    return jax.jvp(run, [[operands[i] for i in moving]], [[tangents[i] for i in moving]])
 
 
 def _transpose_fused(cotangent: Any, *operands: Any, **how: Any) -> list[Any]:
     (i,) = [i for i, x in enumerate(operands) if ad.is_undefined_primal(x)]
-    transposed = jax.linear_transpose(_of_some(operands, [i], how), operands[i].aval)
-    (found,) = transposed(ad.instantiate_zeros(cotangent))
+    run = of_some(lambda xs: _one_by_one(*xs, **how), operands, [i])
+    ((found,),) = jax.linear_transpose(run, [operands[i].aval])(ad.instantiate_zeros(cotangent))
     return [found if j == i else None for j in range(len(operands))]
 
 

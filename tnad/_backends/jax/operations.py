@@ -1,6 +1,7 @@
 """Operations with their own rules, as a primitive: `custom_vjp` would block forward mode."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from tnad._backends.operation import Array, Arrays, Operation, loop_over_batch
+from tnad._backends.operation import Array, Arrays, Operation, loop_over_batch, of_some
 
 _Held = Callable[[], Operation]
 
@@ -69,11 +70,7 @@ def _batch(xs: Arrays, axes: list[int | None], *, operation: _Held) -> tuple[Arr
         whole = [mapped.get(i, jnp.broadcast_to(x, (size, *x.shape))) for i, x in enumerate(xs)]
         outputs = apply(operation(), whole)
         return outputs, [0] * len(outputs)
-
-    def one(entries: Arrays) -> Arrays:
-        given = dict(zip(mapped, entries, strict=True))
-        return apply(operation(), [given.get(i, x) for i, x in enumerate(xs)])
-
+    one = of_some(partial(apply, operation()), xs, mapped)
     if any(isinstance(unwrapped(x), jax.core.Tracer) for x in xs):
         outputs = jax.lax.map(one, list(mapped.values()))
     else:

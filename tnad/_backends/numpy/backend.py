@@ -11,9 +11,8 @@ from autograd.core import VJPNode
 from autograd.tracer import Box, getval
 from autoray import get_lib_fn
 
-from tnad._backends.host import NUMBERS, holds, host_array
+from tnad._backends.host import NUMBERS, holds, host_array, svd_by_gesvd
 from tnad._backends.numpy import functions, primitives, reverse
-from tnad._backends.numpy.decompositions import Lapack
 from tnad._backends.numpy.instructions import TEAM, NumpyInstructions
 from tnad._backends.numpy.transforms import Autograd
 from tnad._backends.operation import Array
@@ -25,9 +24,11 @@ from tnad._planner.programs import Programs
 _CPU = with_kernel(NUMPY, TEAM is not None, KERNEL_BELOW, on_wide_amd=512)
 
 
-class NumpyBackend(Autograd, Lapack):
+class NumpyBackend(Autograd):
     name, instructions = "numpy", NumpyInstructions
     fresh, diagonal = staticmethod(primitives.copy), staticmethod(primitives.diagonal)
+    eigh, qr = staticmethod(np.linalg.eigh), staticmethod(np.linalg.qr)
+    inv = staticmethod(np.linalg.inv)
 
     def asarray(self, x: Any, dtype: Any = None, like: Array = None) -> Array:
         if settings.device not in (None, "cpu"):
@@ -87,6 +88,18 @@ class NumpyBackend(Autograd, Lapack):
 
     def awaits_gradient(self, x: Array) -> bool:
         return isinstance(getattr(x, "_node", None), VJPNode)
+
+    def svd(self, a: Array) -> tuple[Array, Array, Array]:
+        try:
+            return np.linalg.svd(a, full_matrices=False)
+        except np.linalg.LinAlgError:
+            return svd_by_gesvd(a)
+
+    def svdvals(self, a: Array) -> Array:
+        try:
+            return np.linalg.svd(a, compute_uv=False)
+        except np.linalg.LinAlgError:
+            return svd_by_gesvd(a)[1]
 
     def __reduce__(self) -> str:
         return "BACKEND"

@@ -18,6 +18,7 @@ from tnad._program.program import Instruction, Program, View
 from tnad._program.table import Call, Mode, Output
 
 TEAM = openblas_team(str(import_module("numpy._core._multiarray_umath").__file__))
+_AS_SCALAR = Call(np.ndarray.__getitem__, ((),))  # as numpy's sum gives
 
 
 class NumpyInstructions(Instructions):
@@ -34,23 +35,17 @@ class NumpyInstructions(Instructions):
         if instruction and instruction.kind == "product":
             return []
         steps = super().seen(view, instruction)
-        if not (instruction or view.shape or self.program.loop):  # a scalar, as numpy's sum gives
-            steps.append(
-                Call(self.xp.fresh) if self.is_traced else Call(np.ndarray.__getitem__, ((),))
-            )
-        return steps
+        if instruction or view.shape or self.program.loop:
+            return steps
+        return [*steps, Call(self.xp.fresh) if self.is_traced else _AS_SCALAR]
 
     def stored(self, register: int, instruction: Instruction | None) -> list[Call]:
         steps = super().stored(register, instruction)
-        if register in self.read_by_kernel and not self.program.loop:
-            steps.append(Call(np.ascontiguousarray))
-        elif (
-            instruction
-            and not instruction.target.shape
-            and not (self.is_traced or self.program.loop)
-        ):
-            steps.append(Call(np.asarray))
-        return steps
+        if self.is_traced or self.program.loop:
+            return steps
+        if register in self.read_by_kernel:
+            return [*steps, Call(np.ascontiguousarray)]
+        return [Call(np.asarray)] if instruction and not instruction.target.shape else steps
 
     def empty(self, register: int) -> Callable[[], Array]:
         shape, dtype, _ = self.program.registers[register]
@@ -80,12 +75,10 @@ class NumpyInstructions(Instructions):
         return Call(np.ndarray.dot if is_plain else np.matmul, (), self.output)
 
     def multiply(self, instruction: Instruction) -> Call:
-        return (
-            super().multiply(instruction) if self.is_traced else Call(np.multiply, (), self.output)
-        )
+        return Call(self.xp.multiply if self.is_traced else np.multiply, (), self.output)
 
     def conj(self, instruction: Instruction) -> Call:
-        return super().conj(instruction) if self.is_traced else Call(np.conjugate, (), self.output)
+        return Call(self.xp.conj if self.is_traced else np.conjugate, (), self.output)
 
     def copy(self, instruction: Instruction) -> Call:
         return Call(np.ndarray.copy) if self.mode is Mode.FRESH else super().copy(instruction)

@@ -15,7 +15,7 @@ from autograd.tracer import Box
 
 from tnad._backends.backend import Backend
 from tnad._backends.numpy.primitives import cast
-from tnad._backends.operation import Array
+from tnad._backends.operation import Array, of_some
 from tnad._backends.workspace import in_workspace
 from tnad._planner.programs import Programs
 from tnad._program.generate import generated
@@ -30,10 +30,8 @@ def compiled(backend: Backend, programs: Programs, program: Program) -> Callable
 
 
 def differentiable(backend: Backend, programs: Programs) -> Callable:
-    traceable, dtype = (
-        cache(lambda: Backend.runner(backend, programs, True)),
-        np.dtype(programs.dtype),
-    )
+    traceable = cache(lambda: Backend.runner(backend, programs, True))
+    dtype = np.dtype(programs.dtype)
 
     @lru_cache(maxsize=16)
     def planned(wrt: tuple[int, ...]) -> tuple[Callable, Callable]:
@@ -44,8 +42,9 @@ def differentiable(backend: Backend, programs: Programs) -> Callable:
         def pull_back(cotangent: Array, arrays: tuple, saved: list[np.ndarray]) -> list[Array]:
             if type(cotangent) is not np.ndarray or cotangent.dtype != dtype:
                 cotangent = cast(cotangent, dtype)
-            if isinstance(cotangent, Box):
-                return _pull_back_traced(traceable(), arrays, wrt, cotangent)
+            if isinstance(cotangent, Box):  # autograd cannot follow the planned way back
+                again = of_some(lambda xs: traceable()(*xs), arrays, wrt)
+                return list(make_vjp(again, [arrays[i] for i in wrt])[0](cotangent))
             found = backward(cotangent, *saved)
             return list(found) if len(wrt) > 1 else [found]
 
@@ -58,18 +57,6 @@ def differentiable(backend: Backend, programs: Programs) -> Callable:
         return _contract(*arrays, programs=planned(wrt), saved=[])
 
     return run
-
-
-def _pull_back_traced(
-    run: Callable, arrays: tuple[Array, ...], wrt: tuple[int, ...], cotangent: Array
-) -> list[Array]:
-    """Starts again from the inputs, as autograd cannot follow the planned way back."""
-
-    def of_wanted(wanted: list[Array]) -> Array:
-        replaced = dict(zip(wrt, wanted, strict=True))
-        return run(*(replaced.get(i, x) for i, x in enumerate(arrays)))
-
-    return list(make_vjp(of_wanted, [arrays[i] for i in wrt])[0](cotangent))
 
 
 def _first_order(arrays: tuple[Array, ...]) -> tuple[int, ...]:

@@ -26,6 +26,8 @@ from tnad._backends.operation import (
     FunctionWithAux,
     Operation,
     loop_over_batch,
+    of_some,
+    pushed_through,
 )
 
 
@@ -196,24 +198,15 @@ class _Recomputed:
         return [(y.shape, y.dtype.name) for y in self.outputs]
 
     def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
-        moving = [i for i, t in enumerate(tangents) if t is not None]
-        f = self._of(moving, xs)
-        return self.backend.jvp(f, [xs[i] for i in moving], [tangents[i] for i in moving])[1]
+        return pushed_through(self.backend, self.f, xs, tangents)
 
     def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
         moving = [i for i, is_wanted in enumerate(wanted) if is_wanted]
-        f = self._of(moving, xs)
+        f = of_some(self.f, xs, moving)
         found = iter(
             self.backend.vjp(lambda ys: (f(ys), []), [xs[i] for i in moving])[2](cotangents)
         )
         return [next(found) if is_wanted else None for is_wanted in wanted]
-
-    def _of(self, moving: list[int], xs: Arrays) -> Function:
-        def partial(arrays: Arrays) -> Arrays:
-            given = dict(zip(moving, arrays, strict=True))
-            return self.f([given.get(i, x) for i, x in enumerate(xs)])
-
-        return partial
 
 
 def _in_trace(x: Array, trace: int) -> bool:

@@ -19,22 +19,13 @@ running = _Thread()
 
 
 @contextmanager
-def at_depth(depth: int) -> Iterator[None]:
-    before, running.depth = running.depth, depth
+def at_depth(depth: int, is_checkpointed: bool = False) -> Iterator[None]:
+    before = running.depth, running.is_checkpointed
+    running.depth, running.is_checkpointed = depth, is_checkpointed or before[1]
     try:
         yield
     finally:
-        running.depth = before
-
-
-@contextmanager
-def checkpointed(depth: int) -> Iterator[None]:
-    before, running.is_checkpointed = running.is_checkpointed, True
-    try:
-        with at_depth(depth):
-            yield
-    finally:
-        running.is_checkpointed = before
+        running.depth, running.is_checkpointed = before
 
 
 def keeping() -> AbstractContextManager:

@@ -38,10 +38,8 @@ class TorchInstructions(Instructions):
             return [Call(torch.Tensor.data_ptr)]
         register, steps, shape = self.program.registers[view.register], [], view.seen
         if instruction and kind == "matmul":
-            dtype, shape = (
-                self.program.dtype_of(instruction),
-                instruction.target.seen[:-2] + shape[-2:],
-            )
+            dtype = self.program.dtype_of(instruction)
+            shape = instruction.target.seen[:-2] + shape[-2:]
             if register.dtype != dtype and not self.in_place:
                 steps.append(Call(torch.Tensor.to, (native_dtype(dtype),)))
         views = super().seen(view, instruction)
@@ -49,9 +47,7 @@ class TorchInstructions(Instructions):
         if self.is_strided and len(views) > 1:
             strides = [prod(view.shape[axis + 1 :]) for axis in view.axes]
             strides = [stride * (size > 1) for stride, size in zip(strides, view.seen, strict=True)]
-            views = [
-                Call(torch.as_strided, (shape, (0,) * (len(shape) - len(strides)) + (*strides,)))
-            ]
+            views = [Call(torch.as_strided, (shape, [0] * (len(shape) - len(strides)) + strides))]
         return steps + views
 
     def stored(self, register: int, instruction: Instruction | None) -> list[Call]:
@@ -68,20 +64,16 @@ class TorchInstructions(Instructions):
     def _read_by_steps(self) -> set[int]:
         """The registers that may be reshaped."""
         readers = [x for x in self.program.instructions if x.kind not in ("diagonal", "cast")]
-        found = {register for x in readers for register in x.reads}
-        return {
-            r
-            for r in (*found, *self.program.saved, *(x.register for x in self.program.results))
-            if self.program.registers[r].has_memory
-        }
+        program = self.program
+        found = [*(r for x in readers for r in x.reads), *(x.register for x in program.results)]
+        return {r for r in (*found, *program.saved) if program.registers[r].has_memory}
 
     def empty(self, register: int) -> Callable[[], Array]:
         shape, dtype, _ = found = self.program.registers[register]
         if self.program.loop:
             return lambda: self.block(found.nbytes)(register, 0).detach()
-        return partial(
-            torch.empty(0, dtype=native_dtype(dtype), device=self.place or "cpu").new_empty, shape
-        )
+        model = torch.empty(0, dtype=native_dtype(dtype), device=self.place or "cpu")
+        return partial(model.new_empty, shape)
 
     def block(self, nbytes: int) -> Callable[[int, int], Array]:
         if self.place or nbytes < HUGE_PAGES_FROM:
@@ -106,9 +98,8 @@ class TorchInstructions(Instructions):
             return Call(lambda a, b: torch.matmul(a.float(), b.float()) > 0)
         if self.in_place and len(set(self.program.are_complex(instruction))) > 1:
             return Call(_multiply_mixed, (), self.output)
-        return self._adding(
-            torch.bmm if len(instruction.target.axes) > 2 else torch.mm, instruction
-        )
+        is_batched = len(instruction.target.axes) > 2
+        return self._adding(torch.bmm if is_batched else torch.mm, instruction)
 
     def multiply(self, instruction: Instruction) -> Call:
         return self._adding(torch.mul, instruction)
@@ -128,11 +119,8 @@ class TorchInstructions(Instructions):
         (view,), program = instruction.operands, self.program
         # Only an argument is sure to stay as it is for as long as a lazy conjugate of it lives.
         is_result = any(x.register == instruction.target.register for x in program.results)
-        if (
-            len(view.shape) == 1
-            and view.register in program.arguments
-            and not (is_result or program.loop)
-        ):
+        is_lasting = view.register in program.arguments and not (is_result or program.loop)
+        if is_lasting and len(view.shape) == 1:
             return Call(torch.conj)
         return self.filling(self.put_conj) or Call(lambda x: self.xp.fresh(x.conj()))
 

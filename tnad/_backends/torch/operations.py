@@ -1,11 +1,12 @@
 """Operations with their own rules, as one `torch.autograd.Function`."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
-from tnad._backends.operation import Array, Arrays, Operation, loop_over_batch
+from tnad._backends.operation import Array, Arrays, Operation, loop_over_batch, of_some
 
 
 def apply(operation: Operation, xs: Arrays) -> Arrays:
@@ -53,9 +54,5 @@ class _Apply(torch.autograd.Function):
         if getattr(operation, "broadcasts", False):
             whole = [mapped.get(i, x.expand(info.batch_size, *x.shape)) for i, x in enumerate(xs)]
             return tuple(apply(operation, whole)), 0
-
-        def one(entries: Arrays) -> Arrays:
-            given = dict(zip(mapped, entries, strict=True))
-            return apply(operation, [given.get(i, x) for i, x in enumerate(xs)])
-
+        one = of_some(partial(apply, operation), xs, mapped)
         return tuple(loop_over_batch(one, list(mapped.values()), torch.stack)), 0

@@ -12,7 +12,7 @@ import torch
 from torch.autograd import forward_ad
 
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Array
+from tnad._backends.operation import Array, of_some
 from tnad._backends.torch.instructions import HUGE_PAGES_FROM
 from tnad._backends.torch.tripwire import has_tangent
 from tnad._backends.workspace import in_workspace
@@ -45,11 +45,9 @@ def differentiable(backend: Backend, programs: Programs, is_traced: bool) -> Cal
         if not programs.is_large or place:  # accelerators' allocators already reuse memory
             return generated(backend.table(program, Mode.FRESH, place))
         table = backend.table(program, Mode.IN_PLACE)
-        return (
-            in_workspace(table, torch.from_numpy, donors)
-            if _needs_workspace(program)
-            else generated(table)
-        )
+        if _needs_workspace(program):
+            return in_workspace(table, torch.from_numpy, donors)
+        return generated(table)
 
     @cache
     def value(place: Hashable) -> Callable:
@@ -137,16 +135,13 @@ def _pull_back_traced(
     run: Callable, tensors: tuple[Array, ...], wrt: tuple[int, ...], cotangent: Array
 ) -> Any:
     """Starts again from the inputs, as the saved intermediates carry no derivatives."""
-
-    def of_wanted(*wanted: Array) -> Array:
-        replaced = dict(zip(wrt, wanted, strict=True))
-        return run(*(replaced.get(i, x) for i, x in enumerate(tensors)))
-
+    of_wanted = of_some(lambda xs: run(*xs), tensors, wrt)
     if torch._C._are_functorch_transforms_active():
-        return torch.func.vjp(of_wanted, *(tensors[i] for i in wrt))[1](cotangent)
+        return torch.func.vjp(of_wanted, [tensors[i] for i in wrt])[1](cotangent)[0]
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # Aliases keep apart the gradients of a tensor that stands twice.
         aliases = [tensors[i].view_as(tensors[i]) for i in wrt]
-        result = of_wanted(*aliases)
-        return torch.autograd.grad(result, aliases, cotangent, create_graph=create_graph)
+        return torch.autograd.grad(
+            of_wanted(aliases), aliases, cotangent, create_graph=create_graph
+        )

@@ -138,7 +138,7 @@ class TorchTransforms(Backend):
         depth = graph.running.depth
 
         def as_first_called(*arrays: Array) -> Arrays:
-            with graph.checkpointed(depth):
+            with graph.at_depth(depth, is_checkpointed=True):
                 return f(list(arrays))
 
         with set_checkpoint_early_stop(False):  # `f` compares its two results

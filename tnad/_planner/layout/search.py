@@ -29,10 +29,8 @@ class Search(Nodes):
         self, core: Network, device: Device, is_complex: tuple[bool, ...], wrt: tuple[int, ...]
     ) -> None:
         super().__init__(core, is_complex, wrt)
-        self.device, self.complex_device = (
-            device,
-            device.in_complex() if any(is_complex) else device,
-        )
+        self.device = device
+        self.complex_device = device.in_complex() if any(is_complex) else device
         self.made_by: dict[int, dict[Labels, Step]] = {}
         self.in_kernel: dict[int, KernelSearch] = {}
         for node, (a, b) in enumerate(self.tree if device.kernel_below else (), self.count):
