@@ -35,16 +35,21 @@ settings.load_profile("seeded")
 BACKENDS["toy"] = Registered("toy_backend", ("toy_backend",))
 
 
+def backend_of(item):
+    return item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+
+
+def suits_the_toy(item):
+    is_contraction = item.path.parent.name in ("contraction", "large", "notation")
+    return is_contraction and not item.get_closest_marker("not_on_toy")
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The toy backend takes part in the tests of contraction alone."""
-
-    def is_kept(item):
-        if not hasattr(item, "callspec") or item.callspec.params.get("backend") != "toy":
-            return True
-        is_contraction = item.path.parent.name in ("contraction", "large", "notation")
-        return is_contraction and not item.get_closest_marker("not_on_toy")
-
-    items[:] = filter(is_kept, items)
+    items[:] = [item for item in items if backend_of(item) != "toy" or suits_the_toy(item)]
+    for item in items:
+        if backend_of(item) == "jax" and item.get_closest_marker("slow_on_jax"):
+            item.add_marker("slow")
 
 
 @pytest.fixture(params=["numpy", "torch", "jax", "toy"])

@@ -79,6 +79,7 @@ def test_torch_keeps_no_workspace_for_one_small_temporary(side, factors, is_kept
     assert (workspace.kept_bytes() > 0) == is_kept
 
 
+@pytest.mark.slow
 def test_caches_stay_bounded_over_many_networks():
     def contract(labels):
         for label in labels:

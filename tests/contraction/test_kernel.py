@@ -8,7 +8,6 @@ import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial, reduce
-from itertools import chain
 
 import jax
 import numpy as np
@@ -342,9 +341,7 @@ def test_slices_and_stripped_exponents_reach_the_kernel(backend, kernel_calls, o
     tensors, labels = torus(3, 3, 6)
     found = tnad.ncon(tensors, labels, **options)
     found = found[0] * 10 ** found[1] if "strip_exponent" in options else found
-    assert_close(
-        found, np.einsum(*chain(*zip(tensors, labels, strict=True)), optimize=("greedy", 1e8))
-    )
+    assert_close(found, Case(tensors, labels, [False] * 9).expected(optimize=("greedy", 1e8)))
 
 
 def test_workers_that_lack_the_kernel(monkeypatch):

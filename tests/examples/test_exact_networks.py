@@ -76,6 +76,7 @@ def test_u1_dmrg_gives_the_heisenberg_energies(example, sites, energy):
     assert_close(example("dmrg_u1").ground_state(sites, 96, 6)[0], energy, 1e-12)
 
 
+@pytest.mark.slow_on_jax
 def test_u1_dmrg_on_each_backend(backend, example):
     energy, entropies = example("dmrg_u1").ground_state(3, 4, 1)
     assert_close(energy, -1.0)

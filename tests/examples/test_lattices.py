@@ -53,6 +53,7 @@ def test_onsagers_solution():
     ],
     ids=["trg", "unrolled ctmrg", "implicit ctmrg"],
 )
+@pytest.mark.slow
 def test_ising_at_full_size(log_z, allowed, beta):
     errors = np.array(ising.thermodynamics(log_z)(beta)) - ONSAGER[beta]
     assert (abs(errors) < allowed).all(), errors
@@ -62,16 +63,19 @@ def test_ctmrgs_derivatives_are_those_of_the_same_code_in_reverse_mode():
     tnad.check_grads(partial(ising_ctmrg.log_z, chi=5, tol=1e-13), (0.5,), order=2)
 
 
+@pytest.mark.slow_on_jax
 def test_trg_script(backend, run, tmp_path):
     command = f"--beta 0.3 --chi 4 --steps 12 --plot {tmp_path / 'trg.png'}"
     assert (run(ising_trg, command, backend)[1] < [1e-3, 1e-2, 5e-2]).all()
     assert (tmp_path / "trg.png").stat().st_size
 
 
+@pytest.mark.slow_on_jax
 def test_ctmrg_script(backend, run):
     assert (run(ising_ctmrg, "--beta 0.3 --chi 4", backend)[1] < [1e-9, 1e-7, 1e-5, 0.2]).all()
 
 
+@pytest.mark.slow_on_jax
 def test_ipeps_script(backend, run, tmp_path):
     command = f"--chi 4 --tol 1e-7 --iterations 10 --plot {tmp_path / 'ipeps.png'}"
     assert run(ipeps, command, backend)[1] < 2e-3

@@ -95,6 +95,7 @@ def test_a_small_dear_network_gets_close_to_its_cheapest_order(seed):
 
 
 @pytest.mark.parametrize("entry", LARGE, ids=lambda entry: entry["name"])
+@pytest.mark.slow
 def test_auto_beats_opt_einsum_and_nears_cotengra_where_the_cost_matters(entry):
     network, peers = listed(entry), entry["peer_log10_cost"]
     cost = log10(tree_cost(network, search_tree(network)))

@@ -12,7 +12,7 @@ import tnad
 import tnad.numpy as tnp
 from tnad.linalg import eigh, polar, qr, split, svd, truncated_eigh, truncated_svd
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = [pytest.mark.filterwarnings("error::RuntimeWarning"), pytest.mark.slow_on_jax]
 
 
 def adjoint(x):

@@ -12,7 +12,7 @@ import tnad
 import tnad.numpy as tnp
 from tnad.linalg import funm, matrix_power, polar, split, truncated_eigh, truncated_svd
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = [pytest.mark.filterwarnings("error::RuntimeWarning"), pytest.mark.slow_on_jax]
 
 mp = mpmath.mp.clone()
 mp.dps = 100

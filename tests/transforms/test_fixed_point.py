@@ -100,6 +100,7 @@ def test_a_closure_that_is_rebound_later_keeps_its_meaning(backend):
     assert_close(tnad.grad(total)(4.0), 1 / 4 + 1 / 8)
 
 
+@pytest.mark.slow_on_jax
 def test_a_closure_costs_no_order_of_a_decomposition(backend):
     def size(t):
         matrix = t * tnp.diag(tnp.array([2.0, 1.0]))

@@ -142,6 +142,5 @@ def _pull_back_traced(
     with torch.enable_grad():
         # Aliases keep apart the gradients of a tensor that stands twice.
         aliases = [tensors[i].view_as(tensors[i]) for i in wrt]
-        return torch.autograd.grad(
-            of_wanted(aliases), aliases, cotangent, create_graph=create_graph
-        )
+        result = of_wanted(aliases)
+        return torch.autograd.grad(result, aliases, cotangent, create_graph=create_graph)
