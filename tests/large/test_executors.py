@@ -133,6 +133,7 @@ def test_dead_dask_workers_change_nothing(plan, client, monkeypatch, victims):
     assert len(calls) > 10
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_nothing_running(request):
     # A process that a shell starts in the background ignores the signal.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

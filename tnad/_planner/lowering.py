@@ -213,14 +213,17 @@ class Lowering(Builder):
     def view(self, value: Value, groups: Sequence[Labels]) -> View:
         """One axis for each run of labels. An empty run makes an axis of size 1."""
         sizes, order = self.core.sizes, value.order
+        if len(groups) == 2 and all(groups):  # the usual case, which long networks wait for
+            axes = (0, 1) if order[0] == groups[0][0] else (1, 0)
+            return View(value.register, tuple([self.core.size(groups[i]) for i in axes]), axes)
         filled = [axis for axis, group in enumerate(groups) if group]
         in_memory = sorted(filled, key=lambda axis: order.index(groups[axis][0]))
-        shape, axes = [1] * len(groups), list(range(len(groups)))
+        shape, places = [1] * len(groups), list(range(len(groups)))
         for position, axis in zip(filled, in_memory, strict=True):
-            axes[axis] = position
+            places[axis] = position
             for label in groups[axis]:
                 shape[position] *= sizes[label]
-        return View(value.register, tuple(shape), tuple(axes))
+        return View(value.register, tuple(shape), tuple(places))
 
     def labelled(self, value: Value, labels: Labels) -> View:
         return self.view(value, [self.significant((label,)) for label in labels])

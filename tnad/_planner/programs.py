@@ -1,6 +1,7 @@
 """The programs that run an ordered network in one piece, for operands of given types."""
 
 from dataclasses import replace
+from functools import cached_property
 
 from tnad._network.network import Network
 from tnad._network.reduction import core_of
@@ -30,9 +31,13 @@ class Programs:
 
     def __init__(self, network: Network, dtypes: tuple[str, ...], dtype: str) -> None:
         self.network, self.core, self.dtypes, self.dtype = network, core_of(network), dtypes, dtype
-        self.are_complex, self.is_large = tuple(map(is_complex, dtypes)), is_large(self.core)
+        self.are_complex = tuple(map(is_complex, dtypes))
         if network.environments:  # for which the tensors are conjugated first
             self.core = replace(self.core, conj=(False,) * len(dtypes))
+
+    @cached_property
+    def is_large(self) -> bool:
+        return is_large(self.core)
 
     def value(self, device: Device) -> Program:
         """For a call that is not differentiated."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import lru_cache
 from math import log2
 
-from tnad._network.network import Network
+from tnad._network.network import Labels, Network
 from tnad._network.tree import node_labels, tree_cost
 from tnad._planner.device import EXACT_PRODUCT, Device
 from tnad._planner.layout.search import FEW_TENSORS, Search
@@ -33,13 +33,17 @@ def plain_layout(core: Network) -> Layout:
     kept = node_labels(core, core.tree or ())
     orders = [tuple([x for x in labels if core.sizes[x] != 1]) for labels in core.inputs]
     steps, look = [], Look(0, False, 0)
+
+    def matrix(node: int, shared: Labels, side: Labels, summed: Labels) -> Operand:
+        order = orders[node] if orders[node] == shared + summed + side else shared + side + summed
+        return Operand(node, orders[node], order, side, (), look, 0)
+
     for node, (a, b) in enumerate(core.tree or (), len(orders)):
         rows = tuple([x for x in orders[a] if x not in kept[b]])
         columns = tuple([x for x in orders[b] if x not in kept[a]])
         summed = tuple([x for x in orders[a] if x not in kept[node]])
         shared = tuple([x for x in orders[a] if x in kept[b] and x in kept[node]])
-        left = Operand(a, orders[a], shared + rows + summed, rows, (), look, 0)
-        right = Operand(b, orders[b], shared + summed + columns, columns, (), look, 0)
+        left, right = matrix(a, shared, rows, summed), matrix(b, shared, columns, summed)
         steps.append(Step(left, right, summed, shared, (shared, rows, columns), 0))
         orders.append(shared + rows + columns)
     return Layout(tuple(steps), 0)
