@@ -15,6 +15,7 @@ os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
 os.environ.pop("TNAD_BACKEND", None)
 
 import pytest  # noqa: E402
+from accelerators import device_named  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
 import tnad  # noqa: E402
@@ -33,6 +34,9 @@ settings.load_profile("seeded")
 
 
 BACKENDS["toy"] = Registered("toy_backend", ("toy_backend",))
+
+
+DEVICE = os.getenv("TNAD_TEST_DEVICE")  # from `make test-device`
 
 
 def backend_of(item):
@@ -57,7 +61,9 @@ def backend(request, monkeypatch):
     """Runs a test once on each backend, chosen by name."""
     if request.param == "toy":  # a test ends where it comes to derivatives
         monkeypatch.setattr("toy_backend.ToyBackend._lacks", lambda _, what: pytest.skip(what))
-    with tnad.config(backend=request.param):
+    if DEVICE and request.param not in ("torch", "jax"):
+        pytest.skip("it has no devices")
+    with tnad.config(backend=request.param, device=DEVICE and device_named(request.param, DEVICE)):
         yield request.param
 
 

@@ -9,6 +9,7 @@ from tnad._api.environments import environments
 from tnad._api.ncon import ncon
 from tnad._api.operator import operator
 from tnad._api.plan import Plan, plan
+from tnad._api.show_config import show_config
 from tnad._api.tensor import tensor
 from tnad._backends.workspace import release_workspaces
 from tnad._config import config, get_backend, set_backend
@@ -55,6 +56,7 @@ __all__ = [
     "release_workspaces",
     "scatter",
     "set_backend",
+    "show_config",
     "stop_gradient",
     "tensor",
     "to_numpy",

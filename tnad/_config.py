@@ -99,16 +99,36 @@ def config(
         "executor": executor,
         "progress": progress,
     }
-    before = settings.backend, settings.transforming, settings.device, settings.options
+    changed = snapshot()
     if backend is not _UNCHANGED:
-        settings.backend, settings.transforming = checked_backend_name(backend), None
+        changed |= {"backend": checked_backend_name(backend), "transforming": None}
     if device is not _UNCHANGED:
-        settings.device = device
-    settings.options = settings.options | {k: v for k, v in given.items() if v is not _UNCHANGED}
+        changed["device"] = device
+    changed["options"] = settings.options | {k: v for k, v in given.items() if v is not _UNCHANGED}
+    with restored(changed):
+        yield
+
+
+def snapshot() -> dict[str, Any]:
+    """This thread's settings."""
+    return {
+        name: getattr(settings, name) for name in ("backend", "transforming", "device", "options")
+    }
+
+
+@contextmanager
+def restored(found: dict[str, Any]) -> Iterator[None]:
+    before = snapshot()
+    _set(found)
     try:
         yield
     finally:
-        settings.backend, settings.transforming, settings.device, settings.options = before
+        _set(before)
+
+
+def _set(found: dict[str, Any]) -> None:
+    for name, value in found.items():
+        setattr(settings, name, value)
 
 
 @contextmanager

@@ -12,14 +12,15 @@ from tnad._api.positions import chosen_tensors, with_stand_ins
 from tnad._backends.backend import Backend
 from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_for
+from tnad._backends.selection import backend_for, first_array
+from tnad._config import config
 from tnad._errors import NetworkError
 from tnad._network.network import Network, Shape, Shapes
 from tnad._notation.ncon import label_lists, read_labels
 from tnad._program.types import itemsize_of, real_dtype
 from tnad._run.calls import contract, current_options, on_one_backend, schedule_for
 from tnad._schedule.hoisting import hoist_constants
-from tnad._schedule.limits import machine_limit
+from tnad._schedule.limits import UNLIMITED, machine_limit
 from tnad._schedule.schedule import Schedule
 
 _hoist = lru_cache(maxsize=256)(hoist_constants)
@@ -108,13 +109,16 @@ def _prepared(
     parts, rest = _hoist(schedule.network, varying, schedule.may_reorder, device)
     joined = [part.network for part in parts.values() if len(part.operands) > 1]
     largest = max([network.size(network.output) for network in joined], default=0)
-    if 2 * largest * itemsize_of(dtype) > (schedule.limit or machine_limit()).nbytes:
+    limit = schedule.limit or (machine_limit() if device.is_host else UNLIMITED)
+    if 2 * largest * itemsize_of(dtype) > limit.nbytes:
         return None
+
+    like = first_array(constants)
 
     def at_precision(x: Any) -> Array:
         """Constants meet at the precision of the whole network, but real ones stay real."""
         kind = type(x).__name__ if type(x) in NUMBERS else backend.dtype_name(x)
-        return backend.asarray(x, dtype if "complex" in kind else real_dtype(dtype))
+        return backend.asarray(x, dtype if "complex" in kind else real_dtype(dtype), like)
 
     whole = options | {"strip_exponent": False}
     # A lone constant's copy is an input of later calls, and so outside the limit.
@@ -135,7 +139,8 @@ def _dtypes_at_precision(backend: Backend, dtype: str) -> frozenset[Any]:
     """The real and the complex one, as the backend's arrays and numpy's give them."""
     real = real_dtype(dtype)
     names = {real, {"float32": "complex64", "float64": "complex128"}.get(real, dtype)}
-    samples = [backend.asarray(np.zeros(()), name) for name in names]
+    with config(device=None):
+        samples = [backend.asarray(np.zeros(()), name) for name in names]
     return frozenset([x.dtype for x in samples] + [np.dtype(x) for x in names - {"bfloat16"}])
 
 

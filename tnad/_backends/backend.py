@@ -6,6 +6,7 @@ suit a library that runs each step at once, on the host, and has no derivatives.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
@@ -14,6 +15,7 @@ from tnad import _doubts as doubts
 from tnad._backends.host import NUMBERS, common_dtype
 from tnad._backends.instructions import Instructions
 from tnad._backends.operation import Array, Arrays, ArrayType, Function, FunctionWithAux, Operation
+from tnad._kernel.requests import why_absent
 from tnad._planner.device import Device
 from tnad._planner.programs import Programs
 from tnad._program.generate import generated
@@ -68,6 +70,7 @@ def _looked_up(count: int) -> list[Any]:
 class Backend(ABC):
     name: str
     instructions: type[Instructions] = Instructions
+    kernel_pool = ""  # whose threads the kernel runs on
     is_mutable = True  # arrays can be written to
     promotes_by_dtype = True  # rather than by weak types and modes as well
     order_is_exact = True  # no more derivatives can follow than `derivative_order` says
@@ -136,6 +139,21 @@ class Backend(ABC):
 
     def chosen(self) -> None:  # noqa: B027
         """Called when the user has named this backend."""
+
+    # The machine
+
+    def devices(self) -> list[str]:
+        return ["cpu"]
+
+    def threads(self) -> int:
+        return 1
+
+    def why_no_kernel(self) -> str | None:
+        return why_absent() if self.kernel_pool else "this backend has no use for it"
+
+    def full_precision(self) -> AbstractContextManager | None:
+        """A context in which products keep their operands' precision, unless they do already."""
+        return None
 
     # Contraction
 

@@ -33,7 +33,7 @@ class Exponents(ABC):
         found, exponent = self.magnitude(x), _or_none(sum(factors))  # 0 × inf gave NaN, which stays
         is_zero = found == _ZERO
         power = self.worth_stripping(x, _or_none(found))
-        return self.scaled(x, -power), (exponent + power) * (found != _ZERO) + _ZERO * is_zero
+        return self.scaled(x, -power), (exponent + power) * (found != _ZERO) + found * is_zero
 
     def worth_stripping(self, x: Array, power: Any) -> Any:
         return power
@@ -91,13 +91,13 @@ class HostExponents(Exponents):
 class ArrayExponents(Exponents):
     """Arrays with no axes, for code that is traced or must not wait for its device."""
 
-    def __init__(self, backend: Any, dtype: str, apart: Callable[[Array], Array]) -> None:
+    def __init__(self, backend: Any, dtype: str, largest: Callable, apart: Callable) -> None:
         """`apart` keeps a compiler from multiplying two factors together, which may overflow."""
         self.xp, self.dtype, self.apart, self.maximum = backend, dtype, apart, backend.maximum
+        self.largest = largest
 
     def magnitude(self, x: Array) -> Array:
-        xp = self.xp
-        largest = xp.maximum(abs(xp.real(x)).max(), abs(xp.imag(x)).max())
+        xp, largest = self.xp, self.largest(x)
         found = xp.astype(xp.floor(xp.log10(largest)), self.dtype)
         return xp.where(largest == 0, _ZERO, xp.where(xp.isfinite(found), found, 0))
 
@@ -105,5 +105,6 @@ class ArrayExponents(Exponents):
         xp, most = self.xp, largest_power(self.xp.dtype_name(x))
         first = xp.clip(power, -most, most)
         for step in (first, xp.clip(power - first, -most, most)):
-            x = self.apart(x * xp.astype(10.0**step, xp.real(x).dtype))
+            x *= xp.astype(10.0**step, xp.real(x).dtype)
+            x = self.apart(x)
         return x

@@ -1,10 +1,10 @@
 """Which backend serves a call."""
 
 import importlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
-from typing import Any
+from functools import cache, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -13,10 +13,29 @@ from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array
 from tnad._config import BACKENDS, checked_backend_name, get_backend, settings
 
+F = TypeVar("F", bound=Callable[..., Any])
+
+_loaded: list[Backend] = []
+
 
 @cache
 def backend_named(name: str) -> Backend:
-    return importlib.import_module(BACKENDS[name].module).BACKEND
+    _loaded.append(backend := importlib.import_module(BACKENDS[name].module).BACKEND)
+    return backend
+
+
+def in_full_precision(f: F) -> F:
+    """`f`, safe from the modes in which a library multiplies at less than its arrays' precision."""
+
+    @wraps(f)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for backend in _loaded:
+            if context := backend.full_precision():
+                with context:
+                    return call(*args, **kwargs)
+        return f(*args, **kwargs)
+
+    return cast(F, call)
 
 
 def backend_owning(x: Array) -> Backend:
@@ -44,6 +63,11 @@ def backend_for(operands: Iterable[Any] = (), name: str | None = None) -> Backen
     if name is not None or settings.transforming is None:
         backend.chosen()
     return backend
+
+
+def first_array(operands: Iterable[Any]) -> Array:
+    """The first that belongs to a backend, if any: the others are converted onto its device."""
+    return next((x for x in operands if owner_of(x.__class__)), None)
 
 
 def _owners(operands: Iterable[Any]) -> set[str]:

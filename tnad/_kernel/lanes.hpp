@@ -1,35 +1,9 @@
-// Moves between memory and some of a vector's lanes, and from lane to lane.
+// Moves from lane to lane.
 #pragma once
-
-#include <immintrin.h>
 
 #include <utility>
 
-#include "axes.hpp"
-
-// With AVX-512, lanes `first` to `end` are read from, or written to, neighbouring entries at once.
-#define WIDE __attribute__((target("avx512f"))) inline
-
-inline unsigned lane_mask(Index first, Index end) { return (1u << end) - (1u << first); }
-
-// `at` is where lane 0 would be. No entry outside the mask is touched.
-WIDE void load_lanes(void *vector, const double *at, unsigned mask) {
-    _mm512_storeu_pd(vector, _mm512_mask_loadu_pd(_mm512_loadu_pd(vector), mask, at));
-}
-
-WIDE void load_lanes(void *vector, const float *at, unsigned mask) {
-    _mm512_storeu_ps(vector, _mm512_mask_loadu_ps(_mm512_loadu_ps(vector), mask, at));
-}
-
-WIDE void store_lanes(const void *vector, double *at, unsigned mask) {
-    _mm512_mask_storeu_pd(at, mask, _mm512_loadu_pd(vector));
-}
-
-WIDE void store_lanes(const void *vector, float *at, unsigned mask) {
-    _mm512_mask_storeu_ps(at, mask, _mm512_loadu_ps(vector));
-}
-
-#undef WIDE
+#include "masks.hpp"
 
 // Picks lanes by their numbers, which run on from `a` to `b`.
 #ifdef __clang__
@@ -55,13 +29,14 @@ void transpose(Vector *square, std::integer_sequence<int, LANE...> lanes) {
 // Reads a square from the vectors at `from(i)`, and writes its transpose to those at `to(i)`.
 template <int LANES, class Real, class From, class To>
 void turn_square(const From &from, const To &to) {
-    typedef Real Vector __attribute__((vector_size(LANES * sizeof(Real)), aligned(1), may_alias));
+    typedef Real Vector __attribute__((vector_size(LANES * sizeof(Real))));
+    typedef Real Stored __attribute__((vector_size(sizeof(Vector)), aligned(1), may_alias));
     Vector square[LANES];
 #pragma GCC unroll 16
-    for (int i = 0; i < LANES; i++) square[i] = *reinterpret_cast<const Vector *>(from(i));
+    for (int i = 0; i < LANES; i++) square[i] = *reinterpret_cast<const Stored *>(from(i));
     transpose(square, std::make_integer_sequence<int, LANES>{});
 #pragma GCC unroll 16
-    for (int i = 0; i < LANES; i++) *reinterpret_cast<Vector *>(to(i)) = square[i];
+    for (int i = 0; i < LANES; i++) *reinterpret_cast<Stored *>(to(i)) = square[i];
 }
 
 // Whether these offsets follow on from each other. They must lie in runs no shorter than a vector,

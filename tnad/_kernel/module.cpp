@@ -1,7 +1,7 @@
 // The Python module.
-#define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 
+#include "pool.hpp"
 #include "xla.hpp"
 
 namespace {
@@ -25,17 +25,37 @@ struct Memory : Py_buffer {
     }
 };
 
-// From a tuple (whether it is OpenMP's, launcher's address, function that counts the threads).
+// From a Team of teams.py.
 bool read_team(PyObject *tuple, Team &team) {
-    int is_openmp;
+    constexpr decltype(team.launch) LAUNCHERS[] = {launch_on_own, launch_on_openblas, launch_on_openmp};
+    int pool;
     PyObject *address, *count;
-    if (!PyArg_ParseTuple(tuple, "iOO", &is_openmp, &address, &count)) return false;
-    PyObject *threads = PyObject_CallNoArgs(count);
-    if (!threads) return false;
-    const auto launch = is_openmp ? launch_on_openmp : launch_on_openblas;
-    team = {max(PyLong_AsLong(threads), 1L), launch, PyLong_AsVoidPtr(address)};
-    Py_DECREF(threads);
+    if (!PyArg_ParseTuple(tuple, "iOO", &pool, &address, &count)) return false;
+    PyObject *answer = PyObject_CallNoArgs(count);
+    if (!answer) return false;
+    const Index threads = max(PyLong_AsLong(answer), 1L);
+    team = {threads, threads, LAUNCHERS[pool], PyLong_AsVoidPtr(address)};
+    Py_DECREF(answer);
     return !PyErr_Occurred();
+}
+
+// Runs Python's signal handlers, for a thread that has let go of the interpreter.
+bool has_handler_raised(void *state) {
+    PyEval_RestoreThread(static_cast<PyThreadState *>(state));
+    const bool has_raised = PyErr_CheckSignals() < 0;
+    PyEval_SaveThread();
+    return has_raised;
+}
+
+bool run_shared(const Request &request, void *const *arrays, PyObject *tuple) {
+    Team team;
+    if (!read_team(tuple, team)) return false;
+    PyThreadState *const state = PyEval_SaveThread();
+    Watch watch{has_handler_raised, state};
+    team.watch = &watch;
+    const bool is_done = request.run(arrays, team);
+    PyEval_RestoreThread(state);
+    return is_done;
 }
 
 PyObject *py_multiply(PyObject *, PyObject *const *args, Py_ssize_t count) {
@@ -51,17 +71,21 @@ PyObject *py_multiply(PyObject *, PyObject *const *args, Py_ssize_t count) {
         if (!memories[i].open(args[2 + i], request->bytes()[i], flags)) return nullptr;
         arrays[i] = memories[i].buf;
     }
-    Team team;
-    if (request->is_shared && !read_team(args[1], team)) return nullptr;
-    PyThreadState *state = request->is_shared ? PyEval_SaveThread() : nullptr;
-    const bool done = request->run(arrays, team);
-    if (state) PyEval_RestoreThread(state);
-    return done ? Py_NewRef(Py_None) : PyErr_NoMemory();
+    if (request->most_threads > 1 ? run_shared(*request, arrays, args[1]) : request->run(arrays, {}))
+        return Py_NewRef(Py_None);
+    return PyErr_Occurred() ? nullptr : PyErr_NoMemory();
+}
+
+PyObject *py_allow_cpu(PyObject *, PyObject *number) {
+    const long cpu = PyLong_AsLong(number);
+    if (PyErr_Occurred()) return nullptr;
+    Pool::cpus.push_back(cpu);
+    return Py_NewRef(Py_None);
 }
 
 PyObject *py_vector_bytes(PyObject *, PyObject *) { return PyLong_FromLong(widest_vector()); }
 
-PyObject *py_is_amd(PyObject *, PyObject *) { return PyBool_FromLong(__builtin_cpu_is("amd")); }
+PyObject *py_is_amd(PyObject *, PyObject *) { return PyBool_FromLong(is_amd()); }
 
 PyObject *py_xla_handler(PyObject *, PyObject *) {
     return PyCapsule_New(reinterpret_cast<void *>(xla::handle), nullptr, nullptr);
@@ -70,14 +94,24 @@ PyObject *py_xla_handler(PyObject *, PyObject *) {
 PyMethodDef methods[] = {
     {"multiply", reinterpret_cast<PyCFunction>(py_multiply), METH_FASTCALL,
      "multiply(request, team, *operands, result) fills the result."},
+    {"allow_cpu", py_allow_cpu, METH_O, "Lets tnad's own threads, once started, run on this CPU."},
     {"vector_bytes", py_vector_bytes, METH_NOARGS,
      "The widest vectors that the kernels can use on this processor, or 0."},
     {"is_amd", py_is_amd, METH_NOARGS, "Whether the processor is made by AMD."},
     {"xla_handler", py_xla_handler, METH_NOARGS, "A capsule for jax.ffi.register_ffi_target."},
     {},
 };
-PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_compiled", nullptr, 0, methods};
+PyModuleDef_Slot slots[] = {
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {},
+};
+PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_compiled", nullptr, 0, methods, slots};
 
 }  // namespace
 
-PyMODINIT_FUNC PyInit__compiled() { return PyModuleDef_Init(&definition); }
+PyMODINIT_FUNC PyInit__compiled() {
+    pthread_atfork(nullptr, nullptr, Pool::after_fork);
+    return PyModuleDef_Init(&definition);
+}

@@ -1,25 +1,16 @@
 // Cuts a product into blocks, and shares them among threads.
 #pragma once
 
-#include "block.hpp"
 #include "own.hpp"
+#include "processors.hpp"
 #include "team.hpp"
 
 constexpr Index PARTIAL_BYTES = 512 << 10;  // for each thread
 constexpr Index TASK_WORK = 4 << 20;        // multiplications
+constexpr Index LONGEST_TASK = Index(1) << 31;  // likewise; a watch is heard between tasks
+constexpr Index ADDED_AT_ONCE = 1 << 14;       // entries of the parts of a long sum
 
-// `flatten` compiles all of a block's code anew for these instructions.
-template <class Real>
-__attribute__((target("avx2,fma"), flatten, noinline)) void run(Block<Real, 32, 2> block) {
-    block.run();
-}
-
-template <class Real>
-__attribute__((target("avx512f,fma"), flatten, noinline)) void run(Block<Real, 64, 4> block) {
-    block.run();
-}
-
-// Returns false if memory runs out.
+// Returns false if memory runs out, or the team's watch stops it.
 template <class Tiling, class Real>
 bool multiply(const Product &product, const Real *left, const Real *right, Real *result,
               const Team &team) {
@@ -47,6 +38,7 @@ bool multiply(const Product &product, const Real *left, const Real *right, Real 
     split(wanted, 96, 64);
     // A large product can afford more, as long as they stay large.
     if (team.threads > 1) split(min(4 * wanted, entries * k / TASK_WORK), 256, 256);
+    split(entries * k / LONGEST_TASK, 96, 256);
 
     // Each part of a long sum has a result of its own. They are added in one fixed order.
     Real *partial = nullptr;
@@ -54,7 +46,7 @@ bool multiply(const Product &product, const Real *left, const Real *right, Real 
         partial = static_cast<Real *>(std::malloc((parts.count - 1) * entries * sizeof(Real)));
         if (!partial) return false;
     }
-    const bool is_done = team.share(tasks(), [&](Index task) {
+    bool is_done = team.share(tasks(), [&](Index task) {
         Scratch *const scratch = own<Scratch>();
         if (!scratch) return false;
         const auto next = [&](Index count) {
@@ -71,8 +63,13 @@ bool multiply(const Product &product, const Real *left, const Real *right, Real 
                    rows[i], columns[j], parts[part], *scratch});
         return true;
     });
-    for (Index part = 1; is_done && part < parts.count; part++)
-        for (Index i = 0; i < entries; i++) result[i] += partial[(part - 1) * entries + i];
+    if (is_done && partial)
+        is_done = team.share(ceil_div(entries, ADDED_AT_ONCE), [&](Index task) {
+            const Index first = task * ADDED_AT_ONCE, end = min(first + ADDED_AT_ONCE, entries);
+            for (Index part = 0; part + 1 < parts.count; part++)
+                for (Index i = first; i < end; i++) result[i] += partial[part * entries + i];
+            return true;
+        });
     std::free(partial);
     return is_done;
 }

@@ -1,15 +1,9 @@
-// One product, or several fused ones, as kernel.py describes them.
+// One product, or several fused ones, as requests.py describes them.
 #pragma once
 
 #include "product.hpp"
 
-// The widest vectors that the kernels can use on this processor, or 0.
-inline Index widest_vector() {
-    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    return !has_avx2 ? 0 : __builtin_cpu_supports("avx512f") ? 64 : 32;
-}
-
-// These two are in fusion.py as well.
+// These two are in products.py as well.
 constexpr Index MOST_ARRAYS = 33, BUFFER_BYTES = 1 << 20;
 
 // What fused products hand to each other never leaves it.
@@ -19,7 +13,7 @@ struct alignas(64) Buffer {
 
 // In memory it is followed by its axes: batch, rows, columns, summed.
 struct Step {
-    Index is_shared;
+    Index most_threads;
     Index is_complex, conj_left, conj_right, left_is_far, right_is_far, result_is_far;
     Index place[3];  // by Array: one of the request's arrays, or else ~(offset into the buffer)
     Index counts[4];
@@ -41,7 +35,8 @@ struct Step {
                               bool(left_is_far), bool(right_is_far), bool(result_is_far)};
         Real *at[3];
         for (int i = 0; i < 3; i++) at[i] = place[i] >= 0 ? arrays[place[i]] : buffer + ~place[i];
-        const Team &sharing = is_shared ? team : Team{};
+        // A signal's handler may itself contract, so none is run while the buffer is in use.
+        const Team sharing = team.at_most(most_threads, !buffer);
         return multiply<Tiling>(product, at[LEFT], at[RIGHT], at[RESULT], sharing);
     }
 };
@@ -49,13 +44,13 @@ struct Step {
 // In memory it is followed by each array's size in bytes, by its cuts, and by its steps. A cut is a
 // number of slices, and the stride from one to the next in each array.
 struct Request {
-    Index vector_bytes, real_bytes, is_shared;
+    Index vector_bytes, real_bytes, most_threads;
     Index array_count;  // the operands, and then the result
     Index cut_count, step_count;
 
     const Index *bytes() const { return reinterpret_cast<const Index *>(this + 1); }
 
-    // Returns false if memory runs out.
+    // Returns false if memory runs out, or the team's watch stops it.
     bool run(void *const *arrays, const Team &team) const {
         return real_bytes == 8 ? run_as<double>(arrays, team) : run_as<float>(arrays, team);
     }
@@ -67,7 +62,8 @@ private:
     bool run_as(void *const *arrays, const Team &team) const {
         Index slices = 1;
         for (Index i = 0; i < cut_count; i++) slices *= cut(i)[0];
-        return team.share(slices, [&](Index i) { return run_slice<Real>(i, arrays, team); });
+        const Team sharing = team.at_most(most_threads, true);
+        return sharing.share(slices, [&](Index i) { return run_slice<Real>(i, arrays, team); });
     }
 
     template <class Real>
@@ -80,8 +76,8 @@ private:
             for (Index a = 0; a < array_count; a++) starts[a] += slice % cut(i)[0] * cut(i)[1 + a];
         const Step *step = reinterpret_cast<const Step *>(cut(cut_count));
         for (Index i = 0; i < step_count; i++, step = step->next())
-            if (!(vector_bytes == 64 ? step->run<Block<Real, 64, 4>>(starts, buffer, team)
-                                     : step->run<Block<Real, 32, 2>>(starts, buffer, team)))
+            if (!(vector_bytes == 64 ? step->run<Wide<Real>>(starts, buffer, team)
+                                     : step->run<Narrow<Real>>(starts, buffer, team)))
                 return false;
         return true;
     }

@@ -1,20 +1,21 @@
 """Describes products to the compiled kernel."""
 
 import os
+import sys
 from array import array
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from math import prod
 from operator import itemgetter
 from typing import Any
 
 from tnad._kernel.teams import Team
-from tnad._planner.device import Device
+from tnad._planner.device import XLA_CPU, Device
 from tnad._planner.kernel_costs import Axis, nest, strides_of
 from tnad._program.products import BUFFER_BYTES, Fusion, Product, Window
 from tnad._program.program import Instruction, Program
-from tnad._schedule.limits import usable_cores
+from tnad._schedule.limits import usable_cores, usable_cpus
 
 try:
     from tnad._kernel import _compiled  # type: ignore[attr-defined]
@@ -24,7 +25,9 @@ except ImportError:  # installed without a compiler, or for another kind of proc
 # The width of the vectors to use. With 0, every product goes to the backend's own matmul.
 VECTOR_BYTES = _compiled.vector_bytes() if _compiled and os.getenv("TNAD_KERNEL") != "0" else 0
 
-_WORTH_SHARING = 300_000  # multiplications, where moving an entry counts as eight
+_WORTH_A_THREAD = 150_000  # multiplications, where moving an entry counts as eight
+_MOST_THREADS = 1 << 16
+_BESIDE_ACCELERATE = 64  # Apple's BLAS has matrix units of its own, and leaves little to gain
 _FAR_BYTES = 2 << 20  # the kernel fetches ahead in so large an array
 _REAL_BYTES = {"float32": 4, "complex64": 4, "float64": 8, "complex128": 8}
 _NO_LOOP: Axis = (1, 0, 0, 0)
@@ -35,25 +38,43 @@ class KernelMissing(RuntimeError):
     """A program was planned where there is a kernel, and sent to where there is none."""
 
 
-def with_kernel(cpu: Device, has_host: bool, below: int, on_wide_amd: int) -> Device:
-    """The device with the kernel, if there is one and a host to run it.
+def why_absent() -> str | None:
+    if not _compiled:
+        return "it was not compiled: that takes Linux or macOS, x86-64 or Arm, and a C++17 compiler"
+    if not _compiled.vector_bytes():
+        return "this processor lacks AVX2"
+    return None if VECTOR_BYTES else "TNAD_KERNEL=0 is set"
+
+
+def with_kernel(cpu: Device, below: int, on_wide_amd: int) -> Device:
+    """The device with the kernel, if there is one.
 
     It takes products with a side under `below`, or under `on_wide_amd` on AMD's AVX-512.
     """
-    if not (VECTOR_BYTES and has_host):
+    if not VECTOR_BYTES:
         return cpu
-    is_wide_amd = VECTOR_BYTES == 64 and _compiled.is_amd()
-    return cpu._replace(kernel_below=on_wide_amd if is_wide_amd else below, threads=usable_cores())
+    if VECTOR_BYTES == 64 and _compiled.is_amd():
+        below = on_wide_amd
+    elif sys.platform == "darwin" and cpu is not XLA_CPU:
+        below = _BESIDE_ACCELERATE
+    return cpu._replace(kernel_below=below, threads=usable_cores())
+
+
+@cache
+def _place_own_threads() -> None:
+    for cpu in usable_cpus():
+        _compiled.allow_cpu(cpu)
 
 
 def xla_handler() -> object:
     return _compiled.xla_handler()
 
 
-def multiplier(team: Team | None, instruction: Instruction, program: Program) -> Callable:
+def multiplier(team: Team, instruction: Instruction, program: Program) -> Callable:
     """A function that takes the operands and the result, as contiguous arrays or addresses."""
-    if not (VECTOR_BYTES and team):
+    if not VECTOR_BYTES:
         raise KernelMissing
+    _place_own_threads()
     kinds, dtype = program.are_complex(instruction), program.dtype_of(instruction)
     return partial(_compiled.multiply, request(instruction.how, kinds, dtype), team)
 
@@ -66,7 +87,7 @@ def request(fusion: Fusion, is_complex: Sequence[bool], dtype: str) -> bytes:
     places = {x: ~offset for x, offset in offsets.items()}
     nbytes = [0] * (fusion.operands + 1)
     cuts = [[slices, *nbytes] for slices in fusion.slices()]
-    steps, is_shared = [], bool(cuts)
+    steps, threads = list[int](), []
     for i, (product, arrays, window) in enumerate(fusion.steps()):
         own = [places.get(x, min(x, fusion.operands)) for x in arrays]
         for side, (x, place) in enumerate(zip(arrays, own, strict=True)):
@@ -78,9 +99,10 @@ def request(fusion: Fusion, is_complex: Sequence[bool], dtype: str) -> bytes:
                     strides[1 + place] = stride * cut.width * parts
         is_far = [place >= 0 and nbytes[place] >= _FAR_BYTES for place in own]
         step = _step(window, product, [kinds[x] for x in arrays], is_far, own)
-        is_shared |= step[0]
-        steps += step
-    header = VECTOR_BYTES, real_bytes, is_shared, len(nbytes), len(cuts), len(fusion.products)
+        threads.append(step[0])
+        steps += [1, *step[1:]] if cuts else step  # the threads then share the slices
+    most = max(sum(threads) * prod(fusion.slices()), 2) if cuts else max(threads)
+    header = VECTOR_BYTES, real_bytes, most, len(nbytes), len(cuts), len(fusion.products)
     return array("q", chain(header, nbytes, *cuts, steps)).tobytes()
 
 
@@ -94,7 +116,7 @@ def _step(
     count, m, n, k = [prod(map(_SIZE, group)) for group in loops]
     work = count * (m * n * k + 8 * (m * k + k * n // (1 + kinds[left]) + m * n))
     return [
-        work >= _WORTH_SHARING and not window.widths,  # or else the threads share the slices
+        min(max(work // _WORTH_A_THREAD, 1), _MOST_THREADS),
         kinds[left],
         *(product.conj[left] and kinds[left], product.conj[right] and kinds[right]),
         *(is_far[left], is_far[right], is_far[2], places[left], places[right], places[2]),

@@ -9,7 +9,8 @@
 #include "request.hpp"
 
 // As much as is needed of version 0.3 of XLA's foreign function interface, which is a stable ABI.
-// It is declared here so that building needs no jaxlib. XLA refuses a version that it has dropped.
+// It is declared here so that one build serves every jaxlib, and needs none. A test holds it to the
+// header that jaxlib ships, and XLA refuses a version that it has dropped.
 namespace xla {
 
 constexpr int MAJOR = 0, MINOR = 3, METADATA = 1;
@@ -105,10 +106,12 @@ inline Index bytes_of(const Buffer &buffer) {
 
 // XLA maps fresh memory for every call, and small pages cost more to fault in than to compute.
 inline void ask_for_huge_pages(void *memory, Index bytes) {
+#ifdef MADV_HUGEPAGE
     constexpr std::uintptr_t PAGE = 2 << 20;
     const auto start = reinterpret_cast<std::uintptr_t>(memory);
     const auto first = (start + PAGE - 1) / PAGE * PAGE, end = (start + bytes) / PAGE * PAGE;
     if (first < end) madvise(reinterpret_cast<void *>(first), end - first, MADV_HUGEPAGE);
+#endif
 }
 
 // Takes the operands and one attribute, the request.
@@ -134,9 +137,9 @@ inline Error *handle(Call *call) {
         return ask(call->api->new_error, message, INVALID_ARGUMENT);
     }
     ask_for_huge_pages(arrays[last], request.bytes()[last]);
-    Team team{1, launch, call};
+    Team team{1, 1, launch, call};
     Index threads;
-    if (request.is_shared &&
+    if (request.most_threads > 1 &&
         succeeded(*call, ask(call->api->count_threads, call->context, &threads)))
         team.threads = max<Index>(threads, 1);
     if (request.run(arrays, team)) return nullptr;

@@ -49,6 +49,7 @@ class Device(NamedTuple):
     threads: int = 1  # among which the kernel shares its work
     is_host: bool = True  # whether its memory is the process's own
     has_doubles: bool = True
+    most_axes: int = 64  # of a copy
     writes_in_place: bool = True  # into a view, such as a diagonal
 
     def without_kernel(self) -> "Device":

@@ -3,11 +3,14 @@
 Small products are fused to save calls. Larger ones are fused in slices, so that each thread keeps
 what it makes in its own caches. Intermediates beyond all caches are left alone: they stream as
 quickly as slices run.
+
+Only the cuts depend on the number of threads, so a program takes the same memory on any machine.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from math import prod
+from math import inf, prod
+from operator import itemgetter
 
 from tnad._planner.device import UNCACHED_ENTRIES
 from tnad._planner.kernel_costs import window_time
@@ -19,6 +22,8 @@ _SMALL_WORDS = 1 << 15
 _LONGEST_CHAIN = 5
 _HANDING_OVER = 0.35  # nanoseconds for each real number passed between whole products
 _STARTING = 0.25  # of a slice's time, for the threads to start and to finish unevenly
+_USUAL_THREADS = 2  # for which it is decided what to fuse
+_FEWEST_SLICES = 32  # that a fused chain must allow, or it would leave many cores idle
 _FIRST_CUTS = 4  # labels that are tried as the outermost cut
 
 
@@ -93,18 +98,31 @@ class _Search:
             instruction = _joined(members)
             whole = instruction.how
             kinds = whole.kinds(self.program.are_complex(instruction))
-            for fusion in self.slicings(whole, kinds):
-                slices = prod(fusion.slices())
-                idle = -slices % self.threads  # in the last round
-                saving = apart - _time(fusion, kinds) * (slices + idle + _STARTING)
-                if saving > most:
-                    best, most = (members, instruction._replace(how=fusion)), saving
+            time, fusion = self.best_slicing(whole, kinds, _USUAL_THREADS)
+            if apart - time > most:
+                if self.threads > _USUAL_THREADS:
+                    fusion = self.best_slicing(whole, kinds, self.threads)[1]
+                best, most = (members, instruction._replace(how=fusion)), apart - time
         return best
 
-    def slicings(self, chain: Fusion, kinds: list[bool]) -> Iterator[Fusion]:
+    def best_slicing(self, chain: Fusion, kinds: list[bool], threads: int) -> tuple[float, Fusion]:
+        """And its time, summed over the threads. Slices may be too thin to give each its own."""
+        best, busy = (inf, chain), threads
+        while busy >= _USUAL_THREADS:
+            for fusion in self.slicings(chain, kinds, busy):
+                slices = prod(fusion.slices())
+                idle = -slices % threads  # in the last round
+                time = _time(fusion, kinds) * (slices + idle + _STARTING)
+                best = min(best, (time, fusion), key=itemgetter(0))
+            busy = busy // 2 if busy != 3 else _USUAL_THREADS
+        return best
+
+    def slicings(self, chain: Fusion, kinds: list[bool], threads: int) -> Iterator[Fusion]:
         """For each label that runs through the chain, the coarsest cuts that begin with it."""
         lines, sizes = _through_lines(chain), chain.products[0].sizes
-        least = max(2 * self.threads, chain.buffer(kinds)[1] / _BUFFER_WORDS)
+        if prod([sizes[labels[0]] for labels in lines]) < _FEWEST_SLICES:
+            return
+        least = max(2 * threads, chain.buffer(kinds)[1] / _BUFFER_WORDS)
         for first in range(min(len(lines), _FIRST_CUTS)):
             cuts, slices = [], 1
             for labels in lines[first:] + lines[:first]:

@@ -25,8 +25,9 @@ class Value(NamedTuple):
 class Builder:
     """A program under construction, for a network whose result has type `dtype`."""
 
-    def __init__(self, network: Network, dtype: str) -> None:
+    def __init__(self, network: Network, dtype: str, most_axes: int = 64) -> None:
         self.network, self.dtype, self.real = network, dtype, real_dtype(dtype)
+        self.most_axes = most_axes
         self.registers: list[Register] = []
         self.instructions: list[Instruction] = []
 
@@ -108,8 +109,7 @@ class Lowering(Builder):
             made.append(self.product(left, right, step.order, _batch(step), *sides).register)
         made_in = self.steps[-1].order if self.steps else self.significant(core.inputs[0])
         last = Value(made[-1], made_in)
-        order = made_in if self.steps else self.significant(core.output)
-        return self.labelled(self.rearrange(last, order, len(made) - 1), core.output)
+        return self.handed_over(last, core.output, len(made) - 1, is_view=bool(self.steps))
 
     def backward(self, wrt: Sequence[int], cotangent: int | None) -> list[View]:
         """Applies the Jacobian's plain transpose to a register, or for a closed network to 1."""
@@ -121,13 +121,13 @@ class Lowering(Builder):
         else:
             root = count + len(self.steps) - 1
             cotangents = {root: Value(cotangent, self.significant(self.core.output))}
-        wanted = set(wrt)
+        wanted, found = set(wrt), {}
         for node, step in enumerate(self.steps, count):
             if step.left.node in wanted or step.right.node in wanted:
                 wanted.add(node)
         for node in sorted(wanted, reverse=True):
             if node < count:
-                cotangents[node] = self.rearrange(cotangents[node], cotangents[node].order, node)
+                found[node] = self.handed_over(cotangents[node], self.core.inputs[node], node)
             elif node in cotangents:
                 step = self.steps[node - count]
                 seed = self.read_by(step, cotangents[node], step.order, node)
@@ -136,7 +136,7 @@ class Lowering(Builder):
                 for operand, other in (pair, pair[::-1]):
                     if operand.node in wanted:
                         cotangents[operand.node] = self.pull_back(seed, step, operand, other)
-        return [self.labelled(cotangents[i], self.core.inputs[i]) for i in wrt]
+        return [found[i] for i in wrt]
 
     def pull_back(self, cotangent: Value, step: Step, operand: Operand, other: Operand) -> Value:
         """The step with one operand and the result exchanged."""
@@ -189,7 +189,12 @@ class Lowering(Builder):
         conjugate = node in self.conjugated
         if order == value.order and not conjugate:
             return value
-        runs = _common_runs(value.order, order) or [()]
+        while len(runs := _common_runs(value.order, order) or [()]) > self.most_axes:
+            # Too many axes for one copy: a few more runs go to the front, and the rest stay.
+            front = sum(runs[: self.most_axes // 2], ())
+            nearer = front + tuple([label for label in value.order if label not in front])
+            runs = _common_runs(value.order, nearer)
+            value = self.emit("copy", (self.view(value, runs),), nearer, runs)
         return self.emit("conj" if conjugate else "copy", (self.view(value, runs),), order, runs)
 
     def emit(
@@ -225,7 +230,11 @@ class Lowering(Builder):
                 shape[position] *= sizes[label]
         return View(value.register, tuple(shape), tuple(places))
 
-    def labelled(self, value: Value, labels: Labels) -> View:
+    def handed_over(self, value: Value, labels: Labels, node: int, is_view: bool = True) -> View:
+        """With an axis for each label. It may lie transposed, if the device can then copy it."""
+        order = self.significant(labels)
+        is_view = is_view and len(_common_runs(value.order, order)) <= self.most_axes
+        value = self.rearrange(value, value.order if is_view else order, node)
         return self.view(value, [self.significant((label,)) for label in labels])
 
     def significant(self, labels: Labels) -> Labels:

@@ -41,24 +41,24 @@ class Programs:
 
     def value(self, device: Device) -> Program:
         """For a call that is not differentiated."""
-        program = self._lowered(self._laid_out(device, ()))
+        program = self._lowered(self._laid_out(device, ()), device)
         return fused(program, device.threads) if device.kernel_below else program
 
     def traceable(self, device: Device) -> Program:
         """For a framework that will differentiate the program's own steps."""
         device = device.without_kernel()._replace(strided_results=False)
-        return self._lowered(self._laid_out(device, tuple(range(len(self.dtypes)))))
+        return self._lowered(self._laid_out(device, tuple(range(len(self.dtypes)))), device)
 
-    def unplanned(self) -> Program:
+    def unplanned(self, device: Device) -> Program:
         """Likewise, and made in the least time."""
-        return self._lowered(plain_layout(self.core))
+        return self._lowered(plain_layout(self.core), device)
 
     def gradient(self, device: Device, wrt: tuple[int, ...]) -> tuple[Program, Program]:
         """The value's, and one from (cotangent, *saved) to the cotangents of the tensors `wrt`.
 
         The second applies the Jacobian's plain transpose.
         """
-        lowering, forward = self._forward(self._laid_out(device, wrt))
+        lowering, forward = self._forward(self._laid_out(device, wrt), device)
         seed = lowering.new(self.network.shape(self.network.output), self.dtype)
         cotangent = lowering.reduced(seed, self.network.output, self.core.output)
         results = [
@@ -76,9 +76,9 @@ class Programs:
         device = usable(device, self.core, self.dtype)
         return lay_out(self.core, device, self.are_complex, wrt or self.core.environments)
 
-    def _forward(self, layout: Layout) -> tuple[Lowering, Program]:
+    def _forward(self, layout: Layout, device: Device) -> tuple[Lowering, Program]:
         network, core = self.network, self.core
-        lowering = Lowering(network, self.dtype)
+        lowering = Lowering(network, self.dtype, device.most_axes)
         arguments = list(map(lowering.new, network.shapes, self.dtypes))
         tensors = list(map(lowering.reduced, arguments, network.inputs, core.inputs))
         for i, x in enumerate(tensors if network.environments else ()):
@@ -88,8 +88,8 @@ class Programs:
         value = self._own(lowering, lowering.spread(value, core.output, network.output))
         return lowering, lowering.program(range(len(arguments)), [value])
 
-    def _lowered(self, layout: Layout) -> Program:
-        lowering, forward = self._forward(layout)
+    def _lowered(self, layout: Layout, device: Device) -> Program:
+        lowering, forward = self._forward(layout, device)
         if not (wrt := self.network.environments):
             return forward
         found = zip(wrt, lowering.backward(wrt, None), strict=True)

@@ -81,7 +81,7 @@ def sliced_program(network: Network, cuts: Cuts, task: Task) -> Program:
 
 class _Staging(Lowering):
     def __init__(self, network: Network, cuts: Cuts, task: Task) -> None:
-        super().__init__(network, task.dtype)
+        super().__init__(network, task.dtype, task.device.most_axes)
         self.cuts, self.task, self.counts = cuts, task, piece_counts(network, cuts)
         self.part = one_slice(core_of(network), cuts)
         self.given, self.labels = slot_labels(network), slot_labels(self.part)

@@ -12,7 +12,7 @@ from tnad._backends.backend import Backend
 from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array
 from tnad._backends.other import library_for
-from tnad._backends.selection import backend_for, backend_named, owner_of
+from tnad._backends.selection import backend_for, backend_named, first_array
 from tnad._backends.torch.compiling import COMPILER, compiler, is_compiling
 from tnad._config import process, settings
 from tnad._errors import NetworkError
@@ -99,7 +99,7 @@ def read_wrapping(notation: tuple[Reader, Any], shapes: Shapes) -> Network:
 
 
 def _convert(backend: Backend, operands: Sequence[Any]) -> list[Any]:
-    like = next((x for x in operands if owner_of(type(x))), None)  # type: ignore[arg-type]
+    like = first_array(operands)
     converted = list(operands)
     for position, x in enumerate(operands):
         if type(x) not in _NUMBER_TYPES:

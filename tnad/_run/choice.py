@@ -57,7 +57,8 @@ def _interpreted_at_first(network: Network, signature: Signature, generate: Call
     backend, generated, has_run = signature.backend, cache(generate), False
 
     def interpreter() -> Interpreter:
-        return Interpreter(backend.table(signature.programs(network).unplanned(), Mode.TRACED))
+        program = signature.programs(network).unplanned(backend.device())
+        return Interpreter(backend.table(program, Mode.TRACED))
 
     if backend.compiler():
         return interpreter()

@@ -1,6 +1,5 @@
 // The two functions of keys.py in C. In Python they take as long as a small contraction does.
 #define PY_SSIZE_T_CLEAN
-#define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -78,6 +77,12 @@ static PyMethodDef methods[] = {
     {"call_key", (PyCFunction)(void (*)(void))call_key, METH_FASTCALL, NULL},
     {NULL},
 };
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_keys", NULL, 0, methods};
+static PyModuleDef_Slot slots[] = {
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0, NULL},
+};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_keys", NULL, 0, methods, slots};
 
 PyMODINIT_FUNC PyInit__keys(void) { return PyModuleDef_Init(&definition); }

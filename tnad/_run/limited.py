@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 from functools import cache
+from math import inf
 from typing import Any
 
 import numpy as np
 
 from tnad._backends.operation import Array
-from tnad._backends.workspace import kept_bytes
+from tnad._backends.workspace import kept_bytes, release_workspaces
 from tnad._planner.device import Device
-from tnad._planner.peaks import recorded_bound, whole_peak
+from tnad._planner.peaks import recorded_bound, surely_fits, whole_peak
 from tnad._program.types import is_complex, is_inexact, itemsize_of
 from tnad._run.pass_rules import run_pass
 from tnad._run.passes import Passes, SlicedContraction
 from tnad._run.signature import Signature
-from tnad._schedule.limits import UNLIMITED, Limit, free_limit
+from tnad._schedule.limits import UNLIMITED, free_limit
 from tnad._schedule.options import Options
 from tnad._schedule.schedule import Schedule
 from tnad._schedule.slicing import usable_bytes
@@ -32,7 +33,6 @@ class LimitedRunner:
     ) -> None:
         self.network, self.signature, self.options = schedule.network, signature, options
         self.backend, self.given_limit = signature.backend, options.memory_limit or schedule.limit
-        self.always_sliced = bool(schedule.cuts) or options.strip_exponent
         network, dtype, self.whole = self.network, signature.dtype, cache(whole)
         self.whole_peak = cache(lambda device: whole_peak(network, device, signature.dtype))
         self.recorded_bound = cache(lambda device: recorded_bound(network, device, signature.dtype))
@@ -41,14 +41,23 @@ class LimitedRunner:
         # An environment has the result's type, where a gradient has its tensor's.
         dtypes = [dtype if i in network.environments else t for i, t in enumerate(signature.dtypes)]
         dtypes += [dtype] * (2 if len(dtypes) == 1 else 1)
-        self.passes = Passes(schedule, tuple(dtypes), options.strip_exponent, options.progress)
+        self.is_large = not surely_fits(network, None)
+        how = tuple(dtypes), options.strip_exponent, options.progress
+        self.passes = Passes(schedule, *how)
+        # Cuts that were made for the host's memory are of no use on an accelerator.
+        uncut = schedule if self.given_limit else schedule._replace(cuts=())
+        self.passes_on_accelerator = Passes(uncut, *how)
 
     def __call__(self, *tensors: Array) -> Any:
-        backend, passes = self.backend, self.passes
+        backend = self.backend
         device = backend.device(backend.place_of(tensors))
+        passes = self.passes if device.is_host else self.passes_on_accelerator
         # Accelerators raise when they are full, where a host kills the process.
         limit = self.given_limit or (free_limit(kept_bytes()) if device.is_host else UNLIMITED)
-        if not self.always_sliced and self._fits_whole(tensors, device, limit):
+        peak = inf if passes.schedule.cuts or passes.strips else self._peak(tensors, device)
+        if not limit.is_given and peak > limit.nbytes - kept_bytes() and self.is_large:
+            release_workspaces()  # which the limit has counted as free
+        if peak <= limit.nbytes:
             return self.whole()(*tensors)
         if recorded := tuple([i for i, x in enumerate(tensors) if backend.awaits_gradient(x)]):
             usable_bytes(passes.network, recorded, itemsize_of(passes.dtype), limit)  # may refuse
@@ -88,9 +97,10 @@ class LimitedRunner:
             self.backend.constant(np.ones((), bool), like), self.passes.dtype
         )
 
-    def _fits_whole(self, tensors: tuple[Array, ...], device: Device, limit: Limit) -> bool:
+    def _peak(self, tensors: tuple[Array, ...], device: Device) -> float:
+        """In one piece."""
         if 0 in self.network.sizes:
-            return False
+            return inf
         is_laid_out = (  # by tnad, which then knows the peak
             device.writes_in_place
             and not self.signature.is_traced
@@ -98,6 +108,6 @@ class LimitedRunner:
             and not any(map(self.backend.is_differentiated, tensors))
         )
         if not is_laid_out:
-            return self.recorded_bound(device) <= limit.nbytes
+            return self.recorded_bound(device)
         copied = sum(x.nbytes for x in tensors if not self.backend.is_dense(x))
-        return self.whole_peak(device) + 2 * copied <= limit.nbytes
+        return self.whole_peak(device) + 2 * copied

@@ -1,5 +1,6 @@
 """Limits: those on memory that users write, and those that the machine sets."""
 
+import ctypes
 import os
 import re
 from functools import cache
@@ -53,10 +54,19 @@ def read_limit(given: Any) -> Limit | None:
 
 
 @cache
+def usable_cpus() -> frozenset[int]:
+    """With OMP_PROC_BIND, OpenMP pins the main thread to one CPU, and knows the rest as places."""
+    if not hasattr(os, "sched_getaffinity"):
+        return frozenset(range(os.cpu_count() or 1))
+    cpus, process = os.sched_getaffinity(0), ctypes.CDLL(None)
+    for place in range(getattr(process, "omp_get_num_places", int)()):
+        process.omp_get_place_proc_ids(place, ids := (ctypes.c_int * (os.cpu_count() or 1))())
+        cpus.update(ids[: process.omp_get_place_num_procs(place)])
+    return frozenset(cpus)
+
+
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return len(usable_cpus())
 
 
 @cache
@@ -83,7 +93,8 @@ def _container_memory() -> list[tuple[int, int]]:
             limit, use = _text(folder / limit_file).strip(), _text(folder / use_file).strip()
             if limit.isdigit() and use.isdigit():
                 stat = _entries(folder / "memory.stat")
-                caches = stat.get("inactive_file", 0) + stat.get("active_file", 0)
+                prefix = "total_" * bool(controller)  # version 1 leaves children out of the others
+                caches = sum(stat.get(f"{prefix}{x}_file", 0) for x in ("inactive", "active"))
                 found.append((int(limit), max(int(use) - caches, 0)))
     return found
 

@@ -157,14 +157,14 @@ class _Search:
             self.sweeps += _LOWERING_SWEEPS
             network = replace(self.network, tree=choice.tree)
             program = sliced_program(network, choice.cuts, self.task)
-            peak = sliced_peak(program, self.task.device)
+            peak = sliced_peak(program)
             choice.lowered = Fitted(network, choice.cuts, program, peak, choice.time)
         return choice.lowered
 
     def finished(self, choice: _Choice) -> Fitted:
-        """With fused products, if there is room for their buffers."""
+        """With fused products, unless they hold their operands for too long."""
         fitted, device = self.lowered(choice), self.task.device
-        peak = sliced_peak(program := fused(fitted.program, device.threads), device)
+        peak = sliced_peak(program := fused(fitted.program, device.threads))
         return fitted._replace(program=program, peak=peak) if peak <= self.nbytes else fitted
 
     def fits(self, choice: _Choice) -> bool:

@@ -21,6 +21,7 @@ from tnad._transforms.arguments import (
     constant,
     converted,
     inexact_arrays_of,
+    on_their_device,
     split_arrays,
 )
 from tnad._transforms.containers import Tree, leaves_like, rebuild
@@ -38,6 +39,7 @@ class FixedPointInfo(NamedTuple):
     converged: bool
 
 
+@on_their_device
 def fixed_point(
     step: Callable[..., Tree],
     x0: Tree,

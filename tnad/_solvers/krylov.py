@@ -8,12 +8,13 @@ import numpy as np
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array
-from tnad._transforms.control import kernel, while_loop
+from tnad._transforms.control import kernel, waits, while_loop
 from tnad._transforms.norms import divided, epsilon, length
 
 LinearMap = Callable[[Array], Array]
 
 _RESTART = 30
+_BETWEEN_WAITS = 10  # steps, on an accelerator
 
 
 def orthogonalised(basis: Array, count: Any, v: Array) -> tuple[Array, Array]:
@@ -70,6 +71,8 @@ def gmres(
 
         def short_of_goal(inner: Any) -> Array:
             _, _, normal, j = inner
+            if isinstance(j, int) and j % _BETWEEN_WAITS and waits(backend, normal):
+                return j < size
             return (error * abs(normal[0]) > rtol / 2) & (j < size)
 
         def step(inner: Any) -> Any:

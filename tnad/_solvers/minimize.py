@@ -8,7 +8,13 @@ import numpy as np
 
 from tnad._backends.backend import Backend
 from tnad._config import config, transforming
-from tnad._transforms.arguments import backend_of, constant, converted, inexact_arrays_of
+from tnad._transforms.arguments import (
+    backend_of,
+    constant,
+    converted,
+    inexact_arrays_of,
+    on_their_device,
+)
 from tnad._transforms.containers import Tree, leaves, rebuild
 from tnad._transforms.derivatives import grad, value_and_grad, vjp
 from tnad._transforms.packing import Packing
@@ -22,6 +28,7 @@ _GTOL |= dict.fromkeys(["trust-ncg", "trust-krylov", "trust-exact", "dogleg"], 1
 _STEEP = 0.1
 
 
+@on_their_device
 def minimize(
     f: Callable[..., Any],
     x0: Tree,

@@ -1,15 +1,20 @@
 """Bringing the arguments and results of a transformed function onto one backend."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar
+from typing import cast as cast_type
 
 import numpy as np
 
 from tnad._backends.backend import Backend
 from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array, Arrays
-from tnad._backends.selection import backend_for, backend_named, owner_of
+from tnad._backends.selection import backend_for, backend_named, backend_owning, owner_of
+from tnad._config import config, settings
 from tnad._transforms.containers import Tree, leaves, leaves_like, rebuild
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 # Stands for an array in a tree that is kept for its structure.
 HOLE = Ellipsis
@@ -29,6 +34,10 @@ def is_inexact(backend: Backend, x: Array) -> bool:
     return backend.dtype_name(x).startswith(("float", "complex", "bfloat"))
 
 
+def widest_real(backend: Backend, beside: Array) -> str:
+    return "float64" if backend.device(backend.place_of([beside])).has_doubles else "float32"
+
+
 def cast(backend: Backend, x: Array, dtype: Any) -> Array:
     """`x` in another type. A real type takes the real part."""
     return backend.astype(x, dtype)
@@ -36,6 +45,20 @@ def cast(backend: Backend, x: Array, dtype: Any) -> Array:
 
 def backend_of(*trees: Tree) -> Backend:
     return backend_for(leaves(trees))
+
+
+def on_their_device(f: F) -> F:
+    """`f`, in which converted and created arrays join its arguments on their accelerator."""
+
+    @wraps(f, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for x in leaves((args, kwargs)) if settings.device is None else ():
+            if is_array(x) and (place := backend_owning(x).place_of([x])) is not None:
+                with config(device=place):
+                    return f(*args, **kwargs)
+        return f(*args, **kwargs)
+
+    return cast_type(F, call)
 
 
 def arrays_of(backend: Backend, tree: Tree, what: str) -> Arrays:
@@ -62,7 +85,9 @@ def inexact_arrays_of(backend: Backend, tree: Tree, what: str) -> Arrays:
     if all(map(backend.is_differentiable, found)):
         return found
     arrays = arrays_of(backend, found, what)
-    return [x if is_inexact(backend, x) else cast(backend, x, "float64") for x in arrays]
+    return [
+        x if is_inexact(backend, x) else cast(backend, x, widest_real(backend, x)) for x in arrays
+    ]
 
 
 def matching(backend: Backend, template: Tree, arrays: Arrays, given: Tree, what: str) -> Arrays:

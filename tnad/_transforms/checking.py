@@ -10,7 +10,7 @@ from tnad._api.conversion import to_numpy
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Arrays, Function
 from tnad._doubts import Listener
-from tnad._transforms.arguments import backend_of
+from tnad._transforms.arguments import backend_of, on_their_device
 from tnad._transforms.audit import Audit
 from tnad._transforms.containers import Tree
 from tnad._transforms.derivatives import FlatFunction, jvp, vjp
@@ -18,6 +18,7 @@ from tnad._transforms.derivatives import FlatFunction, jvp, vjp
 _MODES = {"fwd": "forward", "rev": "reverse"}
 
 
+@on_their_device
 def check_grads(
     f: Callable[..., Tree],
     args: Sequence[Tree],

@@ -46,6 +46,11 @@ def for_loop(
     )[1]
 
 
+def waits(backend: Backend, x: Array) -> bool:
+    """Whether reading `x` would make the host wait for an accelerator."""
+    return not backend.device(backend.place_of([x])).is_host
+
+
 def known_value(backend: Backend, x: Any) -> Any:
     """A scalar as a Python number, or None if it is being traced."""
     if isinstance(x, int | float):

@@ -20,6 +20,7 @@ from tnad._transforms.arguments import (
     inexact_arrays_of,
     is_complex,
     matching,
+    on_their_device,
     split_arrays,
 )
 from tnad._transforms.audit import Audit
@@ -83,6 +84,7 @@ def value_and_grad(
     """
 
     @functools.wraps(f, updated=())
+    @on_their_device
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         backend, of_chosen, chosen = chosen_arguments(f, argnums, args, kwargs)
         inputs = inexact_arrays_of(backend, chosen, "the differentiated arguments")
@@ -139,6 +141,7 @@ def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> 
     return gradient
 
 
+@on_their_device
 def vjp(f: Callable[..., Tree], *primals: Tree) -> tuple[Tree, Callable[[Tree], tuple[Tree, ...]]]:
     """Evaluate `f(*primals)`, and make the function that pulls cotangents back through it.
 
@@ -181,6 +184,7 @@ def _in_new_memory(backend: Backend, arrays: Arrays) -> Arrays:
     return arrays if backend.copies_constants else [tnp.copy(x) for x in arrays]
 
 
+@on_their_device
 def jvp(
     f: Callable[..., Tree], primals: Sequence[Tree], tangents: Sequence[Tree]
 ) -> tuple[Tree, Tree]:

@@ -22,6 +22,7 @@ from tnad._transforms.arguments import (
     converted,
     is_array,
     is_inexact,
+    on_their_device,
     split_arrays,
 )
 from tnad._transforms.closures import Snapshot
@@ -44,6 +45,7 @@ def vmap(f: Callable[..., Tree], in_axes: Any = 0, out_axes: int = 0) -> Callabl
     """
 
     @functools.wraps(f, updated=())
+    @on_their_device
     def mapped(*args: Any, **kwargs: Any) -> Tree:
         backend = backend_of(args, kwargs)
         tree = converted(backend, (args, kwargs))
@@ -120,6 +122,7 @@ def jit(f: Callable[..., Tree]) -> Callable[..., Tree]:
         return {template: outputs}
 
     @functools.wraps(f, updated=())
+    @on_their_device
     def run(*args: Any, **kwargs: Any) -> Tree:
         backend = backend_of(args, kwargs)
         compile_it = backend.compiler()
@@ -192,6 +195,7 @@ def checkpoint(f: Callable[..., Tree]) -> Callable[..., Tree]:
     """
 
     @functools.wraps(f, updated=())
+    @on_their_device
     def run(*args: Any, **kwargs: Any) -> Tree:
         backend = backend_of(args, kwargs)
         arrays, template = split_arrays((args, kwargs))

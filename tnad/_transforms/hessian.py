@@ -12,7 +12,7 @@ import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, Function
 from tnad._config import transforming
-from tnad._transforms.arguments import is_complex
+from tnad._transforms.arguments import is_complex, on_their_device
 from tnad._transforms.audit import Audit
 from tnad._transforms.claims import Claim
 from tnad._transforms.containers import Tree, rebuild
@@ -28,6 +28,7 @@ def hessian(f: Callable[..., Tree], argnums: Argnums = 0) -> Callable[..., Tree]
     """
 
     @functools.wraps(f, updated=())
+    @on_their_device
     def evaluate(*args: Any, **kwargs: Any) -> Tree:
         backend, of_chosen, chosen = chosen_arguments(f, argnums, args, kwargs)
         flat = FlatFunction(of_chosen, chosen, backend)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_owning
+from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import sees_values
 from tnad.linalg._bond import Bond, Form
 from tnad.linalg._guard import Role
@@ -24,6 +24,7 @@ from tnad.linalg._truncation import Truncation, TruncationInfo, discarded_weight
 
 
 @sees_values
+@in_full_precision
 def eigh(a: Any) -> tuple[Array, Array]:
     """The eigenvalues and eigenvectors of a Hermitian matrix, or of each in a stack.
 
@@ -42,6 +43,7 @@ def eigh(a: Any) -> tuple[Array, Array]:
 
 
 @sees_values
+@in_full_precision
 def truncated_eigh(
     a: Any,
     max_rank: int | None = None,

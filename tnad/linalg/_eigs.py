@@ -10,11 +10,17 @@ from typing import Any
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays
-from tnad._backends.selection import backend_owning
+from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._config import transforming
 from tnad._doubts import Severity, doubt, running
 from tnad._solvers.implicit import AdjointSolver, with_implicit_derivative
-from tnad._transforms.arguments import backend_of, constant, converted, split_arrays
+from tnad._transforms.arguments import (
+    backend_of,
+    constant,
+    converted,
+    on_their_device,
+    split_arrays,
+)
 from tnad._transforms.containers import Tree
 from tnad._transforms.control import checked, known_value, report
 from tnad._transforms.norms import divided, epsilon, length
@@ -30,6 +36,8 @@ _TIED = "eigs has values that are tied", "use only their sum, and the span of th
 _MILD, _GRAVE = (doubt(x, *_TIED) for x in (Severity.MILD, Severity.GRAVE))
 
 
+@on_their_device
+@in_full_precision
 def eigs(
     matvec: Callable[..., Any],
     v0: Any,

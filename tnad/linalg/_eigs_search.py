@@ -16,7 +16,7 @@ import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array
 from tnad._solvers.krylov import LinearMap, extended, orthogonalised, started
-from tnad._transforms.control import for_loop, kernel, known_value, while_loop
+from tnad._transforms.control import for_loop, kernel, known_value, waits, while_loop
 from tnad._transforms.norms import divided, length
 
 # Calls of the map in which a value that stands well apart is found. One among many close rivals
@@ -103,9 +103,11 @@ class Search:
                 return self._overwrite(state[0], j + 1, fresh), tnp.zeros_like(state[1])
 
             closed = projection[j + 1, j] == 0
-            return while_loop(backend, lambda state: state[1], refill, (basis, closed))[
-                0
-            ], projection
+            if waits(backend, closed):
+                fresh = tnp.where(closed, self._fresh(seed + j, basis, found), basis[j + 1])
+                return self._overwrite(basis, j + 1, fresh), projection
+            basis, _ = while_loop(backend, lambda state: state[1], refill, (basis, closed))
+            return basis, projection
 
         def cycle(state: Any) -> Any:
             basis, projection, kept, _, _, scale, steps = state

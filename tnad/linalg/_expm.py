@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_owning
+from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import sees_values
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._matrices import identity
@@ -21,6 +21,7 @@ _PLAIN_SQUARINGS = 8  # each doubles the error of an entry near 1
 
 
 @sees_values
+@in_full_precision
 def expm(a: Any) -> Array:
     """The exponential of any square matrix, or of each in a stack.
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tnad._backends.operation import Array, Arrays
-from tnad._backends.selection import backend_owning
+from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import sees_values
 from tnad._config import transforming
 from tnad._doubts import Severity, doubt, worst
@@ -36,6 +36,7 @@ _AT_ZERO = doubt(
 
 
 @sees_values
+@in_full_precision
 def funm(a: Any, f: Callable[[Array], Array]) -> Array:
     """A function of a Hermitian matrix, with first and second derivatives that are exact at ties.
 
@@ -87,6 +88,7 @@ def _slope_and_curvature(
 
 
 @sees_values
+@in_full_precision
 def matrix_power(a: Any, p: Any, cutoff: float | None = None) -> Array:
     """A real power of a Hermitian matrix, with first and second derivatives that are exact at ties.
 

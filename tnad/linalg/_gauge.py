@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_owning
+from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import sees_values
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._matrices import adjoint, conj, identity, is_complex, precision
@@ -18,6 +18,7 @@ _FIRST_SWEEPS, _SWEEPS = 3, 10
 
 
 @sees_values
+@in_full_precision
 def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
     """Choose the basis of a freshly truncated bond so that a tensor matches its last iterate.
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_owning
+from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import sees_values
 from tnad._doubts import Severity, doubt, worst
 from tnad.linalg._input import checked_matrix, for_each_matrix
@@ -19,6 +19,7 @@ _NEARLY_DEFICIENT, _IS_DEFICIENT = (doubt(x, *_DEFICIENT) for x in (Severity.MIL
 
 
 @sees_values
+@in_full_precision
 def polar(a: Any, side: str = "right") -> tuple[Array, Array]:
     """The polar decomposition of a matrix of any shape, or of each in a stack.
 

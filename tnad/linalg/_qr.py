@@ -3,7 +3,7 @@
 from typing import Any
 
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_owning
+from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import sees_values
 from tnad._doubts import Severity, doubt, needs_guards, worst
 from tnad.linalg._guard import Role, guarded
@@ -22,6 +22,7 @@ _TURN, _MILD, _GRAVE = (
 
 
 @sees_values
+@in_full_precision
 def qr(a: Any) -> tuple[Array, Array]:
     """The reduced QR decomposition of a matrix of any shape, or of each in a stack.
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tnad._backends.other import library_for
-from tnad._backends.selection import backend_owning
+from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import sees_values
 from tnad.linalg._block_split import split_blocks
 from tnad.linalg._input import checked_matrix, inexact_array
@@ -15,6 +15,7 @@ from tnad.linalg._truncation import Truncation
 
 
 @sees_values
+@in_full_precision
 def split(
     tensor: Any,
     left_axes: int | Iterable[int],

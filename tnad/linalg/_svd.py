@@ -5,7 +5,7 @@ from operator import matmul
 from typing import Any
 
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_owning
+from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import sees_values
 from tnad.linalg._bond import Bond, Form
 from tnad.linalg._guard import Role
@@ -19,6 +19,7 @@ from tnad.linalg._truncation import Truncation, TruncationInfo, discarded_weight
 
 
 @sees_values
+@in_full_precision
 def svd(a: Any) -> tuple[Array, Array, Array]:
     """The reduced singular value decomposition of a matrix, or of each in a stack.
 
@@ -32,6 +33,7 @@ def svd(a: Any) -> tuple[Array, Array, Array]:
 
 
 @sees_values
+@in_full_precision
 def svdvals(a: Any) -> Array:
     """The singular values of a matrix, or of each in a stack, in falling order.
 
@@ -46,6 +48,7 @@ def svdvals(a: Any) -> Array:
 
 
 @sees_values
+@in_full_precision
 def truncated_svd(
     a: Any, max_rank: int | None = None, cutoff: float | None = None, **how: Any
 ) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 from tnad._backends.host import name_of_dtype
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_for, owner_of
-from tnad.numpy._dispatch import Shape, call, operand, shape_tuple
+from tnad.numpy._dispatch import Shape, call, operand, promoted, shape_tuple
 
 
 def asarray(a: Any, dtype: Any = None) -> Array:
@@ -83,9 +83,9 @@ def linspace(
         isinstance(end, int | float | complex | np.ndarray | np.generic) for end in (start, stop)
     ):
         return backend.asarray(np.linspace(start, stop, num, endpoint, dtype=_numpy_dtype(dtype)))
-    start, stop = backend.asarray(start), backend.asarray(stop)
+    start, stop = promoted([start, stop], inexact=True)[1]
     shares = np.linspace(0, 1, num, endpoint).reshape(-1, *[1] * max(start.ndim, stop.ndim))
-    return asarray(start + backend.asarray(shares, like=start) * (stop - start), dtype)
+    return asarray(start + backend.asarray(shares, start.dtype, start) * (stop - start), dtype)
 
 
 def full(shape: Shape, fill_value: Any, dtype: Any = None) -> Array:

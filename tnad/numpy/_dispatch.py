@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tnad._backends.backend import Backend
 from tnad._backends.host import common_dtype
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_for, owner_of
+from tnad._backends.selection import backend_for, first_array
 
 Axes = int | Sequence[int] | None
 Shape = int | Sequence[int]
@@ -30,7 +30,7 @@ def promoted(xs: Sequence[Any], inexact: bool = False) -> tuple[Backend, list[Ar
     backend = backend_for(xs)
     if all(map(backend.is_differentiable, xs)) and len({x.dtype for x in xs}) == 1:
         return backend, list(xs)
-    like = next((x for x in xs if owner_of(type(x))), None)  # type: ignore[arg-type]
+    like = first_array(xs)
     arrays = [backend.asarray(x, like=like) for x in xs]
     names = [backend.dtype_name(x) for x in arrays]
     kinds = [backend.number_type(x) or name for x, name in zip(xs, names, strict=True)]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_for
+from tnad._backends.selection import backend_for, first_array
 from tnad._backends.torch.compiling import compiled_whole
 from tnad.numpy._dispatch import call, operand, promoted
 
@@ -87,8 +87,9 @@ def iscomplexobj(x: Any) -> bool:
 def where(condition: Any, x: Any, y: Any) -> Array:
     """`x` where the condition holds, and else `y`."""
     backend = backend_for([condition, x, y])
-    condition = backend.stop_gradient(backend.asarray(condition))
-    choices = [backend.asarray(choice, like=condition) for choice in promoted([x, y])[1]]
+    like = first_array([condition, x, y])
+    condition = backend.stop_gradient(backend.asarray(condition, like=like))
+    choices = [backend.asarray(choice, like=like) for choice in promoted([x, y])[1]]
     return call(backend, "where", call(backend, "astype", condition, "bool"), *choices)
 
 

@@ -7,8 +7,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_for
+from tnad._backends.selection import backend_for, first_array
 from tnad._backends.torch.compiling import compiled_whole
+from tnad._config import config
 from tnad.numpy._dispatch import call, promoted
 from tnad.numpy._elementwise import where
 from tnad.numpy._shapes import broadcast_to, moveaxis, ravel, reshape
@@ -18,7 +19,8 @@ def checked_indices(backend: Backend, indices: Any, a: Array, axis: int) -> Arra
     """Non-negative indices into an axis of `a`, refused if they are out of range."""
     # Checked before conversion, as constants lose their values inside jax's `jit`.
     home = backend_for([indices], "auto")
-    indices, size = home.asarray(indices, like=a), a.shape[axis]
+    with config(device=None):
+        indices, size = home.asarray(indices), a.shape[axis]
     if math.prod(indices.shape) and "int" not in home.dtype_name(indices):
         raise TypeError(f"indices must be integers, not {home.dtype_name(indices)}")
     known = home.known_value(indices, whole_batch=True)
@@ -48,7 +50,7 @@ def gather(a: Any, indices: Any, axis: int = 0) -> Array:
         IndexError: If an index is out of range.
     """
     backend = backend_for([a, indices])
-    a = backend.asarray(a)
+    a = backend.asarray(a, like=first_array([indices]))
     axis = normalize_axis_index(axis, a.ndim)
     positions = checked_indices(backend, indices, a, axis)
     taken = a[(*[slice(None)] * axis, reshape(positions, math.prod(positions.shape)))]
@@ -70,7 +72,7 @@ def scatter(a: Any, indices: Any, values: Any, axis: int = 0, mode: str = "set")
     if mode not in ("set", "add"):
         raise ValueError(f"mode must be 'set' or 'add', not {mode!r}")
     backend = backend_for([a, indices, values])
-    a, values = (backend.asarray(x) for x in promoted([a, values])[1])
+    a, values = (backend.asarray(x, like=first_array([indices])) for x in promoted([a, values])[1])
     axis = normalize_axis_index(axis, a.ndim)
     positions = checked_indices(backend, indices, a, axis)
     before, after = tuple(a.shape[:axis]), tuple(a.shape[axis + 1 :])

@@ -1,6 +1,7 @@
 """JAX. Each program is jitted, and jax differentiates its steps."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -22,17 +23,19 @@ from tnad._planner.programs import Programs
 from tnad._program.generate import generated
 from tnad._program.table import Mode
 from tnad._program.types import is_complex
+from tnad._schedule.limits import usable_cores
 
 _ON_CPU = jax.default_backend() == "cpu"
 # XLA's own products cost more to feed than BLAS's, so the kernel takes thicker ones here.
 _BELOW = 1024 if VECTOR_BYTES == 64 else 512
 _DEVICE = XLA._replace(is_host=False)
 if _ON_CPU:
-    _DEVICE = with_kernel(XLA_CPU, kernel.register(), _BELOW, on_wide_amd=ANY_SIDE)
+    _DEVICE = XLA_CPU if kernel.WHY_UNUSED else with_kernel(XLA_CPU, _BELOW, on_wide_amd=ANY_SIDE)
 
 
 class JaxBackend(JaxTransforms, JaxDecompositions):
     name, instructions = "jax", JaxInstructions
+    kernel_pool = "XLA's"
     is_mutable = promotes_by_dtype = False
     fresh = staticmethod(jnp.copy)
 
@@ -80,6 +83,20 @@ class JaxBackend(JaxTransforms, JaxDecompositions):
     def chosen(self) -> None:
         if not jax.config.read("jax_enable_x64"):
             jax.config.update("jax_enable_x64", True)
+
+    def devices(self) -> list[str]:
+        return [f"{x.platform}:{x.id} ({x.device_kind})" for x in jax.devices()]
+
+    def threads(self) -> int:
+        return usable_cores()
+
+    def why_no_kernel(self) -> str | None:
+        return kernel.WHY_UNUSED
+
+    def full_precision(self) -> AbstractContextManager | None:
+        if _ON_CPU or jax.default_matmul_precision.value == "highest":
+            return None
+        return jax.default_matmul_precision("highest")
 
     def device(self, place: Hashable = None) -> Device:
         return _DEVICE

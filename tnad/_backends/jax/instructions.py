@@ -84,7 +84,11 @@ class JaxInstructions(Instructions):
     @cached_property
     def exponents(self) -> Exponents:
         dtype = jax.dtypes.canonicalize_dtype(float).name
-        return ArrayExponents(self.xp, dtype, lax.optimization_barrier)
+        return ArrayExponents(self.xp, dtype, _largest, lax.optimization_barrier)
+
+
+def _largest(x: Array) -> Array:
+    return jnp.maximum(abs(x.real).max(), abs(x.imag).max())
 
 
 def _corner(x: Array, cuts: Cuts, pieces: Any) -> list[Array]:

@@ -20,20 +20,24 @@ from tnad._kernel import requests
 from tnad._network.network import Shape
 from tnad._program.products import Fusion, Product
 
-_TARGET = "tnad_product_3"  # compiled programs may be cached: renumber it if requests change
+_TARGET = "tnad_product_4"  # compiled programs may be cached: renumber it if requests change
 
 _product, _fused = Primitive("tnad_product"), Primitive("tnad_fused")
 
 
-def register() -> bool:
-    """Whether the kernel can be used. XLA cannot share a custom call among several devices."""
-    if not requests.VECTOR_BYTES or jax.device_count() > 1:
-        return False
+def _register() -> str | None:
+    if reason := requests.why_absent():
+        return reason
+    if jax.default_backend() != "cpu" or jax.device_count() > 1:
+        return "jax has an accelerator or several devices, and the kernel is for one CPU"
     try:
         jax.ffi.register_ffi_target(_TARGET, requests.xla_handler())
-    except jax.errors.JaxRuntimeError:  # it no longer has this version of its interface
-        return False
-    return True
+    except jax.errors.JaxRuntimeError:
+        return "this jaxlib does not have the version of XLA's interface that the kernel uses"
+    return None
+
+
+WHY_UNUSED = _register()
 
 
 def multiplier(fusion: Fusion, shape: Shape) -> Callable:

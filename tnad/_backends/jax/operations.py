@@ -10,6 +10,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from tnad._backends.operation import Array, Arrays, Operation, loop_over_batch, of_some
+from tnad._backends.selection import in_full_precision
 
 _Held = Callable[[], Operation]
 
@@ -36,6 +37,7 @@ def unwrapped(x: Array) -> Array:
     return x
 
 
+@in_full_precision
 def _evaluate(*xs: Array, operation: _Held) -> Arrays:
     return operation().evaluate([jnp.asarray(x) for x in xs])
 
@@ -45,6 +47,7 @@ def _output_types(*inputs: Any, operation: _Held) -> list[Any]:
     return [jax.core.ShapedArray(s, jax.dtypes.canonicalize_dtype(t)) for s, t in types]
 
 
+@in_full_precision
 def _push_through(xs: Arrays, tangents: Arrays, *, operation: _Held) -> tuple[Arrays, Arrays]:
     outputs = apply(getattr(operation(), "once_differentiated", operation()), xs)
     pushed = operation().jvp(_without_zeros(tangents), outputs, list(xs))
@@ -52,6 +55,7 @@ def _push_through(xs: Arrays, tangents: Arrays, *, operation: _Held) -> tuple[Ar
     return outputs, [ad.Zero(jax.typeof(y).to_tangent_aval()) if t is None else t for y, t in pairs]
 
 
+@in_full_precision
 def _transpose(cotangents: Arrays, *xs: Array, operation: _Held) -> Arrays:
     seeds = conjugated(_without_zeros(cotangents))
     if all(seed is None for seed in seeds):

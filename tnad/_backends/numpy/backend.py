@@ -18,14 +18,16 @@ from tnad._backends.numpy.transforms import Autograd
 from tnad._backends.operation import Array
 from tnad._config import settings
 from tnad._kernel.requests import with_kernel
+from tnad._kernel.teams import POOLS
 from tnad._planner.device import KERNEL_BELOW, NUMPY, Device
 from tnad._planner.programs import Programs
 
-_CPU = with_kernel(NUMPY, TEAM is not None, KERNEL_BELOW, on_wide_amd=512)
+_CPU = with_kernel(NUMPY, KERNEL_BELOW, on_wide_amd=512)
 
 
 class NumpyBackend(Autograd):
     name, instructions = "numpy", NumpyInstructions
+    kernel_pool, threads = POOLS[TEAM.pool], staticmethod(TEAM.count_threads)
     fresh, diagonal = staticmethod(primitives.copy), staticmethod(primitives.diagonal)
     eigh, qr = staticmethod(np.linalg.eigh), staticmethod(np.linalg.qr)
     inv = staticmethod(np.linalg.inv)

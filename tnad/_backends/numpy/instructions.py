@@ -12,12 +12,12 @@ from tnad._backends.host import aligned_bytes
 from tnad._backends.instructions import Instructions
 from tnad._backends.operation import Array
 from tnad._kernel import requests
-from tnad._kernel.teams import openblas_team
+from tnad._kernel.teams import team_of
 from tnad._planner.peaks import SLICE_BUFFER
 from tnad._program.program import Instruction, Program, View
 from tnad._program.table import Call, Mode, Output
 
-TEAM = openblas_team(str(import_module("numpy._core._multiarray_umath").__file__))
+TEAM = team_of(str(import_module("numpy._core._multiarray_umath").__file__))
 _AS_SCALAR = Call(np.ndarray.__getitem__, ((),))  # as numpy's sum gives
 
 

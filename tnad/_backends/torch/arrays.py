@@ -1,12 +1,13 @@
 """Looking at torch's tensors, and at the numpy arrays that they are made of."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
-from torch._C import _functorch
 
 from tnad._backends.operation import Array
+from tnad._backends.torch import internals
 
 _DTYPES = {str(x).removeprefix("torch."): x for x in vars(torch).values() if type(x) is torch.dtype}
 
@@ -26,11 +27,28 @@ def can_share(x: np.ndarray) -> bool:
     return flags.owndata or x.dtype.kind != "c" or x.ctypes.data % size == 0
 
 
+@cache
+def has_doubles(device: torch.device) -> bool:
+    try:
+        torch.empty(1, dtype=torch.float64, device=device)
+    except (TypeError, RuntimeError):  # as on Apple's MPS
+        return False
+    return True
+
+
+def layers(x: Array) -> list[Array]:
+    """`x` as each running `torch.func` transform sees it, and last the plain tensor."""
+    found = [x]
+    while (x := internals.unwrapped_once(x)) is not found[-1]:
+        found.append(x)
+    return found
+
+
 def unwrapped_values(x: Array, whole_batch: bool = False) -> np.ndarray | None:
     """From under torch.func's wrappers. None for a batch, unless all of it is wanted."""
-    while _functorch.is_functorch_wrapped_tensor(x):
-        if _functorch.is_batchedtensor(x) and not whole_batch:
-            return None
-        x = _functorch.get_unwrapped(x)
-    with torch._C._DisableFuncTorch():
-        return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
+    plain = layers(x)[-1]
+    if plain.ndim > x.ndim and not whole_batch:
+        return None
+    return internals.outside_transforms(
+        lambda: (plain.float() if plain.dtype == torch.bfloat16 else plain).numpy(force=True)
+    )

@@ -1,6 +1,7 @@
 """PyTorch."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -10,23 +11,28 @@ from autoray import get_lib_fn
 from tnad._backends.backend import SlicedPass
 from tnad._backends.host import holds, host_array
 from tnad._backends.operation import Array, Arrays
-from tnad._backends.torch import functions, reverse
-from tnad._backends.torch.arrays import can_share, native_dtype, unwrapped_values
+from tnad._backends.torch import functions, internals, reverse
+from tnad._backends.torch.arrays import can_share, has_doubles, native_dtype, unwrapped_values
 from tnad._backends.torch.decompositions import TorchDecompositions
 from tnad._backends.torch.instructions import TEAM, TorchInstructions
 from tnad._backends.torch.transforms import TorchTransforms
 from tnad._config import settings
 from tnad._kernel.requests import with_kernel
+from tnad._kernel.teams import POOLS
 from tnad._planner.device import ANY_SIDE, KERNEL_BELOW, TORCH, Device
 from tnad._planner.programs import Programs
 
 # MKL runs at half the kernel's speed on AMD's wide vectors.
-_CPU = with_kernel(TORCH, TEAM is not None, KERNEL_BELOW, on_wide_amd=ANY_SIDE)
-_ACCELERATOR = TORCH._replace(is_host=False)
+_CPU = with_kernel(TORCH, KERNEL_BELOW, on_wide_amd=ANY_SIDE)
+# A copy takes 25 axes on CUDA, and 16 on ROCm and Apple's MPS.
+_ACCELERATOR = TORCH._replace(is_host=False, most_axes=16)
+_NARROWER = {torch.float64: torch.float32, torch.complex128: torch.complex64}
+_AUTOCAST = [x for x in ("cpu", "cuda", "mps", "xpu") if torch.amp.is_autocast_available(x)]
 
 
 class TorchBackend(TorchTransforms, TorchDecompositions):
     name, instructions = "torch", TorchInstructions
+    kernel_pool, threads = POOLS[TEAM.pool], staticmethod(TEAM.count_threads)
     diagonal, embed = staticmethod(torch.diagonal), staticmethod(torch.diag_embed)
 
     def asarray(self, x: Any, dtype: Any = None, like: Array = None) -> Array:
@@ -37,8 +43,8 @@ class TorchBackend(TorchTransforms, TorchDecompositions):
             x = torch.stack([item.to(common) for item in items])
         elif not isinstance(x, torch.Tensor):
             x = host_array(x)
-            device = settings.device if like is None else like.device
-            x = torch.as_tensor(x if can_share(x) else x.copy(), device=device)
+            x = torch.as_tensor(x if can_share(x) else x.copy(), device="cpu")
+            return _placed(x, dtype, settings.device if like is None else like.device)
         return x if dtype is None else x.to(native_dtype(dtype))
 
     def to_numpy(self, x: Array) -> np.ndarray:
@@ -59,7 +65,7 @@ class TorchBackend(TorchTransforms, TorchDecompositions):
         return str(x.dtype).removeprefix("torch.")
 
     def constant(self, x: np.ndarray, like: Array) -> Array:
-        return torch.as_tensor(x, device=like.device)
+        return _placed(torch.as_tensor(x, device="cpu"), None, like.device)
 
     def memory_order(self, x: Array) -> tuple[int, ...] | None:
         if x.is_contiguous():
@@ -68,7 +74,17 @@ class TorchBackend(TorchTransforms, TorchDecompositions):
         return axes if x.permute(axes).is_contiguous() else None
 
     def is_dense(self, x: Array) -> bool:
-        return x.is_contiguous() and not (x.is_conj() or x.is_neg() or x._is_zerotensor())
+        return x.is_contiguous() and not (x.is_conj() or x.is_neg() or internals.has_no_memory(x))
+
+    def devices(self) -> list[str]:
+        cards = [
+            f"cuda:{i} ({torch.cuda.get_device_name(i)})" for i in range(torch.cuda.device_count())
+        ]
+        return ["cpu", *cards, *["mps"] * torch.backends.mps.is_available()]
+
+    def full_precision(self) -> AbstractContextManager | None:
+        kinds = internals.is_intercepted() and list(filter(torch.is_autocast_enabled, _AUTOCAST))
+        return torch.autocast(kinds[0], enabled=False) if kinds else None
 
     def place_of(self, arrays: Sequence[Array]) -> Hashable:
         for x in arrays:
@@ -77,7 +93,7 @@ class TorchBackend(TorchTransforms, TorchDecompositions):
         return None
 
     def device(self, place: Hashable = None) -> Device:
-        return _CPU if place is None else _ACCELERATOR
+        return _CPU if place is None else _ACCELERATOR._replace(has_doubles=has_doubles(place))
 
     def runner(self, programs: Programs, is_traced: bool) -> Callable:
         return reverse.differentiable(self, programs, is_traced)
@@ -91,6 +107,17 @@ class TorchBackend(TorchTransforms, TorchDecompositions):
         if not (sliced.has_executor or self.place_of(xs) or reverse.are_plain(tuple(xs))):
             return sliced.interpreted(self, xs, _CPU.without_kernel())
         return super().run_sliced(sliced, xs)
+
+
+def _placed(x: Array, dtype: Any, device: Any) -> Array:
+    """It is cast before it is sent. With no type given, it has the best that the device has."""
+    x = x if dtype is None else x.to(native_dtype(dtype))
+    device = torch.get_default_device() if device is None else torch.device(device)
+    if device.type == "cpu":
+        return x
+    if dtype is None and not has_doubles(device):
+        x = x.to(_NARROWER.get(x.dtype, x.dtype))
+    return x.to(device)
 
 
 BACKEND = TorchBackend()

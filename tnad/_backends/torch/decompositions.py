@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map
 
 from tnad._backends.backend import HIGHEST_ORDER, Backend
 from tnad._backends.host import svd_by_gesvd
 from tnad._backends.operation import Array
+from tnad._backends.torch.arrays import layers
 from tnad._backends.torch.transforms import inside_torch_func
-from tnad._backends.torch.tripwire import forward_orders, layers, whole_batch
+from tnad._backends.torch.tripwire import forward_orders, whole_batch
 
 
 class TorchDecompositions(Backend):
@@ -36,7 +36,7 @@ class TorchDecompositions(Backend):
         counts = whole_batch(count)
         for done in range(int(min(counts.max(), limit))):
             new = step(x)
-            x = new if done < counts.min() else tree_map(partial(torch.where, done < count), new, x)
+            x = new if done < counts.min() else _where(done < count, new, x)
         return x
 
     def orders(self, a: Array) -> int:
@@ -49,6 +49,12 @@ class TorchDecompositions(Backend):
         if not a.requires_grad or inside_torch_func():
             return super().expand(series, a, *constants, **static)
         return _ExpandedLate.apply(self, partial(series, **static), a, *constants)
+
+
+def _where(condition: Array, x: Any, y: Any) -> Any:
+    if isinstance(x, torch.Tensor):
+        return torch.where(condition, x, y)
+    return tuple(map(partial(_where, condition), x, y))
 
 
 class _ExpandedLate(torch.autograd.Function):

@@ -28,6 +28,14 @@ def astype(x: Array, dtype: Any) -> Array:
     return x.to(dtype)
 
 
+def matmul(a: Array, b: Array) -> Array:
+    if a.is_floating_point() or a.is_complex():
+        return torch.matmul(a, b)
+    if a.dtype == torch.bool:
+        return torch.matmul(a.float(), b.float()) > 0
+    return torch.matmul(a.cpu(), b.cpu()).to(a.device)  # CUDA cannot multiply integer matrices
+
+
 def conj(x: Array) -> Array:
     # Not torch's lazy bit, which `.numpy()` and `view_as_real` refuse.
     return x.conj().resolve_conj()

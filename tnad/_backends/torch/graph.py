@@ -3,10 +3,13 @@
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import torch
 
 from tnad._backends.operation import Array, Arrays, Function, FunctionWithAux
+from tnad._backends.selection import in_full_precision
+from tnad._backends.torch import internals
 
 
 class _Thread(threading.local):
@@ -53,7 +56,7 @@ def vjp(f: FunctionWithAux, xs: Arrays, once: bool) -> tuple[Arrays, Arrays, Fun
         again = torch.is_grad_enabled() and (nested or any(g.requires_grad for g in seeds))
         if not reached or not inputs:
             return [torch.zeros_like(x) for x in inputs]
-        found = torch.autograd.grad(
+        found = _gradients(
             [outputs[i] for i in reached],
             inputs,
             seeds,
@@ -64,14 +67,21 @@ def vjp(f: FunctionWithAux, xs: Arrays, once: bool) -> tuple[Arrays, Arrays, Fun
         gradients = [
             torch.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)
         ]
-        if torch._C._are_functorch_transforms_active():
+        if internals.has_transforms():
             return gradients
-        taken = {g.untyped_storage().data_ptr() for g in seeds}
+        taken = {g.untyped_storage() for g in seeds}
         return [_in_own_memory(g, taken) for g in gradients]
 
     if nested:
         return outputs, aux, pull_back
     return [y.detach() for y in outputs], [y.detach() for y in aux], pull_back
+
+
+@in_full_precision
+def _gradients(*args: Any, **kwargs: Any) -> Any:
+    """On this thread, which has the caller's settings, rather than on an accelerator's own."""
+    with torch.autograd.set_multithreading_enabled(False):
+        return torch.autograd.grad(*args, **kwargs)
 
 
 def leaf_kinds(tensors: Arrays) -> Iterator[str]:
@@ -107,9 +117,9 @@ def _new_leaf(x: Array) -> Array:
     return leaf
 
 
-def _in_own_memory(gradient: Array, taken: set[int]) -> Array:
+def _in_own_memory(gradient: Array, taken: set[torch.UntypedStorage]) -> Array:
     """Copied if a rule has passed on a view of the seed, or of another argument's gradient."""
-    memory = gradient.untyped_storage().data_ptr()
+    memory = gradient.untyped_storage()
     if memory in taken or 0 in gradient.stride():
         return gradient.clone()
     taken.add(memory)

@@ -8,16 +8,20 @@ from typing import Any
 
 import torch
 
+from tnad._backends.exponents import ArrayExponents, Exponents
 from tnad._backends.host import aligned_bytes
 from tnad._backends.instructions import Instructions
 from tnad._backends.operation import Array
-from tnad._backends.torch.arrays import native_dtype
+from tnad._backends.torch import internals
+from tnad._backends.torch.arrays import has_doubles, native_dtype
+from tnad._backends.torch.functions import matmul
 from tnad._kernel import requests
-from tnad._kernel.teams import openmp_team
+from tnad._kernel.teams import team_of
 from tnad._program.program import Instruction, Program, View
 from tnad._program.table import Call, Mode, Output
+from tnad._program.types import is_inexact
 
-TEAM = openmp_team(torch._C.__file__, torch.get_num_threads)
+TEAM = team_of(torch._C.__file__, torch.get_num_threads)
 HUGE_PAGES_FROM = 4 << 20  # bytes; numpy's allocator then asks for them, and torch's does not
 # torch cannot add these types. Wrapping arithmetic gives the same bits in the signed ones.
 _SIGNED = {"uint16": torch.int16, "uint32": torch.int32, "uint64": torch.int64}
@@ -94,8 +98,12 @@ class TorchInstructions(Instructions):
         return Call(requests.multiplier(TEAM, instruction, self.program), (), Output.LAST_ARGUMENT)
 
     def matmul(self, instruction: Instruction) -> Call:
-        if self.program.dtype_of(instruction) == "bool":
-            return Call(lambda a, b: torch.matmul(a.float(), b.float()) > 0)
+        if not is_inexact(self.program.dtype_of(instruction)):
+            if self.in_place and not self.place:
+                return Call(torch.matmul, (), self.output)
+            if self.in_place:
+                return Call(lambda a, b, out: out.copy_(matmul(a, b)), (), Output.LAST_ARGUMENT)
+            return self._adding(matmul, instruction)
         if self.in_place and len(set(self.program.are_complex(instruction))) > 1:
             return Call(_multiply_mixed, (), self.output)
         is_batched = len(instruction.target.axes) > 2
@@ -143,13 +151,24 @@ class TorchInstructions(Instructions):
     def put_add(self, x: Array, out: Array) -> None:
         out.add_(x if out.is_complex() else x.real)
 
+    @cached_property
+    def exponents(self) -> Exponents:
+        if not self.place:
+            return super().exponents
+        dtype = "float64" if has_doubles(self.place) else "float32"
+        return ArrayExponents(self.xp, dtype, _largest, lambda x: x)
+
     def largest(self, x: Array) -> float:
-        low, high = torch.aminmax(torch.view_as_real(x) if x.is_complex() else x)
-        return max(float(high), -float(low))
+        return float(_largest(x))
+
+
+def _largest(x: Array) -> Array:
+    low, high = torch.aminmax(torch.view_as_real(x) if x.is_complex() else x)
+    return torch.maximum(high, -low)
 
 
 def _dense(x: Array) -> Array:
-    is_lazy = x.is_conj() or x.is_neg() or x._is_zerotensor()
+    is_lazy = x.is_conj() or x.is_neg() or internals.has_no_memory(x)
     return x if x.is_contiguous() and not is_lazy else x.new_empty(x.shape).copy_(x)
 
 

@@ -7,6 +7,8 @@ import torch
 from torch.autograd import forward_ad
 
 from tnad._backends.operation import Array, Arrays, Operation, loop_over_batch, of_some
+from tnad._backends.torch import internals
+from tnad._config import restored, snapshot
 
 
 def apply(operation: Operation, xs: Arrays) -> Arrays:
@@ -23,6 +25,7 @@ class _Apply(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Array, ...]) -> None:
         ctx.operation, ctx.count = inputs[0], len(output)
+        ctx.settings = snapshot()  # on an accelerator, the backward pass has a thread of its own
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*output, *inputs[1:])
         ctx.save_for_forward(*output, *inputs[1:])
@@ -33,14 +36,15 @@ class _Apply(torch.autograd.Function):
         if all(g is None for g in cotangents):
             return (None,) * (1 + len(wanted))
         outputs, xs = saved[: ctx.count], saved[ctx.count :]
-        return None, *ctx.operation.vjp(list(cotangents), outputs, xs, wanted)
+        with restored(ctx.settings):
+            return None, *ctx.operation.vjp(list(cotangents), outputs, xs, wanted)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Array) -> tuple[Array, ...]:
         # torch turns forward mode off in here, so an outer `jvp` would silently get zeros.
         saved = [forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
         outputs, xs = saved[: ctx.count], saved[ctx.count :]
-        with forward_ad._set_fwd_grad_enabled(True):
+        with internals.forward_mode_enabled(True):
             pushed = ctx.operation.jvp(list(tangents), outputs, xs)
         pairs = zip(outputs, pushed, strict=True)
         return tuple(torch.zeros_like(y) if t is None else t for y, t in pairs)

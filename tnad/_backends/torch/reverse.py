@@ -9,10 +9,10 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import torch
-from torch.autograd import forward_ad
 
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, of_some
+from tnad._backends.torch import internals
 from tnad._backends.torch.instructions import HUGE_PAGES_FROM
 from tnad._backends.torch.tripwire import has_tangent
 from tnad._backends.workspace import in_workspace
@@ -24,22 +24,28 @@ from tnad._program.table import Mode
 from tnad._program.types import BLAS_DTYPES
 
 _PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter])
-_keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
 
 class Passes(NamedTuple):
     wrt: tuple[int, ...]
     forward: Callable  # gives the result, then what is saved
     backward: Callable[[bool], Callable]  # by whether it overwrites the saved intermediates
-    traceable: Callable[[], Callable]
+    traced: Callable
     saved: list[tuple[int, bool]]  # the bytes of each, and whether it is on the CPU
     can_overwrite: bool
 
 
 def differentiable(backend: Backend, programs: Programs, is_traced: bool) -> Callable:
-    traceable = cache(lambda: Backend.runner(backend, programs, True))
+    @cache
+    def traceable(place: Hashable) -> Callable:
+        program = programs.traceable(backend.device(place))
+        return generated(backend.table(program, Mode.TRACED, place))
+
+    def traced(*tensors: Array) -> Array:
+        return traceable(backend.place_of(tensors))(*tensors)
+
     if is_traced or programs.dtype not in BLAS_DTYPES or len(programs.dtypes) == 1:
-        return traceable()
+        return traced
 
     def compiled(program: Program, place: Hashable, donors: Sequence[int] = ()) -> Callable:
         if not programs.is_large or place:  # accelerators' allocators already reuse memory
@@ -61,20 +67,20 @@ def differentiable(backend: Backend, programs: Programs, is_traced: bool) -> Cal
             wrt,
             compiled(forward, place),
             cache(lambda overwrites: compiled(backward, place, donors if overwrites else ())),
-            traceable,
+            traced,
             [(forward.registers[r].nbytes, not place) for r in forward.saved],
             bool(donors),
         )
 
     def run(*tensors: Array) -> Array:
         if not are_plain(tensors):
-            return traceable()(*tensors)
+            return traced(*tensors)
         place = None if all([x.is_cpu for x in tensors]) else backend.place_of(tensors)
         wrt = tuple([i for i, x in enumerate(tensors) if x.requires_grad])
         if not wrt or not torch.is_grad_enabled():
             return value(place)(*tensors)
         if programs.network.environments:
-            return traceable()(*tensors)
+            return traced(*tensors)
         return PlannedContraction.apply(planned(wrt, place), *tensors)
 
     return run
@@ -91,11 +97,9 @@ def _needs_workspace(program: Program) -> bool:
 def are_plain(tensors: tuple[Array, ...]) -> bool:
     """Whether nothing but ordinary autograd is watching the operations on these tensors."""
     return _PLAIN_TYPES.issuperset(map(type, tensors)) and not (
-        torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_any_autocast_enabled()
-        or torch._C._is_tracing()
-        or (forward_ad._current_level >= 0 and any(map(has_tangent, tensors)))
+        internals.has_transforms()
+        or internals.is_intercepted()
+        or (internals.has_forward_mode() and any(map(has_tangent, tensors)))
     )
 
 
@@ -116,12 +120,12 @@ class PlannedContraction(torch.autograd.Function):
             raise RuntimeError(
                 "a contracted tensor changed its size, type or device before the backward pass"
             )
-        is_batched = torch._C._functorch.is_legacy_batchedtensor(cotangent)
+        is_batched = internals.is_batch_of_gradients(cotangent)
         # A node is met again after it is spent only if a backward pass was interrupted.
         if torch.is_grad_enabled() or is_batched or ctx.is_spent or not are_plain((cotangent,)):
-            found = _pull_back_traced(passes.traceable(), tensors, wrt, cotangent)
+            found = _pull_back_traced(passes.traced, tensors, wrt, cotangent)
         else:
-            ctx.is_spent = passes.can_overwrite and not _keeps_graph()
+            ctx.is_spent = passes.can_overwrite and not internals.keeps_graph()
             # The program applies the plain transpose, and torch wants the conjugate one.
             found = passes.backward(ctx.is_spent)(cotangent.conj().resolve_conj(), *saved)
             found = found if len(wrt) > 1 else [found]
@@ -136,7 +140,7 @@ def _pull_back_traced(
 ) -> Any:
     """Starts again from the inputs, as the saved intermediates carry no derivatives."""
     of_wanted = of_some(lambda xs: run(*xs), tensors, wrt)
-    if torch._C._are_functorch_transforms_active():
+    if internals.has_transforms():
         return torch.func.vjp(of_wanted, [tensors[i] for i in wrt])[1](cotangent)[0]
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():

@@ -7,18 +7,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd import forward_ad
 
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, Function, FunctionWithAux, loop_over_batch
-from tnad._backends.torch import graph
+from tnad._backends.torch import graph, internals
 from tnad._backends.torch.arrays import unwrapped_values
+from tnad._backends.torch.internals import NeedsPlainTensors
 from tnad._backends.torch.operations import apply
 from tnad._backends.torch.tripwire import on_derivative, raise_if, voiced
-
-
-class NeedsPlainTensors(NotImplementedError):
-    """A loop that branches on values is inside `torch.func`. `jvp` and `vmap` then do without."""
 
 
 class _ForwardMode:
@@ -44,8 +40,8 @@ _forward_mode = _ForwardMode()
 
 
 def inside_torch_func() -> bool:
-    has_own_duals = forward_ad._current_level >= 0 and not _forward_mode.claims
-    return has_own_duals or torch._C._are_functorch_transforms_active()
+    has_own_duals = internals.has_forward_mode() and not _forward_mode.claims
+    return has_own_duals or internals.has_transforms()
 
 
 def is_differentiated(x: Array) -> bool:

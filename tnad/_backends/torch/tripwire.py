@@ -1,23 +1,25 @@
 """Voicing a doubt when a tensor is differentiated, in either mode and to any order."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch._C import _functorch
 from torch.autograd import forward_ad
 
 from tnad import _doubts as doubts
 from tnad._backends.operation import Array
-from tnad._backends.torch.arrays import unwrapped_values
+from tnad._backends.torch import internals
+from tnad._backends.torch.arrays import layers, unwrapped_values
 
 
 def raise_if(x: Array, code: Any, action: Callable[[int], None]) -> Array:
     if torch.compiler.is_compiling():
-        torch._assert_async(~code.any(), "a check of tnad's failed; run without torch.compile")
+        internals.assert_in_graph(
+            ~code.any(), "a check of tnad's failed; run without torch.compile"
+        )
     elif worst := _largest(code):
         action(worst)
     return x
@@ -47,12 +49,13 @@ def on_derivative(x: Array, order: int, code: Any) -> Array:
 def _largest(code: Any) -> int:
     if isinstance(code, torch.Tensor):
         *_, code = layers(code)
-        for level in itertools.count(1):  # of the older vmap, which batches gradients
-            if not _functorch.is_legacy_batchedtensor(code):
+        for level in itertools.count(1):
+            if not internals.is_batch_of_gradients(code):
                 break
-            code = torch._remove_batch_dim(code, level, 1, 0)
-        with torch._C._DisableFuncTorch():
-            return 0 if code.is_meta or not code.numel() else int(code.max())
+            code = internals.unbatched(code, level)
+        if code.is_meta or not code.numel():
+            return 0
+        return internals.outside_transforms(lambda: int(code.max()))
     return code if type(code) is int else int(np.max(code, initial=0))
 
 
@@ -86,27 +89,16 @@ class _Tripwire(torch.autograd.Function):
         return tangent.new_zeros(())
 
 
-def layers(x: Array) -> Iterator[Array]:
-    """`x` as each running `torch.func` transform sees it, and last the plain tensor."""
-    yield x
-    while _functorch.is_functorch_wrapped_tensor(x):
-        x = _functorch.get_unwrapped(x)
-        yield x
-
-
 def whole_batch(x: Array) -> np.ndarray:
     """The values of `x` for all entries of any running `vmap`."""
     return np.asarray(unwrapped_values(x, whole_batch=True))
 
 
 def forward_orders(x: Array) -> int:
-    if forward_ad._current_level < 0:
+    if not internals.has_forward_mode():
         return 0
-    running = _functorch.get_interpreter_stack() or []
-    levels = {each.level() for each in running if each.key() == _functorch.TransformType.Jvp}
-    if not levels:
-        return has_tangent(x)  # torch's own dual tensors, which do not nest
-    return sum(_functorch.maybe_get_level(layer) in levels for layer in layers(x))
+    # torch's own dual tensors have no wrappers, and do not nest.
+    return sum(map(internals.is_jvp_wrapper, layers(x))) or has_tangent(x)
 
 
 def has_tangent(x: Array) -> bool:

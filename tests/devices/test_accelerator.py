@@ -1,0 +1,161 @@
+"""Every function on an accelerator, in single precision. Unless one is named, it is simulated."""
+
+import os
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from accelerators import device_named
+from checks import assert_close
+from device_calls import CALLS, CHAIN, DECOMPOSITIONS, HOST, loss, size
+from networks import random_array
+from slicing_cases import torus
+
+import tnad
+import tnad.numpy as tnp
+from tnad._schedule.limits import Limit
+
+NAME = os.getenv("TNAD_TEST_DEVICE", "simulated")
+NEED_NO_CALL = {"config", "get_backend", "set_backend", "show_config", "release_workspaces"}
+TESTED_BELOW = {"check_grads", "minimize", "to_numpy", "diagonal"}
+
+
+@pytest.fixture
+def put():
+    device = device_named("torch", NAME)
+    return lambda x: torch.as_tensor(x).to(device)
+
+
+@pytest.fixture
+def reads():
+    if NAME != "simulated":
+        pytest.skip("only the simulated device counts")
+    from simulated_device import State
+
+    def count(call):
+        call()
+        before = State.reads
+        call()
+        return State.reads - before
+
+    return count
+
+
+def test_no_function_is_left_out():
+    public = {*tnad.__all__, *(f"linalg.{name}" for name in tnad.linalg.__all__)}
+    functions = {x for x in public - {"linalg", "numpy"} if x.rpartition(".")[2].islower()}
+    assert functions - CALLS.keys() == NEED_NO_CALL | TESTED_BELOW
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("name", CALLS)
+def test_results_and_gradients_stay_on_the_device(put, name, dtype):
+    x, call = random_array(np.random.default_rng(1), (4, 4), dtype), CALLS[name]
+    for f in (call, tnad.grad(lambda y: size(call(y)))):
+        found, expected = f(put(x)), f(x)
+        assert found.device == put(x).device
+        assert tnad.to_numpy(found).dtype == expected.dtype
+        assert_close(found, expected, 2e-3)
+
+
+def test_minimize_and_check_grads(put):
+    x = put(HOST)
+    tnad.check_grads(lambda y, t, h: loss(y * t, h), [x / 3, 0.5, HOST], modes=("rev", "fwd"))
+    found = tnad.minimize(lambda y, h: size(y[0] * y[1] - h), [x + 1, 1.0], args=(HOST,)).x
+    assert [y.device for y in found] == [x.device] * 2
+    assert_close(found[0] * found[1], HOST, 1e-2)
+
+
+def test_created_arrays_go_to_the_chosen_device(put):
+    with tnad.config(backend="torch", device=put(HOST).device):
+        rng = tnp.random.default_rng(0)
+        made = [
+            tnp.eye(2),
+            tnp.linspace(0, 1),
+            rng.normal(size=2),
+            tnad.einsum("ij,jk", HOST, HOST),
+        ]
+    assert {x.device for x in made} == {put(HOST).device}
+
+
+def test_torchs_own_backward_pass_sees_the_settings(put):
+    seen, x = [], put(HOST).requires_grad_()
+
+    def step(y, x):
+        seen.append(tnp.ones(4, "float32").device)
+        return y / 2 + x
+
+    with tnad.config(backend="torch", device=x.device):
+        total = tnad.checkpoint(lambda y: step(y, y) ** 2)(x) + tnad.fixed_point(step, 0 * x, x)
+    total.sum().backward()
+    assert set(seen) == {x.device}
+    assert_close(x.grad, 4.5 * HOST + 2, 1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "bool"])
+@pytest.mark.parametrize("limit", [None, 400])
+def test_integers(put, dtype, limit):
+    x = (3 * HOST).astype(dtype)
+    for found in (tnad.ncon([put(x)] * 3, CHAIN, memory_limit=limit), tnp.matmul(put(x), x @ x)):
+        assert found.device == put(x).device
+        assert np.array_equal(tnad.to_numpy(found), x @ x @ x)
+
+
+@pytest.mark.parametrize("limit", [None, "8MB"])
+def test_more_axes_than_a_copy_takes(put, limit):
+    if NAME == "mps":
+        pytest.skip("its tensors have 16 axes at most")
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, *[2] * 19)).astype("float32")
+    labels = [list(range(1, 20)), (1 + rng.permutation(19)).tolist()]
+    f = tnad.value_and_grad(lambda x, y: tnad.ncon([x, y], labels, memory_limit=limit))
+    value, gradient = f(put(a), put(b))
+    expected = b.transpose(np.argsort(labels[1]))
+    assert_close(gradient.cpu(), expected, 1e-5)
+    assert_close(value, np.vdot(a, expected), 1e-2)
+
+
+def test_the_hosts_memory_does_not_slice(put, monkeypatch):
+    monkeypatch.setattr("tnad._schedule.schedule.machine_limit", lambda: Limit(10**6, False))
+    monkeypatch.setattr("tnad._run.passes.Interpreter", None)
+    a = put(np.ones((4321, 2), "float32"))
+    found = tnad.ncon([a, a, a, a], [[1, 3], [2, 3], [1, 4], [2, 4]], order=[3, 4, 1, 2])
+    assert_close(found / 4321**2, 4, 0.2)  # a long sum in single precision
+
+
+def test_contractions_never_wait(put, reads):
+    tensors, labels = torus(2, 3, 3, "float32")
+    tensors = list(map(put, tensors))
+    for options in ({}, {"memory_limit": 8000}, {"memory_limit": 8000, "strip_exponent": True}):
+        contract = partial(tnad.ncon, indices=labels, **options)
+        assert reads(partial(contract, tensors)) == 0
+        assert (
+            reads(partial(tnad.grad(lambda xs, f=contract: size(tnp.asarray(f(xs)))), tensors)) == 0
+        )
+
+
+def test_krylov_steps_do_not_wait(put, reads):
+    h, steps = put(np.diag(np.linspace(1, 2, 300, dtype="float32"))), []
+
+    def matvec(v, h):
+        steps.append(1)
+        return h @ v
+
+    def value(h):
+        found = tnad.linalg.eigs(matvec, np.ones(300, "float32"), h, hermitian=True)
+        return found[0][0] + found[1].sum() ** 2
+
+    for call in (value, tnad.grad(value)):
+        steps.clear()
+        assert reads(partial(call, h)) <= 30 + len(steps) / 2 / 3
+
+
+@pytest.mark.parametrize("name", DECOMPOSITIONS)
+def test_autocast_does_not_reach_decompositions(name):
+    x = torch.as_tensor(random_array(np.random.default_rng(1), (4, 4), "float32"))
+    f = tnad.value_and_grad(lambda y: tnp.sum(tnp.cos(DECOMPOSITIONS[name](y))))
+    with torch.autocast("cpu"):
+        found = f(x)
+    for a, b in zip(found, f(x), strict=True):
+        assert_close(a, tnad.to_numpy(b), 1e-5)

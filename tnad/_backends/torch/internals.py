@@ -1,0 +1,138 @@
+"""All that tnad uses of torch's private names, each with a slower way for a release that lacks it."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from tnad._backends.operation import Array
+
+FALLBACKS: dict[str, Callable] = {}
+
+
+class NeedsPlainTensors(NotImplementedError):
+    """Something cannot run inside `torch.func`. tnad's `jvp` and `vmap` then do without that."""
+
+
+def _unless_torch_has(*paths: str, adapted: Callable = lambda found: found) -> Callable:
+    """Puts torch's own function, or what `adapted` makes of several, in a fallback's place."""
+
+    def choose(fallback: Callable) -> Callable:
+        FALLBACKS[fallback.__name__] = fallback
+        try:
+            return adapted(*(attrgetter(path)(torch) for path in paths))
+        except AttributeError:
+            return fallback
+
+    return choose
+
+
+def _raises(f: Callable[[], Any]) -> bool:
+    try:
+        f()
+    except (RuntimeError, NotImplementedError):
+        return True
+    return False
+
+
+class _OldStyle(torch.autograd.Function):
+    """torch.func refuses a function that has no `setup_context`."""
+
+    @staticmethod
+    def forward(ctx: Any) -> None:
+        return None
+
+
+@_unless_torch_has("_C._are_functorch_transforms_active")
+def has_transforms() -> bool:
+    return _raises(_OldStyle.apply)
+
+
+@_unless_torch_has(
+    "autograd.forward_ad._current_level", adapted=lambda _: lambda: forward_ad._current_level >= 0
+)
+def has_forward_mode() -> bool:
+    return not _raises(lambda: forward_ad.make_dual(torch.zeros(()), torch.zeros(())))
+
+
+@_unless_torch_has(
+    *("_C._len_torch_dispatch_stack", "_C._is_any_autocast_enabled", "_C._is_tracing"),
+    adapted=lambda modes, autocast, tracing: lambda: modes() or autocast() or tracing(),
+)
+def is_intercepted() -> bool:
+    """Whether a mode or a tracer may be watching torch's operations."""
+    return True
+
+
+@_unless_torch_has("_C._autograd._get_current_graph_task_keep_graph")
+def keeps_graph() -> bool:
+    return True
+
+
+@_unless_torch_has("Tensor._is_zerotensor")
+def has_no_memory(x: Array) -> bool:
+    return _raises(x.data_ptr) or not x.data_ptr()
+
+
+@_unless_torch_has("_C._functorch.is_legacy_batchedtensor")
+def is_batch_of_gradients(x: Array) -> bool:
+    """Of the older vmap, which `is_grads_batched` uses."""
+    return _raises(x.data_ptr)
+
+
+@_unless_torch_has(
+    "_remove_batch_dim", adapted=lambda remove: lambda x, level: remove(x, level, 1, 0)
+)
+def unbatched(x: Array, level: int) -> Array:
+    raise NeedsPlainTensors("with this torch, tnad cannot check a batch of gradients; use a loop")
+
+
+@_unless_torch_has(
+    *("_C._functorch.is_functorch_wrapped_tensor", "_C._functorch.get_unwrapped"),
+    adapted=lambda is_wrapped, unwrap: lambda x: unwrap(x) if is_wrapped(x) else x,
+)
+def unwrapped_once(x: Array) -> Array:
+    return torch.func.debug_unwrap(x, recurse=False)
+
+
+def _disabling(disabled: Callable) -> Callable:
+    def call(f: Callable[[], Any]) -> Any:
+        with disabled():
+            return f()
+
+    return call
+
+
+@_unless_torch_has("_C._DisableFuncTorch", adapted=_disabling)
+def outside_transforms(f: Callable[[], Any]) -> Any:
+    if not has_transforms():
+        return f()
+    with ThreadPoolExecutor(1) as other_thread:  # as each thread has transforms of its own
+        return other_thread.submit(f).result()
+
+
+def _by_level(running: Callable, level_of: Callable, jvp: Any) -> Callable:
+    return lambda x: any(y.key() == jvp and y.level() == level_of(x) for y in running() or ())
+
+
+@_unless_torch_has(
+    *("_C._functorch.get_interpreter_stack", "_C._functorch.maybe_get_level"),
+    "_C._functorch.TransformType.Jvp",
+    adapted=_by_level,
+)
+def is_jvp_wrapper(x: Array) -> bool:
+    return (inner := unwrapped_once(x)) is not x and inner.ndim == x.ndim and not x.requires_grad
+
+
+@_unless_torch_has("autograd.forward_ad._set_fwd_grad_enabled")
+def forward_mode_enabled(is_enabled: bool) -> Any:
+    raise NeedsPlainTensors("with this torch, tnad's rules need tnad.jvp in place of torch's own")
+
+
+@_unless_torch_has("_assert_async")
+def assert_in_graph(holds: Array, message: str) -> None:
+    if not holds:  # which breaks the graph
+        raise RuntimeError(message)
