@@ -1,4 +1,4 @@
-"""All that tnad uses of torch's private names, each with a slower way for a release that lacks it."""
+"""The private names of torch that tnad uses, each with a slower way if a release lacks it."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
