@@ -9,19 +9,30 @@
 #include <new>
 #include <vector>
 
+#include "placement.hpp"
 #include "team.hpp"
 
 // A caller offers seats, sets to work, and waits only for the helpers that have sat down. So a
 // helper that is slow to wake, as when BLAS's threads are spinning on its core, costs nothing.
 class Pool {
-    // After a job a helper stays awake for so long, and gives way to any other thread meanwhile.
-    static constexpr auto AWAKE = std::chrono::microseconds(500);
+    // After a job a helper stays awake for so long. Any longer would hold up BLAS's next call.
+    static constexpr auto AWAKE = std::chrono::microseconds(50);
+    // How often a caller that waits looks for helpers that have stalled.
+    static constexpr auto PATIENCE = std::chrono::microseconds(15);
+
+    struct Helper {
+        Pool *pool;
+        Helper *older;
+        std::atomic<bool> is_working{false};
+        Placement placement{};
+    };
 
     std::mutex in_use, sleeping;
     std::condition_variable alarm;
     std::atomic<int> seats{0}, finished{0}, sleepers{0}, callers_cpu{-1};
     Team::Member member;
     void *data;
+    Helper *newest = nullptr;
     int helpers = 0;
 
 public:
@@ -48,59 +59,78 @@ public:
             for (int i = helpers - asleep; i < members - 1; i++) alarm.notify_one();
         }
         job(argument);
-        for (const int seated = members - 1 - seats.exchange(0); finished < seated;) sched_yield();
+        await_helpers(members - 1 - seats.exchange(0));
     }
 
 private:
+    // Keeps the core: one that is yielded to a spinning thread is gone for milliseconds.
+    template <class Condition>
+    static bool spin_until(const Condition &holds, Clock::duration longest) {
+        for (const auto end = Clock::now() + longest; !holds();) {
+            if (Clock::now() > end) return false;
+#ifdef __x86_64__
+            __builtin_ia32_pause();
+#endif
+        }
+        return true;
+    }
+
+    // A helper that has lost its core finishes on the caller's, which has nothing else to do.
+    void await_helpers(int seated) {
+        while (!spin_until([&] { return finished == seated; }, PATIENCE))
+            for (Helper *helper = newest; helper && finished < seated; helper = helper->older)
+                if (helper->is_working && helper->placement.is_stalled()) {
+                    helper->placement.move_to(this_cpu());
+                    while (helper->is_working) sched_yield();
+                    helper->placement.keep_off(this_cpu());
+                }
+    }
+
     bool start_helper() {
+        Helper *const helper = new (std::nothrow) Helper{this, newest};
+        if (!helper) return false;
         sigset_t all, before;  // signals are for Python's threads
         sigfillset(&all);
         pthread_sigmask(SIG_SETMASK, &all, &before);
         pthread_t thread;
-        const auto start = [](void *pool) -> void * { static_cast<Pool *>(pool)->help(); };
-        const bool has_started = pthread_create(&thread, nullptr, start, this) == 0;
+        const auto start = [](void *own) -> void * {
+            static_cast<Helper *>(own)->pool->help(*static_cast<Helper *>(own));
+        };
+        const bool has_started = pthread_create(&thread, nullptr, start, helper) == 0;
         pthread_sigmask(SIG_SETMASK, &before, nullptr);
-        if (has_started) pthread_detach(thread);
-        return has_started;
+        if (!has_started) return delete helper, false;
+        pthread_detach(thread);
+        newest = helper;
+        return true;
     }
 
-    [[noreturn]] void help() {
-        for (keep_off(-1);;) {
+    [[noreturn]] void help(Helper &self) {
+        for (self.placement.adopt(cpus);;) {
             await_seat();
-            if (const int cpu = this_cpu(); cpu >= 0 && cpu == callers_cpu) keep_off(cpu);
-            for (int free = seats; free > 0;)
-                if (seats.compare_exchange_weak(free, free - 1)) member(data), finished++, free = 0;
+            // While BLAS's threads spin every core looks busy, so it may wake on its caller's.
+            if (this_cpu() == callers_cpu) self.placement.keep_off(callers_cpu);
+            if (!take_seat()) continue;
+            self.is_working = true;
+            member(data);
+            self.is_working = false;
+            finished++;
         }
     }
 
     void await_seat() {
-        for (const auto end = Clock::now() + AWAKE; !seats && Clock::now() < end;) sched_yield();
-        if (seats) return;
+        const auto is_offered = [this] { return seats > 0; };
+        if (spin_until(is_offered, AWAKE)) return;
         std::unique_lock lock(sleeping);
         sleepers++;
-        alarm.wait(lock, [this] { return seats > 0; });
+        alarm.wait(lock, is_offered);
         sleepers--;
     }
 
-#ifdef __linux__
-    static int this_cpu() { return sched_getcpu(); }
-
-    // While BLAS's threads spin, every core looks busy, and a helper may wake on its caller's.
-    static void keep_off(int cpu) {
-        static thread_local const cpu_set_t allowed = [] {
-            cpu_set_t found;
-            sched_getaffinity(0, sizeof found, &found);
-            for (const int each : cpus) CPU_SET(each, &found);
-            return found;
-        }();
-        cpu_set_t others = allowed;
-        if (cpu >= 0) CPU_CLR(cpu, &others);
-        sched_setaffinity(0, sizeof others, &others);
+    bool take_seat() {
+        for (int free = seats; free > 0;)
+            if (seats.compare_exchange_weak(free, free - 1)) return true;
+        return false;
     }
-#else
-    static int this_cpu() { return -1; }
-    static void keep_off(int) {}
-#endif
 };
 
 inline void launch_on_own(const Team &, int members, Team::Member member, void *data) {
