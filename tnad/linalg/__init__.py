@@ -6,6 +6,7 @@ from tnad.linalg._expm import expm
 from tnad.linalg._functions import funm, matrix_power
 from tnad.linalg._gauge import fix_gauge
 from tnad.linalg._polar import polar
+from tnad.linalg._projectors import projectors
 from tnad.linalg._qr import qr
 from tnad.linalg._split import split
 from tnad.linalg._svd import svd, svdvals, truncated_svd
@@ -20,6 +21,7 @@ __all__ = [
     "funm",
     "matrix_power",
     "polar",
+    "projectors",
     "qr",
     "split",
     "svd",

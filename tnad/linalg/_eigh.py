@@ -9,6 +9,7 @@ from tnad.linalg._bond import Bond, Form
 from tnad.linalg._guard import Role
 from tnad.linalg._input import checked_hermitian, for_each_matrix
 from tnad.linalg._iterative import leading_eigenpairs
+from tnad.linalg._like import old_columns, remembering, turn_to_match
 from tnad.linalg._matrices import adjoint, conj, diagonal_matrix, padded, positions, reciprocal
 from tnad.linalg._remainder import Remainder
 from tnad.linalg._subspace import Frame, standard_phases
@@ -49,6 +50,8 @@ def truncated_eigh(
     max_rank: int | None = None,
     cutoff: float | None = None,
     which: str = "magnitude",
+    *,
+    like: Any = None,
     **how: Any,
 ) -> tuple[Any, ...]:
     """The most wanted eigenvalues and eigenvectors of a Hermitian matrix.
@@ -61,6 +64,7 @@ def truncated_eigh(
         cutoff: Drop magnitudes below this share of the largest.
         which: Which values are wanted: the greatest in "magnitude", the "smallest" or the
             "largest".
+        like: What this call returned in the step before, as in `truncated_svd`.
         **how: The further options of `truncated_svd`.
 
     Returns:
@@ -72,12 +76,15 @@ def truncated_eigh(
         raise ValueError(f"which must be 'magnitude', 'smallest' or 'largest', not {which!r}")
     a = checked_hermitian(a, "truncated_eigh")
     xp = backend_owning(a)
+    old = old_columns(like, (Role.MATRIX, Role.COLUMNS), a, "truncated_eigh")
+    truncation = remembering(truncation, old)
     if found := leading_eigenpairs(a, which, truncation):
         values, basis, cut, remainder = found
     else:
-        values, basis = xp.compiled(_ranked_eigenpairs)(
-            xp.stop_gradient(a), which=which, cutoff=truncation.cutoff
-        )
+        values, basis = xp.compiled(_ranked_eigenpairs)(xp.stop_gradient(a), which=which)
+        if truncation.cutoff is not None and which != "magnitude":
+            dropped_last = xp.argsort((abs(values) < truncation.threshold(abs(values))) * 1, 0)
+            values, basis = values[dropped_last], basis[:, dropped_last]
         cut = truncation.cut(abs(values) if which == "magnitude" else values, len(a))
         remainder = None
 
@@ -92,18 +99,19 @@ def truncated_eigh(
     if bond:
         w, v = bond.guarded([w, v], (Role.MATRIX, Role.COLUMNS))
     w, v = padded(padded(w, 0, cut.columns), 1, cut.columns), padded(v, 1, cut.columns)
+    if old:
+        turn = turn_to_match([v], old, w, truncation.width(a))
+        w, v = adjoint(turn) @ w @ turn, v @ turn
     if not truncation.return_info:
         return w, v
     spectrum = _whole("truncated_eigh", a, values, basis, remainder)[0] if bond else values
     return w, v, TruncationInfo(spectrum, cut.rank, discarded_weight(a, v @ w @ adjoint(v)))
 
 
-def _ranked_eigenpairs(a: Array, *, which: str, cutoff: float | None) -> tuple[Array, Array]:
+def _ranked_eigenpairs(a: Array, *, which: str) -> tuple[Array, Array]:
     xp = backend_owning(a)
     values, basis = xp.eigh(a)
     order = xp.argsort(ranking(values, which, len(a)), 0)
-    if cutoff is not None and which != "magnitude":
-        order = order[xp.argsort((abs(values[order]) < cutoff * abs(values).max()) * 1, 0)]
     return values[order], basis[:, order]
 
 

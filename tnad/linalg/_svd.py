@@ -11,7 +11,8 @@ from tnad.linalg._bond import Bond, Form
 from tnad.linalg._guard import Role
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._iterative import leading_singular_triples
-from tnad.linalg._matrices import padded
+from tnad.linalg._like import old_columns, remembering, turn_to_match
+from tnad.linalg._matrices import adjoint, padded
 from tnad.linalg._remainder import Remainder
 from tnad.linalg._svd_series import svd_series
 from tnad.linalg._ties import resolution
@@ -50,7 +51,12 @@ def svdvals(a: Any) -> Array:
 @sees_values
 @in_full_precision
 def truncated_svd(
-    a: Any, max_rank: int | None = None, cutoff: float | None = None, **how: Any
+    a: Any,
+    max_rank: int | None = None,
+    cutoff: float | None = None,
+    *,
+    like: Any = None,
+    **how: Any,
 ) -> tuple[Any, ...]:
     """The largest singular values of a matrix, and their vectors.
 
@@ -61,6 +67,9 @@ def truncated_svd(
         a: A matrix, real or complex.
         max_rank: The most values to keep.
         cutoff: Drop values below this share of the largest.
+        like: What this call returned in the step before. The new bond's phases and multiplets
+            are turned to match it, and values within a factor 2 of `cutoff` do not change the
+            rank. It gets no gradient.
         **how: The options below.
 
     Keyword Args:
@@ -79,8 +88,13 @@ def truncated_svd(
         matrix of `a`'s type. It is diagonal in value, but at ties its derivative is not.
     """
     truncation = Truncation.of(max_rank, cutoff, how)
-    factors, info = truncate("truncated_svd", checked_matrix(a, "truncated_svd"), truncation)
-    return (*factors, info) if truncation.return_info else tuple(factors)
+    a = checked_matrix(a, "truncated_svd")
+    old = old_columns(like, (Role.COLUMNS, Role.MATRIX, Role.ROWS), a, "truncated_svd")
+    (u, s, vh), info = truncate("truncated_svd", a, remembering(truncation, old))
+    if old:
+        turn = turn_to_match([u, adjoint(vh)], old, s, truncation.width(a))
+        u, s, vh = u @ turn, adjoint(turn) @ s @ turn, adjoint(turn) @ vh
+    return (u, s, vh, info) if truncation.return_info else (u, s, vh)
 
 
 def truncate(
@@ -100,7 +114,7 @@ def truncate(
     bond = None
     if xp.orders(a):
         most, cutoff = truncation.max_rank or len(triples[1]), truncation.lowest_kept
-        holds_zeros = absorb is None and rows == columns == count
+        holds_zeros = absorb is None and rows == columns == count and truncation.zero_level is None
         form = Form(name, max(a.shape), how, most, cutoff, False, holds_zeros, carries)
         bond = Bond(form, triples[1], cut.rank, cut.splits_tie)
     options = {"count": count, "absorb": absorb, "carries": carries}

@@ -93,14 +93,14 @@ def svd_series(
     s = diagonal_matrix(middle if kept is None else middle * kept, u)
     if order:
         if absorb == "both":
-            shift = _shift_of_root(shift, order, middle, first > floor)
+            shift = shift_of_root(shift, order, middle, first > floor)
         s = s + shift * (conj(phases)[:, None] * phases)
     if absorb is None:
         return columns, s, rows
     return columns if absorb == "right" else columns @ s, rows if absorb == "left" else s @ rows
 
 
-def _shift_of_root(shift: Array, order: int, roots: Array, nonzero: Array) -> Array:
+def shift_of_root(shift: Array, order: int, roots: Array, nonzero: Array) -> Array:
     """The x with (diag(roots) + x)² = diag(roots²) + shift. Between zeros there is none."""
     inverse_sums = reciprocal(roots[:, None] + roots, nonzero[:, None] | nonzero)
     x = inverse_sums * shift

@@ -3,13 +3,16 @@
 import math
 import numbers
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
 from tnad.linalg._matrices import positions
 from tnad.linalg._ties import Resolution, are_tied, multiplet_width, noise_floor, resolution
+
+# Within this factor of the cutoff, a value stays on the side where the step before left it.
+_HOVERING = 2.0
 
 
 class TruncationInfo(NamedTuple):
@@ -37,7 +40,12 @@ class Cut(NamedTuple):
 
 @dataclass(frozen=True)
 class Truncation:
-    """The options of the truncated decompositions, checked."""
+    """The options of the truncated decompositions, checked.
+
+    Attributes:
+        old_rank: The rank of `like`, to which the cutoff yields a little.
+        zero_level: Values up to this, or to the matrix's own rounding noise, are dropped.
+    """
 
     max_rank: int | None = None
     cutoff: float | None = None
@@ -47,11 +55,13 @@ class Truncation:
     return_info: bool = False
     method: str = "dense"
     multiplet_width: float | None = None
+    old_rank: Any = field(default=None, kw_only=True)
+    zero_level: Any = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, max_rank: Any, cutoff: Any, how: dict[str, Any]) -> "Truncation":
-        if unknown := sorted(how.keys() - cls.__dataclass_fields__.keys()):
-            options = ", ".join(cls.__dataclass_fields__)
+        if unknown := sorted(how.keys() - set(cls.__match_args__)):
+            options = ", ".join(cls.__match_args__)
             raise TypeError(f"unknown option {unknown[0]!r}; the options are {options}")
         return cls(max_rank, cutoff, **how)
 
@@ -78,7 +88,7 @@ class Truncation:
     @property
     def depends_on_values(self) -> bool:
         limited = self.cutoff is not None or self.max_discarded is not None
-        return limited or bool(self.keep_multiplets)
+        return limited or bool(self.keep_multiplets) or self.zero_level is not None
 
     def width(self, like: Array) -> float:
         return multiplet_width(like) if self.multiplet_width is None else self.multiplet_width
@@ -93,6 +103,17 @@ class Truncation:
             return None
         return max(self.cutoff or 0, math.sqrt(self.max_discarded or 0))
 
+    def threshold(self, sizes: Array) -> Array:
+        """The magnitude below which `cutoff` drops one of these, which may be in any order."""
+        xp, level = backend_owning(sizes), (self.cutoff or 0.0) * sizes.max()
+        if self.old_rank is None:
+            return level
+        places = positions(len(sizes), sizes)
+        last = (sizes[xp.argsort(-sizes, 0)] * (places + 1 == self.old_rank)).max()
+        held = xp.minimum(xp.maximum(last, level / _HOVERING), level * _HOVERING)
+        rank = (places < (sizes >= level).sum())[: self.max_rank].sum()
+        return xp.where((rank == self.old_rank) | (self.old_rank == 0), level, held)
+
     def cut(self, values: Array, size: int, unlisted_norm: float = 0.0) -> Cut:
         """Where to cut a list of values.
 
@@ -102,7 +123,12 @@ class Truncation:
             size: The longer side of their matrix, which sets the level of its rounding noise.
             unlisted_norm: The 2-norm of any further values, which are all dropped.
         """
-        known = backend_owning(values).known_value(values)
+        xp = backend_owning(values)
+        known = xp.known_value(values)
+        if not all(
+            x is None or isinstance(x, numbers.Real) for x in (self.old_rank, self.zero_level)
+        ):
+            known = None
         if known is None and self.depends_on_values and not self.pad:
             raise ValueError(
                 "under jit or vmap the values are not known, so neither is the rank that cutoff, "
@@ -114,7 +140,7 @@ class Truncation:
         # A cut among zeros loses nothing, if only zeros follow.
         before_zeros = ranks[:-1] < ((abs(values) > 32 * floor) * ranks).max()
 
-        rank = self._rank_allowed(values, unlisted_norm)
+        rank = self._rank_allowed(values, floor, unlisted_norm)
         if self.keep_multiplets and len(values) > 1:
             apart = ~are_tied(values[:-1], values[1:], self.width(values), floor)
             lower = (apart * (ranks[:-1] <= rank) * ranks[:-1]).max()
@@ -125,16 +151,18 @@ class Truncation:
         tied = are_tied(values[:-1], values[1:], self.resolution(values).tie, floor)
         return Cut(rank, columns, (tied & before_zeros & (ranks[:-1] == rank)).any())
 
-    def _rank_allowed(self, values: Array, unlisted_norm: float) -> Any:
+    def _rank_allowed(self, values: Array, floor: Array, unlisted_norm: float) -> Any:
         """The rank that the limits give. It is at least 1."""
         most = min(self.max_rank or math.inf, len(values))
-        if self.cutoff is None and self.max_discarded is None:
+        if not self.depends_on_values:
             return most
         xp = backend_owning(values)
         largest = abs(values).max()
         keep = positions(len(values), values) < most
         if self.cutoff is not None:
-            keep = keep & (abs(values) >= self.cutoff * largest)
+            keep = keep & (abs(values) >= self.threshold(abs(values)))
+        if self.zero_level is not None:
+            keep = keep & (abs(values) > floor) & (abs(values) > self.zero_level)
         if self.max_discarded is not None:
             unit = largest + (largest == 0)
             tails = xp.flip(xp.flip((values / unit) ** 2, (0,)).cumsum(0), (0,))

@@ -1,0 +1,117 @@
+"""The oblique projectors that truncate the bond between two matrices.
+
+With left @ right ≈ u s vᴴ, they are p = right v s^(−1/2) and q = s^(−1/2) uᴴ left, as in Fishman,
+Vanderstraeten, Zauner-Stauber, Haegeman and Verstraete, Phys. Rev. B 98, 235148 (2018).
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from tnad._backends.operation import Array
+from tnad._backends.selection import backend_owning, in_full_precision
+from tnad._backends.torch.compiling import sees_values
+from tnad.linalg._guard import Role
+from tnad.linalg._input import checked_matrix
+from tnad.linalg._like import old_columns, remembering, turn_to_match
+from tnad.linalg._matrices import adjoint, diagonal_matrix, padded, reciprocal
+from tnad.linalg._svd import truncate
+from tnad.linalg._svd_series import shift_of_root
+from tnad.linalg._ties import noise_floor
+from tnad.linalg._truncation import Truncation
+from tnad.numpy._dispatch import promoted
+
+
+@sees_values
+@in_full_precision
+def projectors(
+    left: Any,
+    right: Any,
+    max_rank: int | None = None,
+    cutoff: float | None = None,
+    *,
+    like: Any = None,
+    **how: Any,
+) -> tuple[Any, ...]:
+    """The best way to truncate the bond between two matrices, as a pair to insert in it.
+
+    Singular values of `left @ right` that are zero, up to its rounding, are always dropped.
+
+    Args:
+        left: A matrix whose columns are the bond.
+        right: A matrix whose rows are the bond.
+        max_rank: The largest size of the new bond.
+        cutoff: Drop singular values of `left @ right` below this share of the largest.
+        like: What this call returned in the step before, as in `truncated_svd`.
+        **how: The further options of `truncated_svd`.
+
+    Returns:
+        `(p, q)`, and then a `TruncationInfo` if it was asked for. `left @ p @ q @ right` is the
+        best approximation of `left @ right` of its rank, and `q @ p` is the identity, but for the
+        zeros of any padding.
+    """
+    truncation = Truncation.of(max_rank, cutoff, how)
+    left, right = (
+        checked_matrix(x, "projectors") for x in promoted([left, right], inexact=True)[1]
+    )
+    if left.shape[1] != len(right):
+        raise ValueError(
+            "projectors needs matrices that can be multiplied, but their shapes are "
+            f"{tuple(left.shape)} and {tuple(right.shape)}"
+        )
+    xp, product = backend_owning(left), checked_matrix(left @ right, "projectors")
+    old = old_columns(like, (Role.COLUMNS, Role.ROWS), product, "projectors")
+    level = xp.compiled(_rounding)(xp.stop_gradient(left), xp.stop_gradient(right))
+    known = xp.known_value(level)
+    # Zeros beyond the old bond's size stay zeros, so no derivative need doubt them.
+    limits = replace(
+        remembering(truncation, old), max_rank=min(truncation.max_rank or len(right), len(right))
+    )
+    has_fixed_rank = known is None and not truncation.pad and not truncation.depends_on_values
+    if not has_fixed_rank:
+        limits = replace(limits, zero_level=level if known is None else float(known))
+    (u, s, vh), info = truncate("projectors", product, limits)
+    values = xp.real(xp.diag(xp.stop_gradient(s)))
+    if has_fixed_rank:
+        floor = xp.maximum(level, noise_floor(values, max(product.shape)))
+        s = xp.raise_if(s, values[-1] <= floor, _refuse_zeros)
+
+    (weights,) = xp.expand(_inverse_root, s, xp.stop_gradient(s), level)
+    p, q = right @ (adjoint(vh) @ weights), (weights @ adjoint(u)) @ left
+    if old:
+        turn = turn_to_match([p, adjoint(q)], old, s, truncation.width(s))
+        p, q = p @ turn, adjoint(turn) @ q
+    if truncation.pad:
+        size = truncation.max_rank or len(q)
+        p, q = padded(p, 1, size), padded(q, 0, size)
+    elif known is not None and not values[0] > level:
+        p, q, info = p[:, :0], q[:0], info and info._replace(rank=0)
+    return (p, q, info) if truncation.return_info else (p, q)
+
+
+def _rounding(left: Array, right: Array) -> Array:
+    """The noise in left @ right. Where its terms cancel, that is more than its size suggests."""
+    xp = backend_owning(left)
+    columns, rows = (xp.max(abs(x), axis=(0,), keepdims=False) for x in (left, right.T))
+    return noise_floor(columns * rows, len(right))
+
+
+def _refuse_zeros(_: int) -> None:
+    raise ValueError(
+        "projectors must drop values that are zero, but under jit or vmap the shapes are fixed; "
+        "pass pad=True, or a lower max_rank"
+    )
+
+
+def _inverse_root(change: Array, order: int, s: Array, level: Array) -> tuple[Array]:
+    """(s + change)^(−1/2) to this order, for a diagonal s. Values up to `level` give zero."""
+    xp = backend_owning(s)
+    values = xp.real(xp.diag(s))
+    is_kept, roots = values > level, xp.sqrt(values)
+    inverses = reciprocal(roots, is_kept)
+    total = term = diagonal_matrix(inverses, s)
+    if order:
+        ratio = -inverses[:, None] * shift_of_root(change, order, roots, is_kept)
+    for _ in range(order):
+        term = ratio @ term
+        total = total + term
+    return (total,)
