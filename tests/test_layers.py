@@ -13,6 +13,7 @@ LAYERS = [
     *("_errors", "_config", "_doubts"),
     *PLANNING,
     *("_backends", "_run", "_api", "numpy", "_transforms", "_solvers", "linalg"),
+    "_approximate",
 ]
 FOLDERS = {
     "autograd": "numpy",

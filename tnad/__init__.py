@@ -11,6 +11,7 @@ from tnad._api.operator import operator
 from tnad._api.plan import Plan, plan
 from tnad._api.show_config import show_config
 from tnad._api.tensor import tensor
+from tnad._approximate.approximate import approximate
 from tnad._backends.workspace import release_workspaces
 from tnad._config import config, get_backend, set_backend
 from tnad._errors import DerivativeError, NetworkError
@@ -31,6 +32,7 @@ __all__ = [
     "NetworkError",
     "OrderSearch",
     "Plan",
+    "approximate",
     "asarray",
     "check_grads",
     "checkpoint",

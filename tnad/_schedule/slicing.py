@@ -99,8 +99,8 @@ def _refuse_if_hopeless(best: "_Choice", limit: Limit, search: "_Search") -> Non
         raise NetworkError(
             f"within {limit} this contraction needs {scientific(best.slices)} slices or more, and "
             f"{scientific(cost)} multiplications; tnad refuses over {scientific(MOST_SLICES)} "
-            f"slices or {scientific(MOST_COST)} multiplications. Raise memory_limit, or search "
-            "for a better order with optimize=<seconds>"
+            f"slices or {scientific(MOST_COST)} multiplications. Raise memory_limit, search "
+            "for a better order with optimize=<seconds>, or cut its bonds with tnad.approximate"
         )
     if not search.fits(best):
         least = search.lowered(best).peak
