@@ -42,7 +42,7 @@ def projected(x):
     return product((v, values, tnp.conj(v).T))
 
 
-square = tnad.custom_op(lambda x: x * x, lambda g, y, x: (2 * tnp.conj(x) * g,))
+square = tnad.custom_op(lambda x: x * x, lambda g, y, x: (2 * tnp.conj(x) * g,), shape=lambda s: s)
 
 CALLS = {
     "ncon": lambda x: tnad.ncon([HOST, x, x, 2.0], [*CHAIN, []], conj=[False, True, False, False]),

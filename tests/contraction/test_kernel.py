@@ -25,7 +25,8 @@ from tnad._planner import fusion, kernel_costs, layout, programs
 from tnad._program.products import MOST_OPERANDS
 
 has_kernel = pytest.mark.skipif(
-    (sys.platform, platform.machine()) != ("linux", "x86_64")
+    sys.platform not in ("linux", "darwin")
+    or platform.machine() not in ("x86_64", "aarch64", "arm64")
     or os.getenv("TNAD_KERNEL") == "0"
     or (kernel._compiled and not kernel._compiled.vector_bytes()),
     reason="the kernel does not run here",
@@ -55,12 +56,14 @@ PRODUCTS = {
 }
 
 
-@pytest.fixture(params=[32, 64])
+@pytest.fixture(params=[32, 64] if platform.machine() == "x86_64" else [16])
 def kernel_calls(request, monkeypatch, fresh_runners):
     """Runs a test with each width of vector, and fails it if it never reaches the kernel."""
     assert kernel._compiled, "tnad was installed without its kernel; is there a C++ compiler?"
     if request.param > kernel.VECTOR_BYTES:
         pytest.skip("this processor has no such vectors")
+    if "jax" in request.node.name and jax.__version_info__ < (0, 8):
+        pytest.skip("its XLA has too old an interface")
     calls, describe = [], kernel.request
     monkeypatch.setattr(kernel, "request", lambda *args: calls.append(args) or describe(*args))
     monkeypatch.setattr(kernel, "VECTOR_BYTES", request.param)
@@ -329,7 +332,7 @@ def test_arrays_spread_over_several_devices_stay_so():
     script = """
 import jax
 mesh = jax.sharding.Mesh(jax.devices(), "i")
-x = jax.device_put(a.astype("float32"), jax.NamedSharding(mesh, jax.P("i")))
+x = jax.device_put(a.astype("float32"), jax.NamedSharding(mesh, jax.sharding.PartitionSpec("i")))
 found = tnad.ncon([x, b.astype("float32")], [[-1, 1], [-2, 1]])
 print(np.allclose(found, a @ b.T, atol=1e-3), found.addressable_shards[0].data.shape[0])
 """

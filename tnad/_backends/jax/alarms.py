@@ -141,7 +141,13 @@ class _Log:
 
 
 _tracings = itertools.count(1)
-_tracing = jax.make_user_context(0)
+if hasattr(jax, "make_user_context"):
+    _tracing = jax.make_user_context(0)
+else:  # in older releases, metadata is the one key of jax's caches that changes no result
+    from jax.experimental.xla_metadata import set_xla_metadata
+
+    def _tracing(number: int) -> AbstractContextManager:
+        return set_xla_metadata(tnad_tracing=number)
 
 
 def _traced_anew() -> AbstractContextManager:

@@ -11,7 +11,7 @@ from autoray import get_lib_fn
 
 from tnad._backends.backend import SlicedPass
 from tnad._backends.host import NUMBERS, holds, host_array
-from tnad._backends.jax import functions, kernel, loop
+from tnad._backends.jax import functions, kernel, loop, meshes
 from tnad._backends.jax.decompositions import JaxDecompositions
 from tnad._backends.jax.instructions import TUNED, JaxInstructions
 from tnad._backends.jax.transforms import JaxTransforms
@@ -45,7 +45,7 @@ class JaxBackend(JaxTransforms, JaxDecompositions):
         if holds(x, jax.Array):
             x = jax.tree.map(lambda item: item if type(item) in NUMBERS else self.asarray(item), x)
             return jnp.asarray(x, self.result_dtype(jax.tree.leaves(x)) if dtype is None else dtype)
-        device = settings.device
+        device = settings.device or meshes.device_beside(like)
         if isinstance(device, str):
             platform, _, index = device.partition(":")
             device = jax.devices(platform)[int(index or 0)]
@@ -53,7 +53,7 @@ class JaxBackend(JaxTransforms, JaxDecompositions):
         if dtype is None and x.dtype.kind in "iu":
             _refuse_if_truncated(x)
         # A copy: jax may share memory with the numpy array, which its owner can still change.
-        return jnp.array(x, dtype, device=device)
+        return meshes.varying_like(jnp.array(x, dtype, device=device), like)
 
     def to_numpy(self, x: Array) -> np.ndarray:
         return np.array(jax.lax.stop_gradient(x)) if isinstance(x, jax.Array) else host_array(x)
@@ -104,7 +104,10 @@ class JaxBackend(JaxTransforms, JaxDecompositions):
     def runner(self, programs: Programs, is_traced: bool) -> Callable:
         is_tuned = _ON_CPU and programs.dtype in ("float32", "float64") and programs.is_large
         program = programs.value(_DEVICE if is_tuned else _untuned(programs.dtype))
-        return jax.jit(generated(self.table(program, Mode.TRACED, TUNED if is_tuned else None)))
+        run = generated(self.table(program, Mode.TRACED, TUNED if is_tuned else None))
+        network = programs.network
+        outputs = [network.inputs[i] for i in network.environments] or [network.output]
+        return jax.jit(meshes.partitioned(run, network.inputs, outputs))
 
     def run_sliced(self, sliced: SlicedPass, xs: Arrays) -> Arrays:
         def on_host(xs: Arrays) -> Arrays:
@@ -117,10 +120,13 @@ class JaxBackend(JaxTransforms, JaxDecompositions):
             return list(self.call_on_host(on_host, xs, sliced.types))
         if sliced.has_executor or (_ON_CPU and not is_traced):
             # Nothing to compile, the memory is laid out exactly, and Ctrl-C is heard.
-            return [jax.device_put(y, may_alias=True) for y in on_host(xs)]
+            home = next(filter(None, map(meshes.device_beside, xs)), None)
+            return [jax.device_put(y, home, may_alias=True) for y in on_host(xs)]
         device = _untuned(sliced.dtype)._replace(has_doubles=jax.config.read("jax_enable_x64"))
         types = tuple([jax.ShapeDtypeStruct(x.shape, x.dtype) for x in xs])
-        pairs = zip(loop.compiled(self, sliced, device, types)(*xs), sliced.types, strict=True)
+        run = loop.compiled(self, sliced, device, types)
+        found = meshes.partitioned(run, (), [()] * len(sliced.types))(*xs)
+        pairs = zip(jax.tree.leaves(found), sliced.types, strict=True)
         return [self.astype(y, dtype) for y, (_, dtype) in pairs]
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from tnad._backends.backend import HIGHEST_ORDER, Backend
+from tnad._backends.jax.meshes import carried, while_loop
 from tnad._backends.operation import Array
 
 
@@ -25,7 +26,7 @@ def svd(a: Array) -> tuple[Array, Array, Array]:
 
     # jax reports a failure as NaN. This loop runs once at most: `cond` would run both under vmap.
     factors = by(None)
-    return lax.while_loop(
+    return while_loop(
         lambda state: state[0],
         lambda _: (jnp.array(False), by(lax.linalg.SvdAlgorithm.QR)),
         (jnp.isnan(factors[1][0]) & jnp.isfinite(a.sum()), factors),
@@ -55,9 +56,11 @@ class JaxDecompositions(Backend):
         return values if known is not None and np.isfinite(known).all() else self.svd(a)[1]
 
     def repeat(self, step: Callable[[Any], Any], state: Any, count: int) -> Any:
+        step, state = carried(step, state)
         return lax.fori_loop(0, count, lambda _, state: step(state), state)
 
     def repeat_counted(self, step: Callable[[Any], Any], x: Any, count: Array, limit: int) -> Any:
+        step, x = carried(step, x, count)
         # Reverse mode needs a loop of fixed length.
         return lax.fori_loop(
             0, limit, lambda done, x: lax.cond(done < count, step, lambda x: x, x), x

@@ -10,6 +10,7 @@ from jax import lax
 from tnad._backends.exponents import ArrayExponents, Exponents
 from tnad._backends.instructions import Cuts, Instructions
 from tnad._backends.jax import kernel, products
+from tnad._backends.jax.meshes import varying_like
 from tnad._backends.operation import Array
 from tnad._program.program import Instruction, View
 from tnad._program.table import Call
@@ -72,7 +73,7 @@ class JaxInstructions(Instructions):
                 of_total, of_x = rest[-2:]
                 exponent, scaled = jnp.maximum(of_total, of_x), self.exponents.scaled
                 fall = of_total - exponent
-                total = lax.cond(fall < 0, scaled, lambda y, _: y, total, fall)
+                total = lax.cond(fall < 0, scaled, lambda y, _: y, varying_like(total, fall), fall)
                 x = scaled(x, of_x - exponent)
             corner = _corner(total, cuts, rest[0] if cuts else ())
             x = self.xp.astype(x, total.dtype) + lax.dynamic_slice(total, corner, x.shape)

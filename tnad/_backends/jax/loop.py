@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from tnad._backends.backend import Backend, SlicedPass
+from tnad._backends.jax.meshes import while_loop
 from tnad._backends.operation import Array, Arrays
 from tnad._errors import NetworkError
 from tnad._planner.device import Device
@@ -66,7 +66,7 @@ def traced_loop(interpreter: Interpreter, arguments: Any) -> Arrays:
 
     totals = {register: frame.values[register] for register in written & frame.values.keys()}
     start = [jnp.zeros((), int)] * len(loop.counts), totals, True
-    frame.values |= lax.while_loop(lambda state: state[2], one_slice, start)[1]
+    frame.values |= while_loop(lambda state: state[2], one_slice, start)[1]
     frame.run(range(loop.span.stop, len(program.instructions)))
     return frame.results()
 

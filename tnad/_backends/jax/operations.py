@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from tnad._backends.jax.meshes import as_derivative, type_like, varying_like
 from tnad._backends.operation import Array, Arrays, Operation, loop_over_batch, of_some
 from tnad._backends.selection import in_full_precision
 
@@ -20,7 +21,7 @@ _primitive.multiple_results = True
 
 def apply(operation: Operation, xs: Arrays) -> Arrays:
     # jax's caches would keep the operation's arrays alive, but they hold functions weakly.
-    return list(_primitive.bind(*xs, operation=lambda: operation))
+    return list(_primitive.bind(*varying_like(xs, xs), operation=lambda: operation))
 
 
 def conjugated(xs: Arrays) -> Arrays:
@@ -39,12 +40,12 @@ def unwrapped(x: Array) -> Array:
 
 @in_full_precision
 def _evaluate(*xs: Array, operation: _Held) -> Arrays:
-    return operation().evaluate([jnp.asarray(x) for x in xs])
+    return varying_like(operation().evaluate([jnp.asarray(x) for x in xs]), xs)
 
 
 def _output_types(*inputs: Any, operation: _Held) -> list[Any]:
     types = operation().output_types([(x.shape, x.dtype.name) for x in inputs])
-    return [jax.core.ShapedArray(s, jax.dtypes.canonicalize_dtype(t)) for s, t in types]
+    return [type_like(inputs, shape, jax.dtypes.canonicalize_dtype(t)) for shape, t in types]
 
 
 @in_full_precision
@@ -63,7 +64,10 @@ def _transpose(cotangents: Arrays, *xs: Array, operation: _Held) -> Arrays:
     wanted = [ad.is_undefined_primal(x) for x in xs]
     known = [None if is_wanted else x for x, is_wanted in zip(xs, wanted, strict=True)]
     found = conjugated(operation().vjp(seeds, [None] * len(seeds), known, wanted))
-    return [g if is_wanted else None for g, is_wanted in zip(found, wanted, strict=True)]
+    return [
+        as_derivative(g, x.aval) if is_wanted and g is not None else None
+        for g, x, is_wanted in zip(found, xs, wanted, strict=True)
+    ]
 
 
 def _batch(xs: Arrays, axes: list[int | None], *, operation: _Held) -> tuple[Arrays, list[int]]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tnad._backends.backend import LinearSolver, Tracing
 from tnad._backends.jax.alarms import listen, raise_if, tripwire, unless_probing, voiced
+from tnad._backends.jax.meshes import as_derivative, carried, varying_like, while_loop
 from tnad._backends.jax.operations import apply, conjugated, unwrapped
 from tnad._backends.operation import Array, Arrays, ArrayType, Function, FunctionWithAux
 
@@ -17,16 +18,20 @@ class JaxTransforms(Tracing):
     copies_constants = transposes_tangents = batches = True
     apply, listen, voiced = staticmethod(apply), staticmethod(listen), staticmethod(voiced)
     raise_if, unless_probing = staticmethod(raise_if), staticmethod(unless_probing)
-    while_loop = staticmethod(jax.lax.while_loop)
+    while_loop = staticmethod(while_loop)
 
     def vjp(
         self, f: FunctionWithAux, xs: Arrays, once: bool = False
     ) -> tuple[Arrays, Arrays, Function]:
         outputs, transposed, aux = jax.vjp(f, xs, has_aux=True)
-        return outputs, aux, lambda cotangents: conjugated(transposed(conjugated(cotangents))[0])
+
+        def pull_back(cotangents: Arrays) -> Arrays:
+            return conjugated(transposed(conjugated(_each_like(cotangents, outputs)))[0])
+
+        return outputs, aux, pull_back
 
     def jvp(self, f: Function, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-        return jax.jvp(f, (xs,), (tangents,))
+        return jax.jvp(f, (xs,), (_each_like(tangents, xs),))
 
     def stop_gradient(self, x: Array) -> Array:
         known = x.to_concrete_value() if isinstance(x, jax.core.Tracer) else x
@@ -63,8 +68,10 @@ class JaxTransforms(Tracing):
         return tripwire(x, order, code)
 
     def linearized(self, f: Callable[[Array], Array], x: Array) -> Callable[[Array], Array]:
-        transposed = jax.tree.map(self.stop_gradient, jax.vjp(f, x)[1])
-        return lambda cotangent: conjugated(transposed(*conjugated([cotangent])))[0]
+        f, x = carried(f, x)  # or in shard_map, the pullback would add up the shards
+        y, transposed = jax.vjp(f, x)
+        transposed = jax.tree.map(self.stop_gradient, transposed)
+        return lambda seed: conjugated(transposed(*conjugated([varying_like(seed, y)])))[0]
 
     def vmap(self, f: Function, xs: Arrays) -> Arrays:
         return jax.vmap(f)(xs)
@@ -77,12 +84,20 @@ class JaxTransforms(Tracing):
 
     def call_on_host(self, f: Function, xs: Arrays, outputs: list[ArrayType]) -> Arrays:
         types = [jax.ShapeDtypeStruct(s, jax.dtypes.canonicalize_dtype(t)) for s, t in outputs]
+        # In jax 0.6, XLA may abort on a program that ends in a callback with a single result.
         return jax.pure_callback(
-            lambda *arrays: f([np.array(x) for x in arrays]), types, *xs, vmap_method="sequential"
-        )
+            lambda *arrays: (f([np.array(x) for x in arrays]), np.True_),
+            (types, jax.ShapeDtypeStruct((), bool)),
+            *xs,
+            vmap_method="sequential",
+        )[0]
 
     def root(self, residual: Callable[[Array], Array], x: Array, solve: LinearSolver) -> Array:
         def solve_tangent(jacobian: Callable[[Array], Array], b: Array) -> Array:
             return jax.lax.custom_linear_solve(jacobian, b, solve, transpose_solve=solve)
 
         return jax.lax.custom_root(residual, x, lambda _, solution: solution, solve_tangent)
+
+
+def _each_like(derivatives: Arrays, values: Arrays) -> Arrays:
+    return [as_derivative(d, jax.typeof(x)) for d, x in zip(derivatives, values, strict=True)]
