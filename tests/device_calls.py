@@ -90,6 +90,11 @@ CALLS = {
     "linalg.eigs": lambda x: linalg.eigs(
         lambda v, h: h @ v, tnp.add(HOST[0], 0 * x[0]), hermitian(x), hermitian=True
     )[0],
+    "linalg.solve": lambda x: linalg.solve(lambda v, h: h @ v, x[0], hermitian(x) + x / 9),
+    "a Hermitian solve": lambda x: linalg.solve(lambda v: hermitian(x) @ v, x[0], hermitian=True),
+    "a dense solve": lambda x: linalg.solve(hermitian(x), HOST),
+    "linalg.expm_multiply": lambda x: linalg.expm_multiply(x, HOST[0], t=0.5j),
+    "a complete qr": lambda x: linalg.qr(x[:, :2], "complete")[0],
     "numpy.where": lambda x: tnp.where(HOST > 0, x, 1.0) + tnp.where(tnp.real(x) > 0, HOST, 2),
     "numpy.tril": lambda x: tnp.tril(x) + tnp.triu(x, 1),
     "numpy.linspace": lambda x: tnp.linspace(x[0, 0], 2, 3) + tnp.linspace(0.5, x[0, 1], 3),

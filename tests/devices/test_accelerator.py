@@ -151,6 +151,19 @@ def test_krylov_steps_do_not_wait(put, reads):
         assert reads(partial(call, h)) <= 30 + len(steps) / 2 / 3
 
 
+@pytest.mark.parametrize("hermitian", [True, False])
+@pytest.mark.parametrize("solver", [tnad.linalg.solve, partial(tnad.linalg.expm_multiply, t=1j)])
+def test_nor_do_those_of_solves_and_exponentials(put, reads, solver, hermitian):
+    h, steps = put(np.linspace(1, 300, 300, dtype="float32")), []
+
+    def matvec(v, h):
+        steps.append(1)
+        return h * v
+
+    call = partial(solver, matvec, np.ones(300, "complex64"), h, hermitian=hermitian)
+    assert reads(call) <= 10 + len(steps) / 2 / 3
+
+
 @pytest.mark.parametrize("name", DECOMPOSITIONS)
 def test_autocast_does_not_reach_decompositions(name):
     x = torch.as_tensor(random_array(np.random.default_rng(1), (4, 4), "float32"))

@@ -5,6 +5,7 @@ import pytest
 from checks import assert_close
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from linear_maps import hermitian_part, random, times, with_spectrum
 
 import tnad
 import tnad.numpy as tnp
@@ -13,24 +14,6 @@ from tnad.linalg import eigs
 N = 40
 # (backend, hermitian, complex). jax takes seconds to compile for each.
 KINDS = [*product(["numpy", "torch"], [True, False], [False, True]), ("jax", True, False)]
-
-
-def random(shape, is_complex=False, seed=0):
-    real, imaginary = np.random.default_rng(seed).normal(size=(2, *shape))
-    return real + 1j * imaginary if is_complex else real
-
-
-def with_spectrum(values, is_complex=False):
-    q = np.linalg.qr(random((len(values),) * 2, is_complex))[0]
-    return (q * values) @ q.conj().T
-
-
-def times(v, a):
-    return tnp.matmul(a, v)
-
-
-def hermitian_part(a):
-    return (a + tnp.conj(a.T)) / 2
 
 
 def ranking(values, which):
@@ -220,7 +203,7 @@ def test_a_vector_that_ties_with_one_left_out_has_no_derivative():
         (np.ones(3), {"k": 4}, "only 3 entries"),
         (np.ones(3), {"k": 0}, "k must be at least 1"),
         (np.ones(3), {"which": "LM"}, "which must be"),
-        (np.ones(4), {}, r"v0's shape \(4,\), but it returned \(3,\)"),
+        (np.ones(4), {}, r"v0's shape \(4,\), but it has \(3,\)"),
     ],
 )
 def test_bad_input(v0, options, message):

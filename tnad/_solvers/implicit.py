@@ -9,7 +9,8 @@ from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, ArrayType
 from tnad._config import transforming
 from tnad._errors import DerivativeError
-from tnad._solvers.krylov import LinearMap, gmres
+from tnad._solvers.krylov import LinearMap, Space
+from tnad._solvers.linear_systems import RESTART, solved
 from tnad._transforms.arguments import constant
 from tnad._transforms.containers import Tree
 from tnad._transforms.control import checked, report
@@ -28,10 +29,14 @@ class AdjointSolver:
     max_steps: int
     on_fail: str
     advice: str
+    hermitian: bool = False
+    size: int = RESTART
+    goal: float | None = None  # a residual below `rtol` to aim for, which rounding may not allow
 
     def __call__(self, matvec: LinearMap, b: Array) -> Array:
         with transforming(self.backend.name):
-            x, error, steps = gmres(self.backend, matvec, b, self.rtol, self.max_steps)
+            space, goal = Space.of(self.backend, [b], self.hermitian), self.goal or self.rtol
+            x, error, steps = solved(space, matvec, b, goal, self.max_steps, self.size)
             return checked(self.backend, x, self._check, error, steps)
 
     def _check(self, error: float, steps: int) -> None:
@@ -48,8 +53,9 @@ class AdjointSolver:
 def with_implicit_derivative(
     residual: Residual, x: Array, params: Tree, sources: Arrays, solver: AdjointSolver
 ) -> Array:
-    """The real vector `x`, a constant zero of `residual(x, params)`, as a function of `params`.
+    """The vector `x`, a constant zero of `residual(x, params)`, as a function of `params`.
 
+    It must be real, unless `residual` is holomorphic in it.
     `sources` are arrays that depend on everything differentiated that `residual` uses.
     """
     backend = solver.backend

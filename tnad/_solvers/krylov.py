@@ -1,124 +1,221 @@
-"""Krylov spaces in buffers of a fixed size, and GMRES on them. Nothing here is differentiated."""
+"""Krylov spaces in buffers of a fixed size, on which every matrix-free solver works.
 
+Vectors are rows, and `projection[i, j]` is the weight of row i in the image of row j. Nothing here
+is differentiated. For small maps the time goes to Python, so arrays meet by bare operators.
+"""
+
+import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 
-import tnad.numpy as tnp
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Array
-from tnad._transforms.control import kernel, waits, while_loop
-from tnad._transforms.norms import divided, epsilon, length
+from tnad._backends.operation import Array, Arrays
+from tnad._backends.selection import backend_named
+from tnad._transforms.control import kernel, known_value, waits
+from tnad._transforms.norms import divided, length
 
 LinearMap = Callable[[Array], Array]
+State = TypeVar("State")
 
-_RESTART = 30
 _BETWEEN_WAITS = 10  # steps, on an accelerator
 
 
-def orthogonalised(basis: Array, count: Any, v: Array) -> tuple[Array, Array]:
-    """The part of `v` outside the first rows of `basis`, the rest being zero, and its overlaps."""
-    # torch and numpy can skip the zero rows. A compiled loop needs one shape.
-    rows = basis[:count] if isinstance(count, int) else basis
+@dataclass(frozen=True)
+class Space:
+    """The vectors that a map acts on, and the cheapest way to do arithmetic with them.
+
+    Where values are at hand, scalars are Python numbers and only the rows in use are touched.
+    Elsewhere no step reads a value, and rows not yet in use are zero, so that a compiler sees one
+    shape and an accelerator is not waited for.
+    """
+
+    owner: Backend  # of the map
+    backend: Backend  # of the solver's own arrays
+    dtype: str
+    hermitian: bool
+    is_traced: bool
+    is_at_hand: bool
+
+    @staticmethod
+    def of(owner: Backend, operands: Arrays, hermitian: bool = False) -> "Space":
+        """The first is a result of the map, which is known only if all that the map uses is."""
+        image, is_known = operands[0], all([x is None or owner.is_known(x) for x in operands])
+        is_at_hand = is_known and not waits(owner, image)
+        return _space(owner, owner.dtype_name(image), hermitian, not is_known, is_at_hand)
+
+    @cached_property
+    def eps(self) -> float:
+        return float(np.finfo(self.dtype).eps)
+
+    @cached_property
+    def real_dtype(self) -> str:
+        return np.finfo(self.dtype).dtype.name
+
+    @cached_property
+    def is_complex(self) -> bool:
+        return self.dtype != self.real_dtype
+
+    # Between the map's arrays and the solver's
+
+    def taken(self, x: Array) -> Array:
+        return x if self.backend is self.owner else np.asarray(x)
+
+    def given(self, x: Array) -> Array:
+        return x if self.backend is self.owner else self.owner.asarray(x)
+
+    def adopted(self, f: LinearMap) -> LinearMap:
+        return f if self.backend is self.owner else lambda v: self.taken(f(self.given(v)))
+
+    # Loops and scalars
+
+    def loop(
+        self, proceed: Callable[[State], Any], body: Callable[[State], State], state: State
+    ) -> State:
+        if self.is_traced:
+            return self.backend.tracing.while_loop(proceed, body, state)
+        while proceed(state):
+            state = body(state)
+        return state
+
+    def is_unchecked(self, steps: Any) -> bool:
+        """Whether to go on without a look at the error, as that would mean a wait."""
+        return not (self.is_at_hand or self.is_traced) and steps % _BETWEEN_WAITS > 0
+
+    def read(self, x: Any) -> Any:
+        """A scalar as a Python number, unless it is traced."""
+        return x if self.is_traced or isinstance(x, complex) else known_value(self.backend, x)
+
+    def chosen(self, condition: Any, x: Any, y: Any) -> Any:
+        if isinstance(condition, bool):
+            return x if condition else y
+        return self.backend.where(condition, x, y)
+
+    def hypot(self, x: Any, y: Any) -> Any:
+        return (math.hypot if self.is_at_hand else self.backend.function("hypot"))(x, y)
+
+    # Vectors
+
+    @cached_property
+    def _vdot(self) -> Callable[[Array, Array], Array]:
+        return np.vdot if self.backend is backend_named("numpy") else self.backend.function("vdot")
+
+    def real_inner(self, x: Array, y: Array) -> Any:
+        inner = self._vdot(x, y).real
+        return float(inner) if self.is_at_hand else inner
+
+    def length(self, v: Array) -> Any:
+        if not self.is_at_hand:
+            return length(self.backend, v)
+        square = float(self._vdot(v, v).real)
+        return math.sqrt(square) if 1e-30 < square < 1e30 else float(length(self.backend, v))
+
+    def zeros(self, like: Array, *shape: int) -> Array:
+        if self.backend is backend_named("numpy"):
+            return np.zeros(shape, like.dtype)
+        return self.backend.zeros_like(self.backend.broadcast_to(like.reshape(-1)[0], shape))
+
+    def buffer(self, v: Array, rows: int) -> Array:
+        """Room for so many vectors, of which `v` is the first."""
+        if not self.is_at_hand:
+            return self.backend.overwrite(self.zeros(v, rows, len(v)), 0, v)
+        if isinstance(v, np.ndarray):
+            room = np.empty((rows, len(v)), v.dtype)
+        else:
+            room = self.backend.function("empty_like")(self.backend.broadcast_to(v, (rows, len(v))))
+        room[0] = v
+        return room
+
+    def in_use(self, rows: Array, count: Any) -> Array:
+        """The first rows. A compiled loop takes them all, as the others are zero."""
+        return rows if self.is_traced else rows[:count]
+
+    def counted(self, count: int, like: Array) -> Array:
+        return self.backend.constant(np.arange(count), like)
+
+    def generic(self, like: Array, seed: Any) -> Array:
+        """A vector with no structure, and unrelated to that of any other seed."""
+        angles = self.backend.constant(_angles(len(like)).astype(self.real_dtype), like)
+        return self.backend.astype(self.backend.function("sin")(angles * (seed + 1)), self.dtype)
+
+    # The Arnoldi process
+
+    def started(self, v: Array, size: int) -> tuple[Array, Array]:
+        """The basis and the projection, with room for so many steps from the unit vector `v`."""
+        return self.buffer(v, size + 1), self.zeros(v, size + 1, size)
+
+    def extended(
+        self, basis: Array, projection: Array, j: Any, image: Array
+    ) -> tuple[Array, Array, Any]:
+        """One step: `image`, the map of row j, fills row j + 1 and column j.
+
+        Also returns the length of its new part. If the space has closed, that and the row are zero.
+        """
+        if not self.is_at_hand:
+            return _extended_blindly(self, basis, projection, j, image)
+        rows, column = basis[: j + 1], projection[: j + 1, j]
+        if self.hermitian and j > 1:  # nearly all lies along two rows, which saves a pass
+            column[-2:] = found = (rows[-2:] @ image.conj()).conj()
+            image = image - rows[-2:].T @ found
+        for _ in range(2):
+            found = (rows @ image.conj()).conj()
+            image = image - rows.T @ found
+            column += found
+            # Unless most has cancelled, rounding has left nothing to remove: Daniel, Gragg, Kaufman
+            # and Stewart, Math. Comp. 30, 772 (1976).
+            if (size := self.length(image)) > self.length(found):
+                break
+        if size <= 4 * self.eps * self.length(column):
+            size = 0.0
+        projection[j + 1, j], basis[j + 1] = size, image * inverse(size)
+        return basis, projection, size
+
+
+@cache
+def _space(owner: Backend, dtype: str, hermitian: bool, is_traced: bool, is_at_hand: bool) -> Space:
+    # A library that compiles each step would do so for each shape, and copy buffers to fill them.
+    backend = backend_named("numpy") if is_at_hand and not owner.is_mutable else owner
+    return Space(owner, backend, dtype, hermitian, is_traced, is_at_hand)
+
+
+@lru_cache(maxsize=1)
+def _angles(count: int) -> np.ndarray:
+    return np.random.default_rng(0).uniform(0, 2 * np.pi, count)
+
+
+def inverse(size: Any) -> Any:
+    """1 / size, or 0 if it is zero."""
+    return (size != 0) / (size + (size == 0))
+
+
+def orthogonalised(rows: Array, v: Array) -> tuple[Array, Array]:
+    """The part of `v` outside some rows, which are orthonormal or zero, and its overlaps."""
     overlaps: Array = 0
     for _ in range(2):  # the second pass removes the first one's rounding
-        found = tnp.conj(tnp.matmul(rows, v.conj()))
-        v, overlaps = v - tnp.matmul(found, rows), overlaps + found
+        found = (rows @ v.conj()).conj()
+        v, overlaps = v - rows.T @ found, overlaps + found
     return v, overlaps
 
 
-def extended(
-    backend: Backend, basis: Array, projection: Array, j: Any, image: Array
-) -> tuple[Array, Array]:
-    """One Arnoldi step: `image`, the map of row j of `basis`, fills row j + 1 and column j."""
-    overwrite = backend.overwrite
-    rest, overlaps = orthogonalised(basis, j + 1, image)
-    size = length(backend, rest)
+@kernel
+def _extended_blindly(
+    space: Space, basis: Array, projection: Array, j: Any, image: Array
+) -> tuple[Array, Array, Array]:
+    overwrite = space.backend.overwrite
+    rest, overlaps = orthogonalised(basis[: j + 1] if isinstance(j, int) else basis, image)
+    size = space.length(rest)
     # What is left of a vector that lies in the space is rounding, and not orthogonal to it.
-    size = size * (size > 4 * epsilon(backend, image) * abs(overlaps).max())
+    size = size * (size > 4 * space.eps * abs(overlaps).max())
     projection = overwrite(projection, (slice(len(overlaps)), j), overlaps)
     projection = overwrite(projection, (j + 1, j), size)
-    return overwrite(basis, j + 1, divided(rest, size) * (size > 0)), projection
+    return overwrite(basis, j + 1, divided(rest, size) * (size > 0)), projection, size
 
 
-def started(backend: Backend, v: Array, size: int) -> tuple[Array, Array]:
-    """Buffers for so many Arnoldi steps from the unit vector `v`."""
-    basis = tnp.zeros_like(v, shape=(size + 1, len(v)))
-    basis = backend.overwrite(basis, 0, v)
-    return basis, tnp.zeros_like(v, shape=(size + 1, size))
-
-
-def gmres(
-    backend: Backend, matvec: LinearMap, b: Array, rtol: float, max_steps: int
-) -> tuple[Array, Array, Any]:
-    """Solve a real linear system. Returns x, its residual relative to b, and the steps taken.
-
-    Each restart keeps the last correction as a direction of search, as in the LGMRES of Baker,
-    Jessup and Manteuffel, SIAM J. Matrix Anal. Appl. 26, 962 (2005).
-    Plain restarts zigzag where there is a small gap.
-    """
-    scale = length(backend, b)
-    b = divided(b, scale)
-    size = min(_RESTART, len(b) + 1)
-
-    def unfinished(state: Any) -> Array:
-        *_, error, previous, steps = state
-        return (error > rtol) & (error < 0.999 * previous) & (steps < max_steps)
-
-    def cycle(state: Any) -> Any:
-        x, correction, residual, error, _, steps = state
-
-        def short_of_goal(inner: Any) -> Array:
-            _, _, normal, j = inner
-            if isinstance(j, int) and j % _BETWEEN_WAITS and waits(backend, normal):
-                return j < size
-            return (error * abs(normal[0]) > rtol / 2) & (j < size)
-
-        def step(inner: Any) -> Any:
-            basis, projection, normal, j = inner
-            image = matvec(_direction(backend, basis, j, correction))
-            return *_advance(backend, basis, projection, normal, j, image), j + 1
-
-        normal = backend.asarray(np.eye(1, size + 1)[0], b.dtype, like=b)
-        start = (*started(backend, residual / error, size), normal, 0)
-        basis, projection, _, taken = while_loop(backend, short_of_goal, step, start)
-        change = _best_combination(backend, basis, projection, correction)
-        x = x + error * change
-        residual = b - matvec(x)
-        change = divided(change, length(backend, change))
-        return x, change, residual, length(backend, residual), error, steps + taken + 1
-
-    error = length(backend, b)
-    start = (tnp.zeros_like(b), b, b, error, 2 * error, 0)
-    x, _, _, error, _, steps = while_loop(backend, unfinished, cycle, start)
-    return x * scale, error, steps
-
-
-@kernel
-def _direction(backend: Backend, basis: Array, j: Any, correction: Array) -> Array:
-    return tnp.where(j == len(basis) - 2, correction, basis[j])
-
-
-@kernel
-def _advance(
-    backend: Backend, basis: Array, projection: Array, normal: Array, j: Any, image: Array
-) -> tuple[Array, Array, Array]:
-    """Also updates the unit vector normal to the columns of `projection`.
-
-    Its first entry is the share of the residual that no combination of them can remove.
-    """
-    basis, projection = extended(backend, basis, projection, j, image)
-    column = projection[:, j]
-    overlap = (normal * column).sum()
-    normal = backend.overwrite(normal * column[j + 1], j + 1, -overlap)
-    return basis, projection, divided(normal, length(backend, normal))
-
-
-@kernel
-def _best_combination(
-    backend: Backend, basis: Array, projection: Array, correction: Array
-) -> Array:
-    finite = tnp.where(tnp.isfinite(projection), projection, 0)  # LAPACK refuses NaN
-    weights = backend.function("linalg.pinv")(finite)[:, 0]
-    return tnp.matmul(weights[:-1], basis[:-2]) + weights[-1] * correction
+def finite(space: Space, matrix: Array) -> Array:
+    """A small matrix that LAPACK will take. The solver finds NaN by its residual."""
+    if space.is_at_hand and math.isfinite(abs(matrix.sum())):
+        return matrix
+    return space.backend.where(space.backend.isfinite(matrix), matrix, 0)

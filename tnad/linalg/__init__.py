@@ -3,11 +3,13 @@
 from tnad.linalg._eigh import eigh, truncated_eigh
 from tnad.linalg._eigs import eigs
 from tnad.linalg._expm import expm
+from tnad.linalg._expm_multiply import expm_multiply
 from tnad.linalg._functions import funm, matrix_power
 from tnad.linalg._gauge import fix_gauge
 from tnad.linalg._polar import polar
 from tnad.linalg._projectors import projectors
 from tnad.linalg._qr import qr
+from tnad.linalg._solve import solve
 from tnad.linalg._split import split
 from tnad.linalg._svd import svd, svdvals, truncated_svd
 from tnad.linalg._truncation import TruncationInfo
@@ -17,12 +19,14 @@ __all__ = [
     "eigh",
     "eigs",
     "expm",
+    "expm_multiply",
     "fix_gauge",
     "funm",
     "matrix_power",
     "polar",
     "projectors",
     "qr",
+    "solve",
     "split",
     "svd",
     "svdvals",

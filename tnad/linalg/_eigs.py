@@ -1,9 +1,7 @@
 """A few eigenpairs of a linear map that is known only by its action on tensors."""
 
 import math
-import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,20 +12,14 @@ from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._config import transforming
 from tnad._doubts import Severity, doubt, running
 from tnad._solvers.implicit import AdjointSolver, with_implicit_derivative
-from tnad._transforms.arguments import (
-    backend_of,
-    constant,
-    converted,
-    on_their_device,
-    split_arrays,
-)
+from tnad._solvers.krylov import Space
+from tnad._transforms.arguments import backend_of, constant, on_their_device, split_arrays
 from tnad._transforms.containers import Tree
 from tnad._transforms.control import checked, known_value, report
-from tnad._transforms.norms import divided, epsilon, length
 from tnad._transforms.packing import Packing
 from tnad.linalg._eigs_search import Search, Wanted
 from tnad.linalg._guard import Role, guarded
-from tnad.linalg._input import inexact_array
+from tnad.linalg._map import Map, check_options
 from tnad.linalg._matrices import identity, reciprocal
 from tnad.linalg._subspace import standard_phases
 
@@ -71,7 +63,8 @@ def eigs(
 
     Returns:
         `(w, vectors)`: k values, the most wanted first, and their unit eigenvectors, stacked so
-        that `vectors[i]` has `v0`'s shape. Unless `hermitian` is set, both are complex.
+        that `vectors[i]` has `v0`'s shape. Symmetric tensors come as a tuple. Unless `hermitian`
+        is set, both are complex.
 
     Raises:
         RuntimeError: If the iteration does not converge.
@@ -79,74 +72,66 @@ def eigs(
     """
     if which not in ("magnitude", "smallest", "largest"):
         raise ValueError(f"which must be 'magnitude', 'smallest' or 'largest', not {which!r}")
-    if on_fail not in ("raise", "warn"):
-        raise ValueError(f"on_fail must be 'raise' or 'warn', not {on_fail!r}")
-    if tol is not None and not 0 < tol < 1:
-        raise ValueError(f"tol must lie between 0 and 1, not {tol}")
-    for name, value, least in [
-        ("k", k, 1),
-        ("krylov_dim", _SIZE if krylov_dim is None else krylov_dim, 4),
-        ("max_steps", max_steps, 1),
-    ]:
-        if operator.index(value) < least:
-            raise ValueError(f"{name} must be at least {least}, not {value}")
+    check_options(tol, on_fail, k=(k, 1), krylov_dim=(krylov_dim, 4), max_steps=(max_steps, 1))
     backend = backend_of(v0, params)
-    wanted = Wanted(backend, int(k), which, bool(hermitian))
-    solve = partial(_solve, matvec, wanted, tol, krylov_dim, max_steps, on_fail)
+    options = int(k), which, bool(hermitian), tol, krylov_dim, max_steps, on_fail
+    solve = partial(_solve, backend, matvec, *options)
     with transforming(backend.name):
         return backend.with_control_flow(solve, "eigs")(v0, params)
 
 
 def _solve(
+    backend: Backend,
     matvec: Callable[..., Any],
-    wanted: Wanted,
+    k: int,
+    which: str,
+    hermitian: bool,
     tol: float | None,
     krylov_dim: int | None,
     max_steps: int,
     on_fail: str,
     v0: Any,
     params: Tree,
-) -> tuple[Array, Array]:
-    backend = wanted.backend
-    params, v0 = converted(backend, params), constant(inexact_array(v0))
-    start, constants = _unit_start(backend, v0, wanted.k), constant(params)
-    first = _Map(backend, matvec, tuple(v0.shape), None).of_vector(start, constants)
-    start = tnp.astype(start, (start[:1] + constant(first)[:1]).dtype)
-    linear_map = _Map(backend, matvec, tuple(v0.shape), start.dtype)
-    eps = epsilon(backend, start)
-    tol = max(tol or eps**0.75, 100 * eps)
+) -> tuple[Array, Any]:
+    linear_map, start, params = Map.of(backend, matvec, v0, params, "v0")
+    start, constants = _unit_start(backend, backend.stop_gradient(start), k), constant(params)
+    linear_map, start, first = linear_map.tried_on(start, constants)
+    image = backend.stop_gradient(first)
+    space = Space.of(backend, [image, start], hermitian)
+    wanted, tol = Wanted(space, k, which), max(tol or space.eps**0.75, 100 * space.eps)
 
-    def on_constants(v: Array) -> Array:
-        return backend.stop_gradient(linear_map.of_vector(v, constants))
-
-    image = tnp.astype(constant(first), start.dtype)
     size = krylov_dim or _SIZE
-    crowded_size = size if krylov_dim or wanted.hermitian else _CROWDED_SIZE
-    search = Search(on_constants, start, image, wanted, size, crowded_size, tol, max_steps)
+    crowded_size = size if krylov_dim or hermitian else _CROWDED_SIZE
+    given = space.taken(start), space.taken(image)
+    on_constants = space.adopted(linear_map.on_constants(constants))
+    search = Search(on_constants, *given, wanted, size, crowded_size, tol, max_steps)
     values, vectors, error, scale, steps = search.run()
-    check = partial(_check, tol, wanted.hermitian, on_fail)
+    values, vectors, scale = map(space.given, (values, vectors, scale))
     # Through both results, as a compiler drops the one that is not used.
-    passed = checked(backend, tnp.ones_like(scale), check, error, steps)
-    values, vectors = values * passed, vectors * passed
+    zero = checked(backend, scale * 0, partial(_check, tol, hermitian, on_fail), error, steps)
+    if space.is_traced:
+        values, vectors = values + zero, vectors + zero
     # The first image is differentiated if `matvec` closes over anything that is.
     sources = [*split_arrays(params)[0], first]
     if any(map(backend.is_differentiated, sources)):
         advice = "A value may tie with one that was not asked for: raise k to take in both."
         solver = AdjointSolver(backend, "eigs", min(100 * tol, 1e-3), max_steps, on_fail, advice)
-        pairs = _Pairs(wanted, linear_map, values, vectors, scale, min(100 * tol, math.sqrt(eps)))
+        width = min(100 * tol, math.sqrt(space.eps))
+        pairs = _Pairs(wanted, linear_map, values, vectors, scale, width)
         values, vectors = pairs.watched(*pairs.differentiable(params, sources, solver))
     vectors = vectors * standard_phases(vectors.T)[:, None]
-    return values, tnp.reshape(vectors, (wanted.k, *v0.shape))
+    return values, linear_map.stacked(vectors)
 
 
-def _unit_start(backend: Backend, v0: Array, k: int) -> Array:
-    if k > tnp.size(v0):
-        raise ValueError(f"k is {k}, but v0 has only {tnp.size(v0)} entries")
-    start = tnp.ravel(v0)
-    size = length(backend, start)
+def _unit_start(backend: Backend, start: Array, k: int) -> Array:
+    if k > len(start):
+        raise ValueError(f"k is {k}, but v0 has only {len(start)} entries")
+    space = Space.of(backend, [start])
+    start = space.taken(start)
+    size = space.length(start)
     if (known := known_value(backend, size)) is not None and not 0 < known < math.inf:
         raise ValueError(f"v0 must be finite and not zero, but its norm is {known}")
-    return divided(start, size)
+    return space.given(start / size)
 
 
 def _check(tol: float, hermitian: bool, on_fail: str, error: float, steps: int) -> None:
@@ -165,29 +150,6 @@ def _check(tol: float, hermitian: bool, on_fail: str, error: float, steps: int) 
     )
 
 
-@dataclass(frozen=True)
-class _Map:
-    """The user's `matvec`, on flat vectors."""
-
-    backend: Backend
-    matvec: Callable[..., Any]
-    shape: tuple[int, ...]
-    dtype: Any  # of the tensors that it takes and returns, once that is known
-
-    def of_vector(self, v: Array, params: Tree) -> Array:
-        image = tnp.asarray(self.matvec(v.reshape(self.shape), *params))
-        if tuple(image.shape) != self.shape:
-            raise ValueError(
-                f"matvec must return v0's shape {self.shape}, but it returned {tuple(image.shape)}"
-            )
-        return image.reshape(-1)
-
-    def of_rows(self, rows: Array, params: Tree) -> Array:
-        if tnp.iscomplexobj(rows) and "complex" not in str(self.dtype):
-            return self.of_rows(tnp.real(rows), params) + 1j * self.of_rows(tnp.imag(rows), params)
-        return tnp.stack([self.of_vector(rows[i], params) for i in range(len(rows))])
-
-
 class _Pairs:
     """The equation that makes constant eigenpairs functions of the map.
 
@@ -197,17 +159,17 @@ class _Pairs:
     def __init__(
         self,
         wanted: Wanted,
-        linear_map: _Map,
+        linear_map: Map,
         values: Array,
         vectors: Array,
         scale: Array,
         width: float,
     ) -> None:
-        self.hermitian, self.map = wanted.hermitian, linear_map
+        self.hermitian, self.map = wanted.space.hermitian, linear_map
         self.values, self.vectors = values, vectors
         self.packing = Packing([vectors])
-        pinv = wanted.backend.function("linalg.pinv")
-        self.duals = tnp.conj(vectors.T) if wanted.hermitian else pinv(vectors)
+        pinv = linear_map.backend.function("linalg.pinv")
+        self.duals = tnp.conj(vectors.T) if wanted.space.hermitian else pinv(vectors)
         gaps = values[None, :] - values[:, None]
         self.tied = abs(gaps) <= width * scale
         # Scaled so that the Jacobian is 1 on the known vectors and positive on all others,

@@ -1,23 +1,20 @@
 """Finding eigenpairs by Lanczos or Arnoldi with thick restarts. Nothing here is differentiated.
 
-Vectors are rows, and `projection[i, j]` is the weight of row i in the image of row j. Every array
-keeps one shape, with zeros in the rows not yet in use, so that jax can compile the loops.
 The restarts are those of Stewart, SIAM J. Matrix Anal. Appl. 23, 601 (2002).
 """
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array
-from tnad._solvers.krylov import LinearMap, extended, orthogonalised, started
-from tnad._transforms.control import for_loop, kernel, known_value, waits, while_loop
-from tnad._transforms.norms import divided, length
+from tnad._solvers.krylov import LinearMap, Space, finite, inverse, orthogonalised
+from tnad._transforms.control import kernel
+from tnad._transforms.norms import divided
 
 # Calls of the map in which a value that stands well apart is found. One among many close rivals
 # takes longer, and restarts of a small space may filter it out in favour of another.
@@ -26,17 +23,24 @@ _SOON = 55
 
 @dataclass(frozen=True)
 class Wanted:
-    """Which eigenvalues to find, and on which backend."""
+    """Which eigenvalues to find, and where."""
 
-    backend: Backend
+    space: Space
     k: int
     which: str
-    hermitian: bool
+
+    @property
+    def backend(self) -> Backend:
+        return self.space.backend
 
 
 @dataclass(frozen=True)
 class Search:
-    """One Krylov space holds one vector of each multiplet, so pairs are found one at a time."""
+    """One Krylov space holds one vector of each multiplet, so pairs are found one at a time.
+
+    It fills its space before it judges any pair. A start with no residual may be an eigenvector
+    that is not wanted, and only a look beyond it can tell.
+    """
 
     matvec: LinearMap
     start: Array  # a unit vector
@@ -47,195 +51,182 @@ class Search:
     tol: float
     max_steps: int
 
-    @property
-    def backend(self) -> Backend:
-        return self.wanted.backend
-
     def run(self) -> tuple[Array, Array, Array, Array, Any]:
         """The values and vectors, the worst residual and its scale, and the calls of `matvec`."""
-        k, dimension = self.wanted.k, len(self.start)
-        if dimension <= self.crowded_size + k + 1:
-            rows = self.backend.asarray(np.eye(dimension), self.start.dtype, like=self.start)
+        space, dimension = self.wanted.space, len(self.start)
+        if dimension <= self.crowded_size + self.wanted.k + 1:
+            rows = space.backend.constant(np.eye(dimension, dtype=space.dtype), self.start)
             scale, steps = 0.0, 0
         else:
             rows, scale, steps = self._invariant_space()
 
-        def add_image(i: Any, state: Any) -> Any:
-            return (self._overwrite(state[0], i, self.matvec(rows[i])),)
+        def add_image(state: Any) -> Any:
+            images, i = state
+            return space.backend.overwrite(images, i, self.matvec(rows[i])), i + 1
 
-        (images,) = for_loop(self.backend, 0, len(rows), add_image, (tnp.zeros_like(rows),))
+        images, _ = space.loop(lambda state: state[1] < len(rows), add_image, (rows * 0, 0))
         values, vectors, error, scale = _ritz_pairs(self.wanted, rows, images, scale)
         return values, vectors, error, scale, steps + len(rows)
 
-    def _invariant_space(self) -> tuple[Array, Array, Any]:
-        k = self.wanted.k
+    def _invariant_space(self) -> tuple[Array, Any, Any]:
+        space, k = self.wanted.space, self.wanted.k
         # A real space takes a complex pair whole, and so may need one more row.
-        spare = not (self.wanted.hermitian or tnp.iscomplexobj(self.start))
-        found = tnp.zeros_like(self.start, shape=(k + spare, len(self.start)))
-        scale = tnp.zeros_like(tnp.real(self.start[0]))
-        state = self._with_next(found, 0, scale, 0, self.start, self.first_image)
+        spare = not (space.hermitian or space.is_complex)
+        found = space.zeros(self.start, k + spare, len(self.start))
+        state = self._with_next(found, 0, 0.0, 0, self.start, self.first_image)
 
         def add_next(state: Any) -> Any:
             found, count, scale, steps = state
-            v = self._fresh(steps + 0.5, found, found)
+            v = self._fresh(steps + 0.5, found)
             return self._with_next(found, count, scale, steps, v, self.matvec(v))
 
         if k > 1:
-            state = while_loop(self.backend, lambda state: state[1] < k, add_next, state)
-        return state[0], state[2], state[3]
+            state = space.loop(lambda state: state[1] < k, add_next, state)
+        found, count, scale, steps = state
+        return space.in_use(found, count), scale, steps
 
     def _with_next(
-        self, found: Array, count: Any, scale: Array, steps: Any, v: Array, image: Array
+        self, found: Array, count: Any, scale: Any, steps: Any, v: Array, image: Array
     ) -> Any:
         """Add the most wanted direction outside `found`, searching from `v`."""
-        backend, budget = self.backend, steps + max(self.max_steps, 2)
-        goal = self.tol / (2 * math.sqrt(self.wanted.k))
-
-        def grown(j: Any, basis: Array, projection: Array, image: Array, seed: Any) -> Any:
-            if self.wanted.k == 1:
-                basis, projection = _extended(backend, basis, projection, j, image)
-            else:
-                basis, projection = _extended_outside(backend, basis, projection, j, image, found)
-
-            # If the space has closed, what is wanted may still lie outside it.
-            def refill(state: Any) -> Any:
-                fresh = self._fresh(seed + j, state[0], found)
-                return self._overwrite(state[0], j + 1, fresh), tnp.zeros_like(state[1])
-
-            closed = projection[j + 1, j] == 0
-            if waits(backend, closed):
-                fresh = tnp.where(closed, self._fresh(seed + j, basis, found), basis[j + 1])
-                return self._overwrite(basis, j + 1, fresh), projection
-            basis, _ = while_loop(backend, lambda state: state[1], refill, (basis, closed))
-            return basis, projection
+        space, budget = self.wanted.space, steps + max(self.max_steps, 2)
+        goal, overwrite = self.tol / (2 * math.sqrt(self.wanted.k)), space.backend.overwrite
 
         def cycle(state: Any) -> Any:
             basis, projection, kept, _, _, scale, steps = state
             size = projection.shape[1]
 
-            def step(j: Any, state: Any) -> Any:
-                basis, projection = state
-                return grown(j, basis, projection, self.matvec(basis[j]), steps)
+            def step(state: Any) -> Any:
+                basis, projection, j = state
+                return *self._grown(
+                    basis, projection, j, self.matvec(basis[j]), found, steps
+                ), j + 1
 
-            basis, projection = for_loop(backend, kept, size, step, (basis, projection))
-            scale = tnp.maximum(scale, abs(projection).max())
-            restart = _restarted(self.wanted, basis, projection)
-            return *restart, scale, steps + size - kept
+            full = space.loop(lambda state: state[2] < size, step, (basis, projection, kept))
+            basis, projection, *scalars = _restarted(self.wanted, *full[:2], scale)
+            return basis, projection, *map(space.read, scalars), steps + size - kept
 
-        def unfinished(budget: Any, state: Any) -> Array:
+        def unfinished(budget: Any, state: Any) -> Any:
             *_, error, scale, steps = state
-            return (error > goal * scale) & (steps < budget) & tnp.isfinite(scale)
+            return (error > goal * scale) & (steps < budget) & (scale < math.inf)
 
-        one = tnp.ones_like(scale, "int32")
-        buffers = grown(0, *started(backend, v, self.size), image, steps)
-        state = (*buffers, one, one, tnp.full_like(scale, math.inf), scale, one * (steps + 1))
+        buffers = self._grown(*space.started(v, self.size), 0, image, found, steps)
+        state: Any = (*buffers, 1, 1, math.inf, scale, steps + 1)
         if more := self.crowded_size - self.size:
             soon = steps + min(_SOON, self.max_steps)
-            basis, projection, *rest = while_loop(backend, partial(unfinished, soon), cycle, state)
-            state = basis, projection, *rest
-            if known_value(backend, unfinished(budget, state)) is not False:
-                state = tnp.pad(basis, ((0, more), (0, 0))), tnp.pad(projection, (0, more)), *rest
-        state = while_loop(backend, partial(unfinished, budget), cycle, state)
-        basis, _, _, width, _, scale, steps = state
-        found = self._overwrite(found, count, basis[0])
+            state = basis, projection, *rest = space.loop(partial(unfinished, soon), cycle, state)
+            if space.is_traced or unfinished(budget, state):
+                wide_basis, wide = space.started(v, self.crowded_size)
+                wide = overwrite(wide, (slice(-more), slice(-more)), projection)
+                state = overwrite(wide_basis, slice(-more), basis), wide, *rest
+        basis, _, _, width, _, scale, steps = space.loop(partial(unfinished, budget), cycle, state)
+        found = overwrite(found, count, basis[0])
         if len(found) > self.wanted.k:
-            found = self._overwrite(found, count + 1, basis[1] * (width == 2))
+            found = overwrite(found, count + 1, basis[1] * (width == 2))
         return found, count + width, scale, steps
 
-    def _fresh(self, seed: Any, basis: Array, found: Array) -> Array:
-        """A unit vector outside both spaces, and unrelated to that of any other seed."""
-        v = tnp.astype(tnp.sin(self._angles * (seed + 1)), self.start.dtype)
-        for rows in (basis, found):
-            v = orthogonalised(rows, None, v)[0]
-        return v / length(self.backend, v)
+    def _grown(
+        self, basis: Array, projection: Array, j: Any, image: Array, found: Array, seed: Any
+    ) -> tuple[Array, Array]:
+        """One more step. If the space closes, what is wanted may still lie outside it."""
+        space = self.wanted.space
+        if self.wanted.k == 1:
+            basis, projection, size = space.extended(basis, projection, j, image)
+        else:
+            basis, projection, size = _extended_outside(space, basis, projection, j, image, found)
+        if space.is_at_hand and size:
+            return basis, projection
 
-    @property
-    def _angles(self) -> Array:
-        dtype = tnp.real(self.start[0]).dtype
-        return self.backend.asarray(self._host_angles, dtype, like=self.start)
+        def refilled(state: Any) -> Any:
+            basis, size = state
+            fresh = self._fresh(seed + j, space.in_use(basis, j + 1), found)
+            row = space.chosen(size == 0, fresh, basis[j + 1])
+            return space.backend.overwrite(basis, j + 1, row), size + 1
 
-    @cached_property
-    def _host_angles(self) -> np.ndarray:
-        return np.random.default_rng(0).uniform(0, 2 * np.pi, len(self.start))
+        if space.is_traced:
+            return space.loop(lambda state: state[1] == 0, refilled, (basis, size))[0], projection
+        return refilled((basis, size))[0], projection
 
-    def _overwrite(self, buffer: Array, index: Any, value: Array) -> Array:
-        return self.backend.overwrite(buffer, index, value)
-
-
-_extended = kernel(extended)
+    def _fresh(self, seed: Any, *spaces: Array) -> Array:
+        """A unit vector outside these spaces, and unrelated to that of any other seed."""
+        space = self.wanted.space
+        v = space.generic(self.start, seed)
+        for rows in spaces:
+            v = orthogonalised(rows, v)[0]
+        return v / space.length(v)
 
 
 @kernel
 def _extended_outside(
-    backend: Backend, basis: Array, projection: Array, j: Any, image: Array, found: Array
-) -> tuple[Array, Array]:
-    basis, projection = extended(
-        backend, basis, projection, j, orthogonalised(found, None, image)[0]
-    )
+    space: Space, basis: Array, projection: Array, j: Any, image: Array, found: Array
+) -> tuple[Array, Array, Any]:
+    basis, projection, size = space.extended(basis, projection, j, orthogonalised(found, image)[0])
     # Scaling a small remainder up has magnified what rounding left of `found` in it.
-    v = orthogonalised(found, None, basis[j + 1])[0]
-    size = length(backend, v)
-    is_new = size > 0.5
-    overwrite = backend.overwrite
-    return (
-        overwrite(basis, j + 1, divided(v, size) * is_new),
-        overwrite(projection, (j + 1, j), projection[j + 1, j] * is_new),
-    )
+    v = orthogonalised(found, basis[j + 1])[0]
+    left, overwrite = space.length(v), space.backend.overwrite
+    is_new = left > 0.5
+    basis = overwrite(basis, j + 1, v * (inverse(left) * is_new))
+    return basis, overwrite(projection, (j + 1, j), size * is_new), size * is_new
 
 
 def _ranked_eigenpairs(
     wanted: Wanted, matrix: Array, in_use: Array | None = None
 ) -> tuple[Array, Array]:
     """Those of a small matrix, most wanted first, and last any that belong to unused rows."""
-    backend = wanted.backend
-    matrix = tnp.where(tnp.isfinite(matrix), matrix, 0)  # LAPACK refuses NaN
-    if wanted.hermitian:
-        values, vectors = backend.function("linalg.eigh")(matrix / 2 + tnp.conj(matrix.T) / 2)
+    xp, matrix = wanted.backend, finite(wanted.space, matrix)
+    if wanted.space.hermitian:
+        values, vectors = xp.eigh((matrix + matrix.conj().T) * 0.5)
     else:
-        values, vectors = backend.function("linalg.eig")(matrix)
-        dtype = np.result_type(backend.dtype_name(matrix), 1j)
-        values, vectors = tnp.astype(values, dtype), tnp.astype(vectors, dtype)
-    real = tnp.real(values)
+        dtype = np.result_type(wanted.space.dtype, 1j)
+        values, vectors = (xp.astype(x, dtype) for x in xp.function("linalg.eig")(matrix))
+    real = values.real
     rank = {"magnitude": -abs(values), "smallest": real, "largest": -real}[wanted.which]
     if in_use is not None:
-        rank = tnp.where(tnp.sum(abs(vectors) * in_use[:, None], 0) > 0.5, rank, math.inf)
-    order = tnp.argsort(rank)
+        rank = xp.where((abs(vectors) * in_use[:, None]).sum(0) > 0.5, rank, math.inf)
+    order = xp.argsort(rank, 0)
     return values[order], vectors[:, order]
 
 
 @kernel
-def _restarted(wanted: Wanted, basis: Array, projection: Array) -> Any:
+def _restarted(wanted: Wanted, basis: Array, projection: Array, scale: Any) -> Any:
     """Keep the better half of a full space.
 
-    Also returns how many rows that is, how many hold the best value, and their residual.
+    Also returns how many rows that is, how many hold the best value, their residual, and the
+    largest entry that the projection has had.
     """
-    backend, size = wanted.backend, projection.shape[1]
+    space, xp, size = wanted.space, wanted.backend, projection.shape[1]
+    largest = abs(projection).max()
     values, vectors = _ranked_eigenpairs(wanted, projection[:size])
-    opens_pair = tnp.zeros_like(values, "int32")
-    if not wanted.hermitian:
-        if not tnp.iscomplexobj(basis):
-            # LAPACK lists conjugates together. Their real and imaginary parts span the same plane.
-            opens_pair = tnp.astype(tnp.imag(values) > 0, "int32")
-            vectors = tnp.where(tnp.imag(values) < 0, tnp.imag(vectors), tnp.real(vectors))
-        vectors = backend.function("linalg.qr")(vectors)[0]
-    kept, width = size // 2 + opens_pair[size // 2 - 1], 1 + opens_pair[0]
-    places = backend.asarray(np.arange(size + 1), like=basis)
-    rotation = vectors * (places[:size] < kept)
+    most = kept = size // 2
+    width = 1
+    if not (space.hermitian or space.is_complex):
+        # LAPACK lists conjugates together. Their real and imaginary parts span the same plane.
+        opens_pair = values.imag > 0
+        most, kept, width = most + 1, kept + opens_pair[kept - 1] * 1, 1 + opens_pair[0] * 1
+        vectors = xp.where(values.imag < 0, vectors.imag, vectors.real)
+    rotation = vectors[:, :most] if space.hermitian else xp.qr(vectors[:, :most])[0]
+    places = space.counted(most, basis)
+    rotation = rotation * (places < kept)
     # The last row, which carries all the residuals, moves up to follow the kept ones.
-    change = tnp.concatenate([tnp.pad(rotation, ((0, 0), (0, 1))), (places == kept)[None]])
-    projection = tnp.matmul(tnp.matmul(tnp.conj(change.T), projection), rotation)
-    error = length(backend, projection[kept] * (places[:size] < width))
-    return tnp.matmul(change.T, basis), projection, kept, width, error
+    images, rows = projection @ rotation, rotation.T @ basis[:size]
+    block = rotation.conj().T @ images[:size]
+    projection = xp.overwrite(space.zeros(basis, size + 1, size), (slice(most), slice(most)), block)
+    projection = xp.overwrite(projection, (kept, slice(most)), images[size])
+    room = basis if space.is_at_hand else xp.zeros_like(basis)
+    basis = xp.overwrite(xp.overwrite(room, slice(most), rows), kept, basis[size])
+    error = space.length(images[size] * (places < width))
+    return basis, projection, kept, width, error, largest + (scale - largest) * (scale > largest)
 
 
 @kernel
 def _ritz_pairs(
     wanted: Wanted, rows: Array, images: Array, scale: Any
 ) -> tuple[Array, Array, Array, Array]:
-    matrix = tnp.matmul(tnp.conj(rows), images.T)
-    values, weights = _ranked_eigenpairs(wanted, matrix, tnp.any(rows != 0, 1))
-    scale = tnp.maximum(scale, abs(values).max())
+    xp, in_use = wanted.backend, (rows != 0).any(1) if wanted.space.is_traced else None
+    values, weights = _ranked_eigenpairs(wanted, rows.conj() @ images.T, in_use)
+    largest = abs(values).max()
+    scale = largest + (scale - largest) * (scale > largest)
     values, weights = values[: wanted.k], weights[:, : wanted.k].T
-    vectors = tnp.matmul(weights, rows)
-    residuals = divided(tnp.matmul(weights, images) - values[:, None] * vectors, scale)
-    return values, vectors, tnp.linalg.norm(residuals, axis=1).max(), scale
+    vectors, images = (weights @ xp.astype(x, weights.dtype) for x in (rows, images))
+    residuals = divided(images - values[:, None] * vectors, scale)
+    return values, vectors, (abs(residuals) ** 2).sum(1).max() ** 0.5, scale

@@ -28,10 +28,10 @@ def expm(a: Any) -> Array:
     It is made of matrix products alone, so derivatives are exact whatever the eigenvalues.
     """
     a = checked_matrix(a, "expm", square=True, stack=True)
-    return for_each_matrix(_of_one, a)
+    return for_each_matrix(exponential, a)
 
 
-def _of_one(a: Array) -> Array:
+def exponential(a: Array) -> Array:
     xp = backend_owning(a)
     squarings = xp.compiled(_squarings_needed)(xp.stop_gradient(a))
     known = xp.known_value(squarings)

@@ -6,9 +6,10 @@ from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import sees_values
 from tnad._doubts import Severity, doubt, needs_guards, worst
+from tnad.linalg._complement import complement
 from tnad.linalg._guard import Role, guarded
 from tnad.linalg._input import checked_matrix, for_each_matrix
-from tnad.linalg._matrices import adjoint, conj, identity, positions
+from tnad.linalg._matrices import adjoint, conj, identity, padded, positions
 from tnad.linalg._subspace import Frame, lower_share
 from tnad.linalg._ties import Resolution, noise_floor, resolution
 
@@ -23,18 +24,36 @@ _TURN, _MILD, _GRAVE = (
 
 @sees_values
 @in_full_precision
-def qr(a: Any) -> tuple[Array, Array]:
-    """The reduced QR decomposition of a matrix of any shape, or of each in a stack.
+def qr(a: Any, mode: str = "reduced") -> tuple[Array, Array]:
+    """The QR decomposition of a matrix of any shape, or of each in a stack.
 
     If a column of `a` depends on those before it, the rest of `q` is not determined. For a square
     or wide matrix, `r` still carries the whole derivative of `q @ r`. For a tall one, only tnad's
     transforms can find a loss's derivative.
 
+    Args:
+        a: A matrix, real or complex.
+        mode: "reduced", or "complete" for a square `q`. Its added columns span the null space of
+            aᴴ, and meet rows of zeros in `r`.
+
     Returns:
         `(q, r)`: orthonormal columns, and an upper triangular matrix whose diagonal is real and
         not negative.
     """
-    return for_each_matrix(_qr_of_one, checked_matrix(a, "qr", stack=True))
+    if mode not in ("reduced", "complete"):
+        raise ValueError(f"mode must be 'reduced' or 'complete', not {mode!r}")
+    decompose = _qr_of_one if mode == "reduced" else _complete_qr_of_one
+    return for_each_matrix(decompose, checked_matrix(a, "qr", stack=True))
+
+
+def _complete_qr_of_one(a: Array) -> tuple[Array, Array]:
+    q, r = _qr_of_one(a)
+    xp, count = backend_owning(q), len(r)
+    if len(q) == count:
+        return q, r
+    # This changes nothing but the rounding in the complement, which it makes orthonormal.
+    whole = _qr_of_one(xp.concatenate([q, complement(q)], 1))[0]
+    return xp.concatenate([q, whole[:, count:]], 1), padded(r, 0, len(q))
 
 
 def _qr_of_one(a: Array) -> tuple[Array, Array]:

@@ -1,0 +1,179 @@
+from functools import partial
+from itertools import product
+
+import numpy as np
+import pytest
+from checks import assert_close, framework_gradient
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from linear_maps import hermitian_part, random, times, with_spectrum
+
+import tnad
+import tnad.numpy as tnp
+from tnad.linalg import eigs, expm_multiply, solve
+
+N = 20
+WAYS = ["LAPACK", "GMRES", "MINRES"]
+
+
+def solution(way, a, b, **options):
+    if way == "LAPACK":
+        return solve(a, b, **options)
+    hermitian = way == "MINRES"
+    return solve(times, b, hermitian_part(a) if hermitian else a, hermitian=hermitian, **options)
+
+
+def system(is_complex, size=N, seed=0):
+    """Hermitian but for a small part, and indefinite."""
+    values = np.linspace(1, 3, size) * (-1) ** np.arange(size)
+    a = with_spectrum(values, is_complex) + random((size, size), is_complex, seed) / (4 * size)
+    return a, random((size,), is_complex, seed + 1)
+
+
+@settings(max_examples=12)
+@given(
+    size=st.integers(1, 60),
+    way=st.sampled_from(WAYS),
+    kinds=st.tuples(st.booleans(), st.booleans()),
+    seed=st.integers(0, 1000),
+)
+def test_random_systems(backend, size, way, kinds, seed):
+    size = size if backend != "jax" else N  # which compiles for each shape
+    a, b = random((size, size), kinds[0], seed), random((size,), kinds[1], seed + 1)
+    a = a + a.conj().T if way == "MINRES" else a
+    assert_close(solution(way, a, b), np.linalg.solve(a, b), 1e-8)
+
+
+@pytest.mark.parametrize("way", WAYS[1:])
+def test_a_small_gap_and_many_restarts(way):
+    size = 400
+    a = 2.001 * np.eye(size) - np.eye(size, k=1) - np.eye(size, k=-1)
+    assert_close(solution(way, a, random((size,))), np.linalg.solve(a, random((size,))), 1e-9)
+
+
+@pytest.mark.slow_on_jax
+@pytest.mark.parametrize(("way", "is_complex"), list(product(WAYS, [False, True])))
+def test_derivatives_agree_with_finite_differences(backend, way, is_complex):
+    order = 1 + (is_complex and (backend != "jax" or way == "LAPACK"))
+    tnad.check_grads(partial(solution, way), system(is_complex, 8), order, modes=("fwd", "rev"))
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("b", [np.eye(N)[3], np.zeros(N)], ids=["eigenvector", "zero"])
+def test_derivatives_leave_a_space_that_closes(backend, way, b):
+    values, change = np.linspace(1, 2, N), hermitian_part(random((N, N)))
+    x, pushed = tnad.jvp(partial(solution, way), (np.diag(values), b), (change, np.ones(N)))
+    assert_close(x, b / values)
+    assert_close(pushed, (1 - tnad.to_numpy(change) @ (b / values)) / values, 1e-10)
+
+
+@pytest.mark.parametrize(
+    "way", ["LAPACK", pytest.param("GMRES", marks=pytest.mark.slow_on_jax), "MINRES"]
+)
+def test_closures_under_jit(backend, way):
+    a, b = system(True)
+    a = a + a.conj().T
+
+    def response(shift):
+        matrix = tnad.asarray(a) - shift * tnp.eye(N)
+        matvec = matrix if way == "LAPACK" else lambda x: matrix @ x
+        return tnp.real(tnp.vdot(b, solve(matvec, b, hermitian=way == "MINRES")))
+
+    x = np.linalg.solve(a - 0.3 * np.eye(N), b)
+    found = tnad.jit(tnad.value_and_grad(response))(0.3)
+    assert_close(tnp.stack(found), [np.vdot(b, x).real, np.vdot(x, x).real], 1e-10)
+
+
+@pytest.mark.slow_on_jax
+@pytest.mark.parametrize("way", WAYS)
+def test_the_frameworks_own_gradient_and_a_batch(backend, way):
+    a, bs = system(True)[0], random((3, N), True)
+    a = a + a.conj().T
+    xs = np.linalg.solve(a, bs.T).T
+    assert_close(tnad.vmap(partial(solution, way, a))(bs), xs, 1e-10)
+    found = framework_gradient(backend, lambda b: tnp.sum(abs(solution(way, a, b)) ** 2), bs[0])
+    assert_close(found, 2 * np.linalg.solve(a, xs[0]), 1e-10)
+
+
+def test_a_start_at_the_answer_needs_two_calls():
+    (a, b), calls = system(False), []
+    x = solve(lambda x: calls.append(1) or a @ x, b, x0=np.linalg.solve(a, b))
+    assert_close(a @ x, b)
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize(("way", "scale"), list(product(WAYS, [1e-170, 1e170])))
+def test_any_scale(way, scale):
+    a, b = system(True)
+    assert_close(solution(way, a * scale, b) * scale, solution(way, a, b), 1e-10)
+    assert_close(solution(way, a, b * scale) / scale, solution(way, a, b), 1e-10)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_tensors_keep_their_shape_and_type(backend, way):
+    a, b = system(False)[0].astype("float32"), random((N, 3)).astype("float32")
+    a = a + a.T
+    x = tnad.to_numpy(solution(way, a, b))
+    assert x.dtype == np.float32
+    assert_close(a @ x, b, 1e-4)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_system_with_no_solution_raises(backend, way):
+    for a in (np.diag(np.arange(N) * 1.0), with_spectrum(np.arange(N) * 1.0), np.zeros((N, N))):
+        with pytest.raises(RuntimeError, match="the relative residual is"):
+            solution(way, a, np.ones(N), max_steps=100)
+
+
+def test_failures_raise_with_their_residuals():
+    a, b = system(False)
+    with pytest.raises(RuntimeError, match=r"after 6 calls of matvec the relative residual is 0\."):
+        solution("MINRES", a, b, max_steps=5)
+    with pytest.warns(RuntimeWarning, match="did not converge"):
+        x = solution("GMRES", a, b, max_steps=1, krylov_dim=16, on_fail="warn")
+    assert_close(a @ x, b, 0.1)
+    with pytest.raises(RuntimeError, match="Hermitian"):
+        solve(times, b, random((N, N)), hermitian=True, max_steps=100)
+    for way in WAYS:
+        with pytest.raises(RuntimeError, match="not finite"):
+            solution(way, a, b * np.nan)
+
+
+def test_a_solution_that_is_not_unique_has_no_derivative():
+    def total(b):
+        return tnp.sum(solve(times, b, np.diag([0.0, 1.0, 2.0])))
+
+    assert_close(total(np.array([0.0, 1.0, 1.0])), 1.5)
+    with pytest.raises(tnad.DerivativeError, match="not unique"):
+        tnad.grad(total)(np.array([0.0, 1.0, 1.0]))
+
+
+def test_a_vector_may_be_any_container_of_one_array(backend):
+    a, b = system(False)
+    a = a + a.T
+
+    def matvec(v):
+        return {"data": tnp.matmul(a, v["data"])}
+
+    assert_close(solve(matvec, {"data": b})["data"], np.linalg.solve(a, b), 1e-10)
+    values, (v, _) = eigs(matvec, {"data": b}, k=2, hermitian=True)
+    assert_close(expm_multiply(matvec, v)["data"], tnp.exp(values[0]) * v["data"], 1e-10)
+    with pytest.raises(ValueError, match="the result of matvec has a dict with keys"):
+        solve(lambda v: {"other": v["data"]}, {"data": b})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        ((lambda v: v[:3], np.ones(4)), {}, r"must be square.*\(4,\), but it has \(3,\)"),
+        ((np.ones((3, 4)), np.ones(3)), {}, "a function or a square matrix"),
+        ((np.eye(3), np.ones(4)), {}, r"cannot act on b, of shape \(4,\)"),
+        ((np.eye(3) * np.nan, np.ones(3)), {}, "needs finite entries"),
+        ((np.negative, np.ones(3)), {"x0": np.ones(2)}, "x0 must have b's shape"),
+        ((np.negative, np.ones(3)), {"on_fail": "ignore"}, "on_fail must be"),
+        ((np.negative, {"a": np.ones(3), "b": np.ones(3)}), {}, "one array, but it has 2"),
+    ],
+)
+def test_bad_input(arguments, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        solve(*arguments, **options)

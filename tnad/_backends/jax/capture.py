@@ -1,0 +1,20 @@
+"""What a function closes over, on jax: the tracers among its program's constants."""
+
+from collections.abc import Callable
+
+import jax
+
+from tnad._backends.operation import Array, Arrays, Opened
+
+
+def opened(f: Callable[[Array], Array], x: Array) -> Opened:
+    traced = jax.make_jaxpr(f)(x)
+    program, captured = traced.jaxpr, [y for y in traced.consts if isinstance(y, jax.core.Tracer)]
+    constants = [None if isinstance(y, jax.core.Tracer) else y for y in traced.consts]
+
+    def replayed(x: Array, arrays: Arrays) -> Array:
+        supply = iter(arrays)
+        filled = [next(supply) if y is None else y for y in constants]
+        return jax.core.eval_jaxpr(program, filled, x)[0]
+
+    return replayed, captured

@@ -1,0 +1,65 @@
+"""Linear systems whose matrix is given."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Array, Arrays, ArrayType
+from tnad._transforms.control import checked, report
+from tnad._transforms.norms import divided
+from tnad.linalg._input import checked_matrix, inexact_array
+from tnad.linalg._matrices import adjoint, precision
+from tnad.numpy._dispatch import promoted
+
+
+def solve_dense(backend: Backend, a: Array, b: Any, tol: float | None, on_fail: str) -> Array:
+    a, b = promoted([checked_matrix(a, "solve"), inexact_array(b)])[1]
+    eps = float(precision(a).eps)
+    solver = _Solver(backend, max(tol or eps**0.5, 100 * eps), on_fail)
+    return solver(a, b.reshape(len(a), -1)).reshape(b.shape)
+
+
+@dataclass(frozen=True)
+class _Solver:
+    """The operation (a, b) → a⁻¹ b, on matrices."""
+
+    backend: Backend
+    tol: float
+    on_fail: str
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return self.backend.apply(self, [a, b])[0]
+
+    def evaluate(self, xs: Arrays) -> Arrays:
+        (a, b), xp = xs, self.backend
+        try:
+            x = xp.function("linalg.solve")(a, b)
+        except (np.linalg.LinAlgError, RuntimeError) as error:
+            if "singular" not in str(error).lower():
+                raise
+            x = b * np.nan  # as a library that does not raise gives
+        sizes = (xp.max(abs(y), axis=(0,), keepdims=False) for y in (a @ x - b, b))
+        return [checked(xp, x, self._check, divided(*sizes).max())]
+
+    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
+        return inputs[1:]
+
+    def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
+        of_a, of_b = tangents
+        if of_a is not None:
+            of_b = -of_a @ outputs[0] if of_b is None else of_b - of_a @ outputs[0]
+        return [self(xs[0], of_b)]
+
+    def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
+        of_b = self(adjoint(xs[0]), cotangents[0])
+        return [-of_b @ adjoint(outputs[0]) if wanted[0] else None, of_b]
+
+    def _check(self, error: float) -> None:
+        if not error <= self.tol:
+            report(
+                f"solve failed: the relative residual is {error:.3g}, above tol={self.tol:.3g}. "
+                "The matrix is singular or nearly so, or b is not finite",
+                self.on_fail,
+            )
