@@ -6,8 +6,8 @@ If x = f(x, p), then dx = (1 − ∂f/∂x)⁻¹ ∂f/∂p dp: Liao, Liu, Wang a
 
 import math
 import operator
-from collections.abc import Callable
-from functools import partial, reduce
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import tnad.numpy as tnp
@@ -16,6 +16,7 @@ from tnad._backends.operation import Array, Arrays
 from tnad._config import transforming
 from tnad._solvers.convergence import Monitor, Progress, advanced, against, default_share
 from tnad._solvers.implicit import AdjointSolver, with_implicit_derivative
+from tnad._solvers.stalls import Watch, diagnosis, largest_change, steps_to_watch, watched
 from tnad._transforms.arguments import (
     backend_of,
     constant,
@@ -58,7 +59,8 @@ def fixed_point(
 
     Args:
         step: Takes and returns an array, or nested lists, tuples and dicts of arrays. Their
-            shapes may grow on the way. It must converge element by element, so fix its gauge.
+            shapes may grow on the way. It must converge element by element, so fix its gauge
+            with `like=` or `fix_gauge`.
         x0: Where to start.
         *params: Further arguments of `step`, of any kind.
         tol: The largest change of any element that counts as converged. By default it follows
@@ -73,7 +75,7 @@ def fixed_point(
         The fixed point, or with `return_info`, `(x, info)`.
 
     Raises:
-        RuntimeError: If the iteration does not converge.
+        RuntimeError: If the iteration does not converge. The message says how it stalled.
         DerivativeError: If later the linear solve does not.
     """
     if on_fail not in ("raise", "warn"):
@@ -104,6 +106,7 @@ class _Iteration:
         self.backend, self.step = backend, step
         self.tol, self.max_steps = tol, max_steps
         self.on_fail, self.adjoint_tol = on_fail, adjoint_tol
+        self.last_steps = steps_to_watch(max_steps)
 
     def solve(self, x0: Tree, params: Tree) -> tuple[Tree, FixedPointInfo]:
         with transforming(self.backend.name):
@@ -112,10 +115,12 @@ class _Iteration:
             if not any(math.prod(x.shape) for x in arrays):
                 raise ValueError("x0 holds no numbers")
             x = constant(rebuild(x0, arrays))
-            x, last_result, progress = self._iterate(x, constant(params))
+            x, last_result, progress, symptoms = self._iterate(x, constant(params))
             arrays, template = split_arrays(x)
             packing = Packing(arrays)
-            vector = checked(self.backend, packing.pack(arrays), self._check, *progress[:3])
+            vector = packing.pack(arrays)
+            check = partial(self._check, default_share(epsilon(self.backend, vector)))
+            vector = checked(self.backend, vector, check, *progress[:3], *symptoms)
 
             def residual(vector: Array, params: Tree) -> Array:
                 arrays = packing.unpack(vector)
@@ -129,9 +134,9 @@ class _Iteration:
             info = FixedPointInfo(progress.steps, progress.change, progress.is_converged)
             return template(packing.unpack(vector)), info
 
-    def _iterate(self, x: Tree, params: Tree) -> tuple[Tree, Arrays, Progress]:
-        """The last x, and the result of the last step."""
-        monitor = Monitor(self.tol)
+    def _iterate(self, x: Tree, params: Tree) -> tuple[Tree, Arrays, Progress, Sequence[Any]]:
+        """The last x, the result of the last step, and how the iteration ended."""
+        monitor, watch = Monitor(self.tol), None
         for steps in range(1, self.max_steps + 1):
             result = self.step(x, *params)
             arrays, template = split_arrays(x)
@@ -142,35 +147,47 @@ class _Iteration:
                 # A real start may have a complex step, and a single-precision one a double.
                 arrays = [promoted([a, b])[1][0] for a, b in zip(arrays, constants, strict=True)]
                 if change is None:
-                    arrays, progress = self._iterate_traced(template, arrays, params, steps - 1)
-                    return template(arrays), new, progress
+                    arrays, progress, watch = self._iterate_traced(
+                        template, arrays, params, steps - 1
+                    )
+                    return template(arrays), new, progress, watch.symptoms
                 if monitor.is_over(steps, change, partial(self._measured, arrays, constants)):
-                    return template(arrays), new, monitor.progress
+                    return template(arrays), new, monitor.progress, ()
+                if self.max_steps - steps < self.last_steps:
+                    watch = self._watched(watch or Watch.of(constants), arrays, constants)
             else:
-                monitor = Monitor(self.tol, steps)
+                monitor, watch = Monitor(self.tol, steps), None
             x = template(constants)
-        return x, new, monitor.progress
+        return x, new, monitor.progress, watch.symptoms if watch else ()
 
     def _iterate_traced(
         self, template: Callable[[Arrays], Tree], arrays: Arrays, params: Tree, steps: int
-    ) -> tuple[Arrays, Progress]:
-        def unfinished(state: tuple[Arrays, Progress]) -> Array:
+    ) -> tuple[Arrays, Progress, Watch]:
+        loop = self.backend.tracing.while_loop
+
+        def unfinished(state: tuple[Arrays, Progress, Watch]) -> Array:
             return ~state[1].is_over & (state[1].steps < self.max_steps)
 
-        def advance(state: tuple[Arrays, Progress]) -> tuple[Arrays, Progress]:
-            old, progress = state
+        def advance(state: tuple[Arrays, Progress, Watch]) -> tuple[Arrays, Progress, Watch]:
+            old, progress, watch = state
             new = constant(self._same_shapes(template, old, params))
             if self.tol is None:
                 progress = advanced(tnp, progress, *self._measured(old, new))
             else:
                 progress = against(progress, _largest_change(self.backend, old, new), self.tol)
             kept = [tnp.where(progress.is_over, a, b) for a, b in zip(old, new, strict=True)]
-            return kept, progress
+            # A loop of one turn or none, so that the earlier steps pay nothing.
+            due = progress.steps - max(self.max_steps - self.last_steps, steps)
+            once = partial(self._watched, old=old, new=new)
+            return kept, progress, loop(lambda watch: watch.count < due, once, watch)
 
         zero = _largest_change(self.backend, arrays, arrays) * 0
         lowest = self._measured(arrays, arrays)[0] + math.inf
         start = Progress(steps, zero + math.inf, zero > 0, zero > 0, zero, lowest)
-        return self.backend.tracing.while_loop(unfinished, advance, (arrays, start))
+        return loop(unfinished, advance, (arrays, start, Watch.of(arrays)))
+
+    def _watched(self, watch: Watch, old: Arrays, new: Arrays) -> Watch:
+        return watched(self.backend, watch, self.last_steps, old, new)
 
     def _measured(self, old: Arrays, new: Arrays) -> Any:
         """Each array's change, size and default tolerance, on the host if they are known."""
@@ -196,17 +213,19 @@ class _Iteration:
                 )
         return [tnp.astype(b, a.dtype) for a, b in zip(old, new, strict=True)]
 
-    def _check(self, steps: int, change: float, is_converged: bool) -> None:
+    def _check(
+        self, share: float, steps: int, change: float, is_converged: bool, *symptoms: Any
+    ) -> None:
         if is_converged:
             return
         goal = "the default tolerance" if self.tol is None else f"tol={self.tol:g}"
         if math.isnan(change):
             cause = f"step {steps} gave values that are not finite, so the residual is nan"
         else:
+            why = diagnosis(steps, change, self.tol, share, *symptoms)
             cause = (
                 f"after {steps} steps the residual (the largest change of an element) is "
-                f"{change:.3g}, above {goal}. Raise max_steps or tol, or fix the gauge "
-                "if signs or phases keep changing"
+                f"{change:.3g}, above {goal}. {why}."
             )
         report(f"fixed_point did not converge: {cause}", self.on_fail)
 
@@ -220,8 +239,7 @@ class _Iteration:
 
 @kernel
 def _largest_change(backend: Backend, old: Arrays, new: Arrays) -> Array:
-    changes = [abs(b - a).max() for a, b in zip(old, new, strict=True) if math.prod(a.shape)]
-    return reduce(tnp.maximum, changes)
+    return largest_change(old, new)
 
 
 @kernel

@@ -10,7 +10,7 @@ from tnad._backends.torch.compiling import sees_values
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._matrices import adjoint, conj, identity, is_complex, precision
 from tnad.linalg._polar import nearest_isometry
-from tnad.linalg._ties import multiplet_width
+from tnad.linalg._ties import may_mix
 from tnad.numpy._dispatch import promoted
 
 # Each sweep carries the alignment across one more nonzero entry of the tensor.
@@ -55,19 +55,8 @@ def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
 
 
 def _multiplets(values: Array) -> Array:
-    """Which pairs of columns may mix. Padding mixes with nothing.
-
-    Rounding turns two columns by eps / gap, and a tensor weighs them by about the root of their
-    size. So among small values, the groups are wider than those of the derivative.
-    """
-    xp = backend_owning(values)
-    sizes = abs(xp.diag(values))
-    order = xp.argsort(sizes, 0)
-    rising = sizes[order]
-    below = xp.concatenate([rising[:1], rising[:-1]], 0)
-    reach = 100 * multiplet_width(sizes) * xp.sqrt(below) * xp.sqrt(rising[-1])
-    groups = (rising - below >= reach).cumsum(0)[xp.argsort(order, 0)]
-    return groups[:, None] == groups
+    sizes = abs(backend_owning(values).diag(values))
+    return may_mix(sizes, sizes > 0, width=0, is_generous=True)
 
 
 def _by_signs(values: Array, tensor: Array, old: Array, _: Array) -> tuple[Array, Array]:

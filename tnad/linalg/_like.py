@@ -16,7 +16,7 @@ from tnad.linalg._guard import Role
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._matrices import adjoint, identity, is_complex, padded, precision, reciprocal
 from tnad.linalg._polar import nearest_isometry
-from tnad.linalg._ties import are_tied, noise_floor
+from tnad.linalg._ties import may_mix
 from tnad.linalg._truncation import Truncation, TruncationInfo
 
 
@@ -57,7 +57,9 @@ def remembering(truncation: Truncation, old: Arrays) -> Truncation:
     return replace(truncation, old_rank=rank if known is None else int(known))
 
 
-def turn_to_match(new: Arrays, old: Arrays, values: Array, width: float) -> Array:
+def turn_to_match(
+    new: Arrays, old: Arrays, values: Array, width: float, is_generous: bool = False
+) -> Array:
     """The unitary t that mixes only tied values, and brings each `new @ t` closest to its `old`.
 
     That is the orthogonal Procrustes problem, which the polar factor of their overlap solves.
@@ -67,6 +69,7 @@ def turn_to_match(new: Arrays, old: Arrays, values: Array, width: float) -> Arra
         old: Their constant counterparts. One with other rows, as a growing bond has, is ignored.
         values: The bond's diagonal matrix.
         width: The relative gap up to which values are tied.
+        is_generous: Also mix values that are only close, as suits a caller who never sees them.
     """
     xp, size = backend_owning(values), len(values)
     pairs = [
@@ -76,7 +79,9 @@ def turn_to_match(new: Arrays, old: Arrays, values: Array, width: float) -> Arra
     ]
     if not pairs:
         return identity(size, values)
-    overlap, multiplets = xp.compiled(_overlap)(pairs, xp.stop_gradient(values), width=width)
+    overlap, multiplets = xp.compiled(_overlap)(
+        pairs, xp.stop_gradient(values), width=width, is_generous=is_generous
+    )
     known = xp.known_value(multiplets)
     if known is not None and known.sum() == size:
         return xp.compiled(_phases)(overlap)
@@ -85,11 +90,12 @@ def turn_to_match(new: Arrays, old: Arrays, values: Array, width: float) -> Arra
 
 
 def _overlap(
-    pairs: list[tuple[Array, Array]], values: Array, *, width: float
+    pairs: list[tuple[Array, Array]], values: Array, *, width: float, is_generous: bool
 ) -> tuple[Array, Array]:
     """Within each multiplet, in units where a perfect match is about 1; and the multiplets."""
     xp = backend_owning(values)
-    multiplets = _multiplets(xp.real(xp.diag(values)), (pairs[0][0] != 0).any(0), width)
+    is_kept = (pairs[0][0] != 0).any(0)
+    multiplets = may_mix(xp.real(xp.diag(values)), is_kept, width=width, is_generous=is_generous)
     overlap: Any = 0
     bound: Any = 0
     for new, old in pairs:
@@ -99,18 +105,6 @@ def _overlap(
         bound = bound + (abs(xp.stop_gradient(new)) ** 2).sum(0) * (abs(old) ** 2).sum(0)
     bound = xp.max(multiplets * bound, axis=(1,), keepdims=True) ** 0.5
     return overlap * multiplets * reciprocal(bound, bound > 0), multiplets
-
-
-def _multiplets(values: Array, is_kept: Array, width: float) -> Array:
-    """Which pairs of columns a chain of ties joins. Padding is joined to nothing."""
-    xp = backend_owning(values)
-    order = xp.argsort(values, 0)
-    rising = values[order]
-    below = xp.concatenate([rising[:1], rising[:-1]], 0)
-    apart = ~are_tied(rising, below, width, 32 * noise_floor(values, len(values)))
-    groups = apart.cumsum(0)[xp.argsort(order, 0)]
-    are_joined = (groups[:, None] == groups) & is_kept[:, None] & is_kept
-    return are_joined | (identity(len(values), values) > 0)
 
 
 def _least_overlap(like: Array) -> float:

@@ -1,5 +1,7 @@
 """Small matrix operations that keep their operand's backend, device and type."""
 
+from functools import cache
+
 import numpy as np
 
 from tnad._backends.operation import Array
@@ -7,14 +9,15 @@ from tnad._backends.selection import backend_owning
 
 
 def is_complex(x: Array) -> bool:
-    return "complex" in str(x.dtype)
+    return "complex" in _name(x.dtype)
 
 
 def precision(x: Array) -> np.finfo:
-    return _SINGLE if str(x.dtype).endswith(("float32", "complex64")) else _DOUBLE
+    return _SINGLE if _name(x.dtype).endswith(("float32", "complex64")) else _DOUBLE
 
 
 _SINGLE, _DOUBLE = np.finfo(np.float32), np.finfo(np.float64)
+_name = cache(str)  # numpy takes longer to name a type than to multiply small matrices
 
 
 def conj(x: Array) -> Array:

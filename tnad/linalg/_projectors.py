@@ -78,7 +78,7 @@ def projectors(
     (weights,) = xp.expand(_inverse_root, s, xp.stop_gradient(s), level)
     p, q = right @ (adjoint(vh) @ weights), (weights @ adjoint(u)) @ left
     if old:
-        turn = turn_to_match([p, adjoint(q)], old, s, truncation.width(s))
+        turn = turn_to_match([p, adjoint(q)], old, s, truncation.width(s), is_generous=True)
         p, q = p @ turn, adjoint(turn) @ q
     if truncation.pad:
         size = truncation.max_rank or len(q)

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from tnad._backends.operation import Array
+from tnad._backends.selection import backend_owning
 from tnad._doubts import is_fine
 from tnad.linalg._matrices import precision
 
@@ -51,6 +52,23 @@ def noise_floor(values: Array, size: int) -> Array:
 
 def are_tied(x: Array, y: Array, width: float | Array, floor: Array) -> Array:
     return abs(x - y) <= (abs(x) + abs(y)) * (width / 2) + floor
+
+
+def may_mix(values: Array, is_kept: Array, *, width: float, is_generous: bool) -> Array:
+    """Which pairs of columns a chain of ties joins. Padding is joined to nothing.
+
+    Rounding turns two columns by eps / gap, which would keep an iteration from converging. So a
+    generous alignment also joins values that are only close, and the more so if they are small.
+    """
+    xp = backend_owning(values)
+    order = xp.argsort(values, 0)
+    rising = values[order]
+    below = xp.concatenate([rising[:1], rising[:-1]], 0)
+    reach = 32 * noise_floor(values, len(values))
+    if is_generous:
+        reach = reach + 100 * multiplet_width(values) * xp.sqrt(below) * xp.sqrt(rising[-1])
+    groups = (~are_tied(rising, below, width, reach)).cumsum(0)[xp.argsort(order, 0)]
+    return ((groups[:, None] == groups) & is_kept[:, None] & is_kept) | (order[:, None] == order)
 
 
 def within_spread(values: Array, how: Resolution) -> Array:

@@ -1,0 +1,76 @@
+"""What `fixed_point` says when it does not converge."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tnad
+import tnad.numpy as tnp
+
+SHIFT = np.roll(np.eye(3), 1, 0)
+TURN = np.array([[np.cos(1), np.sin(1)], [-np.sin(1), np.cos(1)]])
+
+
+@pytest.fixture(params=["eager", pytest.param("jit", marks=pytest.mark.slow_on_jax)])
+def complaint(backend, request):
+    def of(step, start, **options):
+        def run(x):
+            return tnad.fixed_point(step, x, **options)
+
+        with pytest.raises(RuntimeError, match="did not converge") as caught:
+            tnad.to_numpy((tnad.jit(run) if request.param == "jit" else run)(start))
+        return re.findall("fixed_point did not converge: after \\d.*", str(caught.value))[-1]
+
+    return of
+
+
+@pytest.mark.parametrize(
+    ("step", "start", "tol"),
+    [
+        (lambda x: 0.95 * x + 1, 0.0, None),
+        (lambda x: -0.95 * x + 1, 0.0, 1e-6),
+        (lambda x: 0.95 * tnp.matmul(TURN, x) + 1, np.zeros(2), 1e-8),
+    ],
+)
+def test_a_slow_fall_is_told_with_the_steps_that_it_needs(complaint, step, start, tol):
+    message = complaint(step, start, tol=tol, max_steps=100)
+    percent, needed = re.search(r"falling by (.*)% a step.* about (\d+) steps", message).groups()
+    _, info = tnad.fixed_point(step, start, tol=tol, return_info=True)
+    assert float(percent) == pytest.approx(5, rel=0.1)
+    assert int(needed) == pytest.approx(info.steps, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("step", "start", "expected"),
+    [
+        (lambda x: -x / tnp.sqrt(abs(x)), 3.0, "signs and phases are ignored.*like="),
+        (lambda x: x * np.exp(1j), np.ones(2, complex), "signs and phases are ignored"),
+        (lambda x: -0.9999 * x, 1.0, "falling by 0.01% a step"),
+        (lambda x: 3.2 * x * (1 - x), 0.4, "comes back every 2 steps"),
+        (lambda x: 3.5 * x * (1 - x), 0.4, "comes back every 4 steps"),
+        (lambda x: tnp.matmul(SHIFT, x), np.arange(3.0), "comes back every 3 steps"),
+        (lambda x: 1.1 * x, 1.0, "growing by 10% a step"),
+        (lambda x: 4 * x * (1 - x), 0.4, "not falling steadily, and shows no cycle"),
+        (lambda x: 1 + 1e-8 * tnp.sin(1e12 * x), np.arange(9.0), "may be rounding noise"),
+    ],
+)
+def test_each_way_to_stall_is_named(complaint, step, start, expected):
+    assert re.search(expected, complaint(step, start, max_steps=100))
+
+
+def test_shapes_that_keep_changing_are_named(backend):
+    with pytest.raises(RuntimeError, match="shapes were still changing at step 20"):
+        tnad.fixed_point(lambda x: tnp.ones(3 - len(x)), np.ones(1), max_steps=20)
+
+
+@pytest.mark.parametrize("max_steps", [1, 3])
+def test_a_few_steps_are_enough_for_a_message(complaint, max_steps):
+    assert "Raise max_steps" in complaint(lambda x: x / 2 + 1, 0.0, max_steps=max_steps)
+
+
+def test_the_diagnosis_takes_no_further_steps(backend):
+    calls = []
+    with pytest.warns(RuntimeWarning, match="comes back every 2 steps"):
+        tnad.fixed_point(lambda x: calls.append(x) or 3 - x, 1.0, max_steps=30, on_fail="warn")
+    assert len(calls) == 30

@@ -1,0 +1,125 @@
+"""Why an iteration has not converged, from how its last steps went."""
+
+import math
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tnad.numpy as tnp
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Array, Arrays
+from tnad._transforms.control import kernel
+
+_SPANS = 4  # of equal length, whose largest residuals show a trend even if they oscillate
+_LONGEST_SPAN = 12
+_NEGLIGIBLE = 1e-3  # beside the residual
+_NOISE = 1e-5  # a residual this small beside x, that does not fall, is taken for rounding
+
+_ALIGN = "align each decomposition with the step before, by like= or fix_gauge"
+
+
+class Watch(NamedTuple):
+    """What the last steps before `max_steps` have shown. Its fields may be traced."""
+
+    count: Any  # of steps watched
+    first: Arrays  # x before them
+    peaks: Array  # the largest residual in each span
+    period: Array  # after how many steps x came back, or 0
+    unsigned: Array  # the latest change of the elements' magnitudes
+    size: Array  # of the largest element
+
+    @classmethod
+    def of(cls, x: Arrays) -> "Watch":
+        zero = largest([a * 0 for a in x])
+        return cls(0, x, tnp.zeros_like(zero, shape=(_SPANS,)), zero, zero, zero)
+
+    @property
+    def symptoms(self) -> list[Any]:
+        return [self.count, self.period, self.unsigned, self.size, *self.peaks]
+
+
+def steps_to_watch(max_steps: int) -> int:
+    """At most the later half, once the start is forgotten."""
+    return _SPANS * max(1, min(max_steps // (2 * _SPANS), _LONGEST_SPAN))
+
+
+def largest(arrays: Arrays) -> Array:
+    return reduce(tnp.maximum, [abs(a).max() for a in arrays if math.prod(a.shape)])
+
+
+def largest_change(old: Arrays, new: Arrays) -> Array:
+    return largest([b - a for a, b in zip(old, new, strict=True)])
+
+
+@kernel
+def watched(backend: Backend, watch: Watch, length: int, old: Arrays, new: Arrays) -> Watch:
+    """After one more of so many steps."""
+    first = [tnp.where(watch.count == 0, a, b) for a, b in zip(old, watch.first, strict=True)]
+    change, count = largest_change(old, new), watch.count + 1
+    span = backend.asarray(np.arange(_SPANS), like=change) == watch.count * _SPANS // length
+    is_back = (largest_change(first, new) < _NEGLIGIBLE * change) & (watch.period == 0)
+    return Watch(
+        count,
+        first,
+        tnp.maximum(watch.peaks, change * span),
+        tnp.where(is_back, count, watch.period),
+        largest_change([abs(a) for a in old], [abs(b) for b in new]),
+        largest(new),
+    )
+
+
+def diagnosis(
+    steps: int,
+    change: float,
+    tol: float | None,
+    share: float,
+    count: int = 0,
+    period: float = 0,
+    unsigned: float = math.inf,
+    size: float = 0.0,
+    *peaks: float,
+) -> str:
+    """The cause and the cure, from `Watch.symptoms`. The default `tol` is a `share` of x."""
+    goal = share * size if tol is None else tol
+    if count < min(steps, steps_to_watch(steps)):
+        return (
+            f"The shapes were still changing at step {steps - count}. If a value hovers at a "
+            "cutoff, pass like= to its decomposition; otherwise raise max_steps"
+        )
+    rate = _steady_rate(peaks, count // _SPANS)
+    # An x that alternates as it dies away changes its magnitudes little too, but does converge.
+    is_dying = rate is not None and unsigned <= 2 * (1 - rate) * change
+    if unsigned <= max(goal, _NEGLIGIBLE * change) and not is_dying:
+        return f"If signs and phases are ignored it is only {unsigned:.3g}, so {_ALIGN}"
+    if rate is not None and rate < 1:
+        trend = f"It is falling by {100 * (1 - rate):.2g}% a step"
+        if goal == 0:
+            return f"{trend}, so raise tol"
+        needed = steps + math.ceil(math.log(min(goal / change, 1)) / math.log(rate))
+        return f"{trend}, and at that rate needs about {needed} steps in all: raise max_steps"
+    if change < _NOISE * size:
+        return (
+            "It has stopped falling, at a level that may be rounding noise. Raise tol, or drop "
+            "the smallest values of each decomposition with a higher cutoff"
+        )
+    if period:
+        return (
+            f"The iteration cycles, and comes back every {period:.0f} steps. Damp it, by mixing "
+            f"the old x into the new; or if tied values take turns, {_ALIGN}"
+        )
+    if rate is not None:
+        return f"It is growing by {100 * (rate - 1):.2g}% a step: damp the step, or start closer"
+    return (
+        "It is not falling steadily, and shows no cycle. Raise max_steps if x may yet settle. If "
+        f"values tie, pass keep_multiplets=True and {_ALIGN}"
+    )
+
+
+def _steady_rate(peaks: tuple[float, ...], span: int) -> float | None:
+    """The factor by which the residual changes in a step, if that is much the same throughout."""
+    if not all(0 < peak < math.inf for peak in peaks):
+        return None
+    slopes = np.diff(np.log(peaks)) / span
+    is_steady = abs(slopes - slopes.mean()).max() < abs(slopes.mean()) / 2 - 1e-12
+    return math.exp(slopes.mean()) if is_steady else None
