@@ -8,7 +8,7 @@ from tnad._planner.device import Device
 from tnad._planner.programs import Programs
 from tnad._program.memory import peak_bytes, place, sliced_bytes
 from tnad._program.program import Program
-from tnad._program.types import itemsize_of
+from tnad._program.types import itemsize_of, real_dtype
 
 # numpy buffers the operands of strided operations: so many entries by default, and in slices.
 _USUAL_BUFFER, SLICE_BUFFER = 8192, 512
@@ -49,7 +49,7 @@ def whole_peak(network: Network, device: Device, dtype: str) -> int:
     programs = Programs(network, (dtype,) * len(network.inputs), dtype)
     program = programs.value(device)
     nbytes = peak_bytes(program, place(program) if programs.is_large else None)
-    nbytes += _buffers(program) * itemsize_of(dtype)
+    nbytes += _buffers(program) * itemsize_of(dtype) + _handed_on(program)
     return nbytes + min(_BOOKKEEPING, nbytes // 16)
 
 
@@ -69,10 +69,23 @@ def sliced_peak(program: Program) -> int:
     working = arrays - sum(x.nbytes for x in results)
     overhead = 3 * SLICE_BUFFER * itemsize_of(results[0].dtype) + _BOOKKEEPING
     overhead += _RECORD * (len(program.arguments) + 2 * len(results))
-    return arrays + min(overhead + working // 64, working)
+    return arrays + _handed_on(program) + min(overhead + working // 64, working)
 
 
 def _buffers(program: Program) -> int:
     """The entries in numpy's."""
     spreads = [x.target for x in program.instructions if x.kind in ("multiply", "conj", "sum")]
     return 2 * min(max((prod(view.shape) for view in spreads), default=0), _USUAL_BUFFER)
+
+
+def _handed_on(program: Program) -> int:
+    """The most that products which are fused whole hand to each other.
+
+    The slices of a cut chain are left out, like BLAS's buffers: each thread has its own.
+    """
+    most = 0
+    for x in program.instructions:
+        if x.kind == "product" and not x.how.cuts:
+            words = x.how.buffer(x.how.kinds(program.are_complex(x)))[1]
+            most = max(most, words * itemsize_of(real_dtype(program.dtype_of(x))))
+    return most
