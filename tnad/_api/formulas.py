@@ -26,7 +26,7 @@ from tnad._notation.tensor.formula import (
 )
 from tnad._notation.tensor.numbers import OPERATIONS, apply_to_numbers, combine_numbers
 from tnad._notation.tensor.sizes import contraction_shapes, read_contraction
-from tnad._run.cache import BoundedCache
+from tnad._cache import BoundedCache
 from tnad._run.calls import (
     contract,
     current_options,

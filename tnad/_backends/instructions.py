@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tnad._backends import blocks
 from tnad._backends.exponents import Exponents, HostExponents
 from tnad._backends.operation import Array
 from tnad._program.program import Instruction, Program, View
@@ -96,6 +97,22 @@ class Instructions:
     def embed(self, instruction: Instruction) -> Call:
         """The adjoint of `diagonal`, for the last two axes."""
         return Call(self.xp.embed, (0,))
+
+    # Block-sparse arrays. Where there is a kernel, `product` takes the place of the first two.
+
+    def copy_blocks(self, instruction: Instruction) -> Call:
+        return Call(partial(blocks.copy_by_gather, self.xp, instruction.how))
+
+    def multiply_blocks(self, instruction: Instruction) -> Call:
+        return Call(partial(blocks.multiply_in_batches, self.xp, instruction.how))
+
+    def differentiable_blocks(self, instruction: Instruction) -> Call:
+        """Either of them, under any transform."""
+        return Call(blocks.BlockStep(self.xp, instruction.how, self.program.dtype_of(instruction)))
+
+    def strip(self, instruction: Instruction) -> Call:
+        """As `rescale`, but differentiable."""
+        return Call(partial(blocks.stripped, self.xp))
 
     # Slices
 

@@ -1,6 +1,7 @@
 // The Python module.
 #include <Python.h>
 
+#include "block_request.hpp"
 #include "pool.hpp"
 #include "xla.hpp"
 
@@ -14,7 +15,7 @@ struct Memory : Py_buffer {
 
     bool open(PyObject *array, Index bytes, int flags) {
         if (PyLong_CheckExact(array)) {  // an address: lending its memory would change a tensor
-            if ((buf = PyLong_AsVoidPtr(array))) return true;
+            if ((buf = PyLong_AsVoidPtr(array)) || !bytes) return true;
             PyErr_SetString(PyExc_ValueError, "a tensor has no memory");
             return false;
         }
@@ -47,33 +48,63 @@ bool has_handler_raised(void *state) {
     return has_raised;
 }
 
-bool run_shared(const Request &request, void *const *arrays, PyObject *tuple) {
+template <class Run>
+bool run_shared(const Run &run, void *const *arrays, PyObject *tuple) {
     Team team;
     if (!read_team(tuple, team)) return false;
     PyThreadState *const state = PyEval_SaveThread();
     Watch watch{has_handler_raised, state};
     team.watch = &watch;
-    const bool is_done = request.run(arrays, team);
+    const bool is_done = run(arrays, team);
     PyEval_RestoreThread(state);
     return is_done;
+}
+
+// Calls `run(arrays, team)`, given a Team and then the request's arrays.
+template <class AnyRequest, class Run>
+PyObject *serve(const AnyRequest &request, PyObject *const *args, Py_ssize_t count, const Run &run) {
+    if (count - 1 != request.array_count || request.array_count > MOST_ARRAYS)
+        return PyErr_Format(PyExc_TypeError, "the request is not for %zd arrays", count - 1);
+    Memory memories[MOST_ARRAYS];
+    void *arrays[MOST_ARRAYS];
+    for (Index i = 0; i < request.array_count; i++) {
+        const int flags = i + 1 == request.array_count ? PyBUF_WRITABLE : PyBUF_SIMPLE;
+        if (!memories[i].open(args[1 + i], request.bytes()[i], flags)) return nullptr;
+        arrays[i] = memories[i].buf;
+    }
+    if (request.most_threads > 1 ? run_shared(run, arrays, args[0]) : run(arrays, Team{}))
+        return Py_NewRef(Py_None);
+    return PyErr_Occurred() ? nullptr : PyErr_NoMemory();
 }
 
 PyObject *py_multiply(PyObject *, PyObject *const *args, Py_ssize_t count) {
     if (count < 5) return PyErr_Format(PyExc_TypeError, "too few arguments");
     const auto request = reinterpret_cast<const Request *>(PyBytes_AsString(args[0]));
-    if (!request) return nullptr;
-    if (count - 2 != request->array_count || request->array_count > MOST_ARRAYS)
-        return PyErr_Format(PyExc_TypeError, "the request is not for %zd arrays", count - 2);
-    Memory memories[MOST_ARRAYS];
-    void *arrays[MOST_ARRAYS];
-    for (Index i = 0; i < request->array_count; i++) {
-        const int flags = i + 1 == request->array_count ? PyBUF_WRITABLE : PyBUF_SIMPLE;
-        if (!memories[i].open(args[2 + i], request->bytes()[i], flags)) return nullptr;
-        arrays[i] = memories[i].buf;
-    }
-    if (request->most_threads > 1 ? run_shared(*request, arrays, args[1]) : request->run(arrays, {}))
-        return Py_NewRef(Py_None);
-    return PyErr_Occurred() ? nullptr : PyErr_NoMemory();
+    const auto run = [&](void *const *arrays, const Team &team) { return request->run(arrays, team); };
+    return request ? serve(*request, args + 1, count - 1, run) : nullptr;
+}
+
+PyObject *py_on_blocks(PyObject *, PyObject *const *args, Py_ssize_t count) {
+    if (count < 5) return PyErr_Format(PyExc_TypeError, "too few arguments");
+    const auto request = reinterpret_cast<const BlockRequest *>(PyBytes_AsString(args[0]));
+    const char *const table = request ? PyBytes_AsString(args[1]) : nullptr;
+    const auto run = [&](void *const *arrays, const Team &team) {
+        return request->run(table, arrays, team);
+    };
+    return table ? serve(*request, args + 2, count - 2, run) : nullptr;
+}
+
+PyObject *py_compile_copy(PyObject *, PyObject *args) {
+    PyObject *array;
+    Py_ssize_t rank, blocks, parts;
+    Memory table;
+    if (!PyArg_ParseTuple(args, "Onnn", &array, &rank, &blocks, &parts) ||
+        !table.open(array, 3 * (1 + rank) * blocks * sizeof(Index), PyBUF_SIMPLE))
+        return nullptr;
+    const CopyCompiler compiler(static_cast<const Index *>(table.buf), rank, blocks, parts);
+    PyObject *const compiled = PyBytes_FromStringAndSize(nullptr, compiler.bytes());
+    if (compiled) compiler.write(reinterpret_cast<Index *>(PyBytes_AsString(compiled)));
+    return compiled;
 }
 
 PyObject *py_allow_cpu(PyObject *, PyObject *number) {
@@ -94,6 +125,10 @@ PyObject *py_xla_handler(PyObject *, PyObject *) {
 PyMethodDef methods[] = {
     {"multiply", reinterpret_cast<PyCFunction>(py_multiply), METH_FASTCALL,
      "multiply(request, team, *operands, result) fills the result."},
+    {"on_blocks", reinterpret_cast<PyCFunction>(py_on_blocks), METH_FASTCALL,
+     "on_blocks(request, table, team, *operands, result) fills the result."},
+    {"compile_copy", py_compile_copy, METH_VARARGS,
+     "compile_copy(table, rank, blocks, parts) gives the table of a copy for on_blocks."},
     {"allow_cpu", py_allow_cpu, METH_O, "Lets tnad's own threads, once started, run on this CPU."},
     {"vector_bytes", py_vector_bytes, METH_NOARGS,
      "The widest vectors that the kernels can use on this processor, or 0."},

@@ -70,13 +70,23 @@ def xla_handler() -> object:
     return _compiled.xla_handler()
 
 
-def multiplier(team: Team, instruction: Instruction, program: Program) -> Callable:
-    """A function that takes the operands and the result, as contiguous arrays or addresses."""
+def kernel() -> Any:
     if not VECTOR_BYTES:
         raise KernelMissing
     _place_own_threads()
+    return _compiled
+
+
+def threads_worth(work: int) -> int:
+    return min(max(work // _WORTH_A_THREAD, 1), _MOST_THREADS)
+
+
+def multiplier(team: Team, instruction: Instruction, program: Program) -> Callable:
+    """A function that takes the operands and the result, as contiguous arrays or addresses."""
+    if not isinstance(instruction.how, Fusion):
+        return instruction.how.in_kernel(team, instruction, program)
     kinds, dtype = program.are_complex(instruction), program.dtype_of(instruction)
-    return partial(_compiled.multiply, request(instruction.how, kinds, dtype), team)
+    return partial(kernel().multiply, request(instruction.how, kinds, dtype), team)
 
 
 def request(fusion: Fusion, is_complex: Sequence[bool], dtype: str) -> bytes:
@@ -116,7 +126,7 @@ def _step(
     count, m, n, k = [prod(map(_SIZE, group)) for group in loops]
     work = count * (m * n * k + 8 * (m * k + k * n // (1 + kinds[left]) + m * n))
     return [
-        min(max(work // _WORTH_A_THREAD, 1), _MOST_THREADS),
+        threads_worth(work),
         kinds[left],
         *(product.conj[left] and kinds[left], product.conj[right] and kinds[right]),
         *(is_far[left], is_far[right], is_far[2], places[left], places[right], places[2]),

@@ -14,12 +14,12 @@ from tnad._planner.lowering import Lowering
 from tnad._program.program import Program, View
 from tnad._program.types import BLAS_DTYPES, is_complex
 
-_LARGE_ENTRIES = 1 << 14  # from here on, fresh memory costs more than managing a workspace
+LARGE_ENTRIES = 1 << 14  # from here on, fresh memory costs more than managing a workspace
 
 
 def is_large(network: Network) -> bool:
     """Whether its arrays are large enough for care over memory to pay."""
-    return max(map(network.size, node_labels(network, network.tree or ()))) >= _LARGE_ENTRIES
+    return max(map(network.size, node_labels(network, network.tree or ()))) >= LARGE_ENTRIES
 
 
 def usable(device: Device, network: Network, dtype: str) -> Device:

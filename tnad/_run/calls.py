@@ -18,7 +18,7 @@ from tnad._config import process, settings
 from tnad._errors import NetworkError
 from tnad._network.network import Network, Shapes
 from tnad._program.types import real_dtype
-from tnad._run.cache import BoundedCache
+from tnad._cache import BoundedCache
 from tnad._run.choice import make_runner
 from tnad._run.foreign import contract_in_library
 from tnad._run.keys import FIELDS, call_key, packed

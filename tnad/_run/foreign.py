@@ -14,7 +14,7 @@ from tnad._network.network import Network, Shapes
 from tnad._planner.pairwise import pairwise_program
 from tnad._program.interpret import Interpreter
 from tnad._program.table import Mode
-from tnad._run.cache import BoundedCache
+from tnad._cache import BoundedCache
 from tnad._schedule.options import Options
 from tnad._schedule.ordering import choose_tree
 from tnad._schedule.schedule import Schedule

@@ -5,11 +5,13 @@ orders each network in a fraction of the time that opt_einsum's `dp` takes for a
 It is the search over subsets of Pfeifer, Haegeman and Verstraete, Phys. Rev. E 90, 033315 (2014).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from tnad._network.network import Labels, Network, Tree
+
+FEW_TENSORS = 7
 
 
 class _Group(NamedTuple):
@@ -22,14 +24,26 @@ class _Group(NamedTuple):
 
 def cheapest_tree(core: Network, per_entry: int, with_outer_products: bool) -> Tree | None:
     """By `tree_cost`. None if the tensors cannot all be joined without an outer product."""
-    count = len(core.inputs)
-    costs, parts = {1 << tensor: 0 for tensor in range(count)}, {}
+    costs, parts = {1 << tensor: 0 for tensor in range(len(core.inputs))}, {}
     for members, kept, steps in _groups(core.inputs, core.output, with_outer_products):
         entries = core.size(kept)
         cost, left, right = min(
             [(costs[a] + costs[b] + entries * core.size(xs), a, b) for a, b, xs in steps]
         )
         costs[members], parts[members] = cost + per_entry * entries, (left, right)
+    return _tree_of(parts, len(core.inputs))
+
+
+def cheapest_tree_by(core: Network, step_cost: Callable[[int, int], int]) -> Tree | None:
+    """Likewise, by the cost of joining two sets of tensors."""
+    costs, parts = {1 << tensor: 0 for tensor in range(len(core.inputs))}, {}
+    for members, _, steps in _groups(core.inputs, core.output, False):
+        options = [(costs[a] + costs[b] + step_cost(a, b), (a, b)) for a, b, _ in steps]
+        costs[members], parts[members] = min(options)
+    return _tree_of(parts, len(core.inputs))
+
+
+def _tree_of(parts: dict[int, tuple[int, int]], count: int) -> Tree | None:
     tree: list[tuple[int, int]] = []
 
     def node(members: int) -> int:
@@ -39,7 +53,7 @@ def cheapest_tree(core: Network, per_entry: int, with_outer_products: bool) -> T
         tree.append((left, right))
         return count + len(tree) - 1
 
-    if (everything := (1 << count) - 1) not in costs:
+    if (everything := (1 << count) - 1) not in parts:
         return None
     node(everything)
     return tuple(tree)

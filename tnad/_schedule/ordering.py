@@ -12,13 +12,12 @@ from tnad._network.reduction import core_of
 from tnad._network.tree import tree_cost, tree_from_order, tree_from_path
 from tnad._planner.device import KERNEL_BELOW, NUMPY
 from tnad._planner.layout import lay_out
-from tnad._schedule.few_tensors import cheapest_tree
+from tnad._schedule.few_tensors import FEW_TENSORS, cheapest_tree
 from tnad._schedule.search import search_tree
 
 # Writing an entry and reading it back takes about as long as this many multiplications.
 TRAFFIC = 48
 _CACHED_TRAFFIC = 8  # and about as long as this many, if it never leaves the caches
-_FEW_TENSORS = 7
 _DP_TENSORS = 24
 _DP_PAIRS = 40_000  # pairs of subtrees that one run may look at
 _RIVAL_PAIRS = 4_000  # and a run for a second opinion
@@ -65,7 +64,7 @@ def _automatic(network: Network, progress: bool) -> Tree:
         return _searched(core, None, progress)
     own = own_tree(core)
     # dp is quick only if it can discard every subtree that costs more than a good tree does.
-    is_few = len(core.inputs) <= _FEW_TENSORS
+    is_few = len(core.inputs) <= FEW_TENSORS
     guess = own if is_few else _searched(core, None, progress=False, glance=True)
     is_small = tree_cost(core, guess, TRAFFIC) < _WORTH_COMPARING
     # With batches, fewer entries can mean many tiny products, which take up to twice as long.
@@ -133,7 +132,7 @@ def _dynamic_programming(
 
     count, bound = len(core.inputs), tree_cost(core, known_tree, per_entry)
     with_outer_products = count <= 4 and bound > _WORTH_COMPARING
-    if count <= _FEW_TENSORS and (tree := cheapest_tree(core, per_entry, with_outer_products)):
+    if count <= FEW_TENSORS and (tree := cheapest_tree(core, per_entry, with_outer_products)):
         return tree, 0
 
     pairs = 0

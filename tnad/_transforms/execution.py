@@ -14,7 +14,7 @@ from tnad._backends.operation import Array, Arrays
 from tnad._config import config, settings, transforming
 from tnad._doubts import is_fine
 from tnad._errors import DerivativeError
-from tnad._run.cache import BoundedCache
+from tnad._cache import BoundedCache
 from tnad._transforms.arguments import (
     Template,
     arrays_of,

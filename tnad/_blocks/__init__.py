@@ -1,0 +1,1 @@
+"""Block-sparse arrays: their charges and layouts, and the programs that contract them."""

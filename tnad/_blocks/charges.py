@@ -1,0 +1,167 @@
+"""Symmetries, and all arithmetic on charges. Elsewhere a charge is a tuple that is only compared.
+
+Planning works on arrays of *codes*: each packs a charge into one integer, a digit for each factor,
+so that codes add and sort as their charges do.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import index
+from typing import Any, TypeVar
+
+import numpy as np
+
+Charge = tuple[int, ...]
+Value = TypeVar("Value")
+
+_CODE_BITS = 62  # past these, codes are Python's integers
+_HEADROOM = 8  # bits for a sign, and for the sum over a tensor's legs
+_U1_BITS = range(24, 41)
+
+
+class Symmetry:
+    """A product of U(1) and Z_n factors. A charge is a tuple, with an integer for each.
+
+    Args:
+        moduli: 0 for U(1) or n for Z_n, or a list of those.
+        parity: For fermions: the component, or components, whose sum is odd on odd states.
+    """
+
+    __module__ = "tnad.symmetric"
+    __slots__ = "_bias", "_digits", "_dtype", "_key"
+
+    def __init__(self, moduli: int | Iterable[int], parity: int | Iterable[int] | None = None):
+        factors = _integers(moduli, "a modulus")
+        if not factors or any(n < 0 or n == 1 for n in factors):
+            raise ValueError(f"a modulus is 0 for U(1), or n from 2 up for Z_n; got {moduli!r}")
+        odd = () if parity is None else _integers(parity, "parity, the position of a component,")
+        for i in odd:
+            if not 0 <= i < len(factors) or odd.count(i) > 1:
+                raise ValueError(
+                    f"parity={parity!r} must name components from 0 to {len(factors) - 1}, each once"
+                )
+            if factors[i] % 2:
+                raise ValueError(f"component {i} is a Z_{factors[i]} charge, which has no parity")
+        self._key = factors, tuple(sorted(odd))
+
+        widths = [n and n.bit_length() + _HEADROOM for n in factors]
+        share = (_CODE_BITS - sum(widths)) // max(factors.count(0), 1)
+        widths = [x or min(max(share, _U1_BITS[0]), _U1_BITS[-1]) for x in widths]
+        self._digits = [(sum(widths[i + 1 :]), 1 << (x - 1)) for i, x in enumerate(widths)]
+        self._bias = sum(half << shift for shift, half in self._digits)
+        self._dtype = np.int64 if sum(widths) <= _CODE_BITS else object
+
+    @property
+    def moduli(self) -> tuple[int, ...]:
+        """That of each factor."""
+        return self._key[0]
+
+    @property
+    def parity(self) -> tuple[int, ...] | None:
+        """The components that give the fermionic parity, or None for bosons."""
+        return self._key[1] or None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Symmetry) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Symmetry, (self.moduli, self.parity)
+
+    def __repr__(self) -> str:
+        parity = f", parity={list(self.parity)}" if self.parity else ""
+        return f"Symmetry({list(self.moduli)}{parity})"
+
+    def __str__(self) -> str:
+        factors = " × ".join(f"Z{n}" if n else "U(1)" for n in self.moduli)
+        return f"fermionic {factors}" if self.parity else factors
+
+
+def _integers(given: Any, what: str) -> tuple[int, ...]:
+    given = given.tolist() if hasattr(given, "tolist") else given
+    items = tuple(given) if isinstance(given, Iterable) else (given,)
+    for x in items:
+        if isinstance(x, bool) or not hasattr(x, "__index__"):
+            raise TypeError(f"{what} must be an integer, not {x!r}")
+    return tuple(map(index, items))
+
+
+def read_charge(symmetry: Symmetry, given: Any) -> Charge:
+    """From a tuple, or a plain integer. None is the zero charge."""
+    moduli = symmetry.moduli
+    if given is None:
+        return (0,) * len(moduli)
+    parts = _integers(given, "a charge's component (double it if it is a half)")
+    if len(parts) != len(moduli):
+        raise ValueError(f"a charge of {symmetry} has {len(moduli)} components, unlike {given!r}")
+    return tuple([q % n if n else q for q, n in zip(parts, moduli, strict=True)])
+
+
+def spelled(charge: Charge) -> str:
+    return str(charge[0] if len(charge) == 1 else charge)
+
+
+def code_of(symmetry: Symmetry, charge: Charge) -> int:
+    for q, n, (_, half) in zip(charge, symmetry.moduli, symmetry._digits, strict=True):
+        if not n and abs(q) >= (most := half >> (_HEADROOM - 1)):
+            raise ValueError(f"the charge {spelled(charge)} is too large: {symmetry} ends at ±{most}")
+    return sum([q << shift for q, (shift, _) in zip(charge, symmetry._digits, strict=True)])
+
+
+def as_codes(symmetry: Symmetry, codes: Sequence[int]) -> np.ndarray:
+    return np.array(codes, symmetry._dtype)
+
+
+def charges_of(symmetry: Symmetry, codes: Any) -> list[Charge]:
+    parts = [_component(symmetry, as_codes(symmetry, codes), i) for i in range(len(symmetry.moduli))]
+    return list(zip(*[x.tolist() for x in parts], strict=True))
+
+
+def reduced(symmetry: Symmetry, codes: Any) -> Any:
+    """The proper codes of sums and differences of codes, which may be one integer or an array."""
+    for i, n in enumerate(symmetry.moduli):
+        if n:
+            codes = codes - ((_component(symmetry, codes, i) // n * n) << symmetry._digits[i][0])
+    return codes
+
+
+def are_odd(symmetry: Symmetry, codes: Any) -> Any:
+    return sum([_component(symmetry, codes, i) for i in symmetry.parity or ()], codes * 0) % 2 == 1
+
+
+def _component(symmetry: Symmetry, codes: Any, i: int) -> Any:
+    shift, half = symmetry._digits[i]
+    return ((codes + symmetry._bias) >> shift & (2 * half - 1)) - half
+
+
+class ByCharge(Mapping[Any, Value]):
+    """A mapping whose keys are charges, or tuples of them, in any of their spellings."""
+
+    def __init__(self, symmetry: Symmetry, items: Mapping[Any, Value], per_leg: bool = False):
+        self._symmetry, self._items, self._per_leg = symmetry, items, per_leg
+
+    def _read(self, key: Any) -> Any:
+        try:
+            if self._per_leg:
+                return tuple([read_charge(self._symmetry, x) for x in key])
+            return read_charge(self._symmetry, key)
+        except (TypeError, ValueError):
+            raise KeyError(key) from None
+
+    def __getitem__(self, key: Any) -> Value:
+        return self._items[self._read(key)]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Mapping) or not all(key in self for key in other):
+            return False
+        return self._items == {self._read(key): x for key, x in other.items()}
+
+    def __repr__(self) -> str:
+        return repr(self._items)

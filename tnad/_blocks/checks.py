@@ -1,0 +1,39 @@
+"""Whether a network's labels suit the legs that they stand on."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tnad._blocks.leg import Leg, bond_fault
+from tnad._blocks.structure import Structure
+from tnad._errors import NetworkError
+from tnad._network.network import Network
+
+
+def check_bonds(network: Network, structures: Sequence[Structure]) -> None:
+    """The structures are those of the tensors once they are conjugated."""
+    ends: defaultdict[int, list[tuple[Leg, int, int]]] = defaultdict(list)
+    for tensor, (x, labels) in enumerate(zip(structures, network.inputs, strict=True)):
+        for axis, (label, leg) in enumerate(zip(labels, x.legs, strict=True)):
+            ends[label].append((leg, axis, tensor))
+    for label, legs in ends.items():
+        fault = None
+        if len(legs) + network.output.count(label) != 2:
+            fault = (
+                "a label must join two legs or be open on one: a diagonal, a batch label or a sum "
+                "over a single leg would break the symmetry"
+            )
+        elif len(legs) == 2:
+            fault = bond_fault(legs[0][0], legs[1][0])
+        if fault:
+            where = " and ".join(
+                f"axis {axis} of {'conjugated ' * network.conj[tensor]}tensor {tensor}"
+                for _, axis, tensor in legs[:6]
+            )
+            name = network.names[label] if network.names else label
+            raise NetworkError(f"label {name!r} is on {where}, but {fault}")
+    for tensor, x in enumerate(structures):
+        if x.symmetry != structures[0].symmetry:
+            raise NetworkError(
+                f"tensor {tensor} has the symmetry {x.symmetry}, unlike the "
+                f"{structures[0].symmetry} of those before it"
+            )

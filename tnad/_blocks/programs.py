@@ -1,0 +1,127 @@
+"""The programs that run block-sparse steps, and their adjoints. Every register is flat."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from tnad._blocks.lowering import Step
+from tnad._blocks.tables import Copy
+from tnad._kernel import requests
+from tnad._planner.device import Device
+from tnad._planner.programs import LARGE_ENTRIES
+from tnad._program.program import Instruction, Program, Register, View, whole
+from tnad._program.types import real_dtype
+
+Kind = Callable[[Any], str]
+
+
+def _kind_on(device: Device) -> Kind:
+    if device.kernel_below:
+        return lambda _: "product"
+    return lambda how: "copy_blocks" if isinstance(how, Copy) else "multiply_blocks"
+
+
+def _with_rules(how: Any) -> str:
+    return "differentiable_blocks"
+
+
+def adjoint(steps: Sequence[Step], first: int, seed: int, wrt: Collection[int]) -> tuple[list[Step], dict[int, int]]:
+    """The steps that apply the plain transpose, and the arrays that hold each cotangent.
+
+    The forward steps make the arrays from `first` on, and these those after `seed`.
+    """
+    moving = set(wrt)
+    for array, step in enumerate(steps, first):
+        if not moving.isdisjoint(step.operands):
+            moving.add(array)
+    back, cotangents = list[Step](), {first + len(steps) - 1: seed}
+    for array, (how, operands) in reversed(list(enumerate(steps, first))):
+        for i, operand in enumerate(operands):
+            if operand in moving:
+                others = operands[:i] + operands[i + 1 :]
+                back.append(Step(how.transposed(i), (cotangents[array], *others)))
+                cotangents[operand] = seed + len(back)
+    return back, cotangents
+
+
+class BlockPrograms:
+    """As `Programs`, for arrays of one type. The results are the last array, or those given."""
+
+    def __init__(
+        self, arguments: Sequence[int], steps: Sequence[Step], dtype: str, results: Sequence[int] = ()
+    ) -> None:
+        """`arguments` are their sizes."""
+        self.sizes, self.steps = [*arguments, *(step.how.size for step in steps)], steps
+        self.dtype, self.dtypes = dtype, (dtype,) * len(arguments)
+        self.gives_environments = bool(results)
+        self.results = results or [len(self.sizes) - 1]
+        self.is_large = max(self.sizes) >= LARGE_ENTRIES and bool(requests.VECTOR_BYTES)
+
+    def value(self, device: Device) -> Program:
+        return self._forward(_kind_on(device))
+
+    def traceable(self, device: Device) -> Program:
+        return self._forward(_with_rules)
+
+    def gradient(self, device: Device, wrt: tuple[int, ...]) -> tuple[Program, Program]:
+        seed, kind = len(self.sizes), _kind_on(device)
+        back, cotangents = adjoint(self.steps, len(self.dtypes), seed, wrt)
+        saved = tuple(sorted({x for step in back for x in step.operands if x < seed}))
+        sizes = [*self.sizes, self.sizes[-1], *(step.how.size for step in back)]
+        results = [cotangents[i] for i in wrt]
+        backward = _program(sizes, self.dtype, (seed, *saved), back, results, kind)
+        return self._forward(kind)._replace(saved=saved), backward
+
+    def with_exponents(self) -> Program:
+        """A traceable one whose results are followed by their exponents, as powers of ten."""
+        program = self._forward(_with_rules)
+        registers, instructions = list(program.registers), list[Instruction]()
+        exponents: dict[int, View] = {}
+
+        def strip(register: int, factors: list[View]) -> None:
+            registers.append(Register((), real_dtype(self.dtype), has_memory=False))
+            x, exponents[register] = whole(register, registers[register].shape), whole(len(registers) - 1, ())
+            instructions.append(Instruction("strip", (x, *factors), (x, exponents[register])))
+
+        for register in program.arguments:
+            strip(register, [])
+        for x in program.instructions:
+            instructions.append(x)
+            if len(x.operands) > 1:
+                strip(x.target.register, [exponents[r] for r in x.reads])
+            else:
+                exponents[x.target.register] = exponents[x.reads[0]]
+        results = *program.results, *(exponents[x.register] for x in program.results)
+        return Program(registers, program.arguments, tuple(instructions), results)
+
+    def _forward(self, kind: Kind) -> Program:
+        arguments = tuple(range(len(self.dtypes)))
+        return _program(self.sizes, self.dtype, arguments, self.steps, self.results, kind)
+
+
+def _program(
+    sizes: Sequence[int],
+    dtype: str,
+    arguments: tuple[int, ...],
+    steps: Sequence[Step],
+    results: Sequence[int],
+    kind: Kind,
+) -> Program:
+    """The steps make the last arrays. Those that no result needs are left out."""
+    views = [View(i, (size,), (0,)) for i, size in enumerate(sizes)]
+    needed, instructions = set(results), []
+    for array, (how, operands) in zip(range(len(sizes) - 1, -1, -1), reversed(steps), strict=False):
+        if array in needed:
+            needed.update(operands)
+            instructions.append(Instruction(kind(how), tuple([views[i] for i in operands]), (views[array],), how))
+    registers = [Register((size,), dtype) for size in sizes]
+    return Program(registers, arguments, tuple(instructions[::-1]), tuple([views[i] for i in results]))
+
+
+class OneStep(BlockPrograms):
+    """What a step with rules evaluates. A tracer that is still watching sees gathers and matmuls."""
+
+    def __init__(self, how: Any, arguments: Sequence[int], dtype: str) -> None:
+        super().__init__(arguments, [Step(how, tuple(range(len(arguments))))], dtype)
+
+    def traceable(self, device: Device) -> Program:
+        return self.value(device.without_kernel())
