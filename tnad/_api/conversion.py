@@ -7,6 +7,7 @@ import numpy as np
 from tnad._backends.operation import Array
 from tnad._backends.other import library_for
 from tnad._backends.selection import backend_for
+from tnad._blocks.structure import BlockSparse
 
 
 def asarray(x: Any, dtype: Any = None) -> Array:
@@ -14,6 +15,8 @@ def asarray(x: Any, dtype: Any = None) -> Array:
 
     Python floats become float64. Arrays inside a nested list keep their gradients.
     """
+    if isinstance(x, BlockSparse):
+        return x._with(asarray(x._data, dtype))
     return backend_for([x]).asarray(x, dtype)
 
 

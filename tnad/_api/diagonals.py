@@ -7,10 +7,12 @@ import numpy as np
 
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array
+from tnad._backends.overloads import overloaded
 from tnad._notation.subscripts import read_subscripts
 from tnad._run.calls import backend_of, contract
 
 
+@overloaded
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """The sum along a diagonal, as `numpy.trace` gives it, but raising on overflow."""
     backend, a = _operand(a)
@@ -23,6 +25,7 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return contract(read_subscripts, "...i->...", [backend.asarray(entries, dtype)])
 
 
+@overloaded
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """A diagonal, which becomes the last axis, as `numpy.diagonal` gives it but in new memory."""
     backend, a = _operand(a)

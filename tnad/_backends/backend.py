@@ -7,6 +7,7 @@ suit a library that runs each step at once, on the host, and has no derivatives.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from importlib import import_module
 from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
@@ -15,6 +16,7 @@ from tnad import _doubts as doubts
 from tnad._backends.host import NUMBERS, common_dtype
 from tnad._backends.instructions import Instructions
 from tnad._backends.operation import Array, Arrays, ArrayType, Function, FunctionWithAux, Operation
+from tnad._config import BACKENDS
 from tnad._kernel.requests import why_absent
 from tnad._planner.device import Device
 from tnad._planner.programs import Programs
@@ -163,6 +165,12 @@ class Backend(ABC):
 
     @abstractmethod
     def device(self, place: Hashable = None) -> Device: ...
+
+    def twin_on_host(self, xs: Arrays) -> "Backend | None":
+        """numpy's, if it can work on these arrays and so spare a compilation for their shapes."""
+        if not (self.compiler() and self.device().is_host) or any(map(self.is_differentiated, xs)):
+            return None
+        return import_module(BACKENDS["numpy"].module).BACKEND
 
     def table(self, program: Program, mode: Mode, place: Hashable = None) -> Instructions:
         return self.instructions(self, program, mode, place)

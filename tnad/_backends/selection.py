@@ -9,23 +9,29 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from tnad._backends.backend import Backend
+from tnad._backends.containers import introduce_containers
+from tnad._blocks.structure import BlockSparse
 from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array
+from tnad._backends.overloads import overloaded
 from tnad._config import BACKENDS, checked_backend_name, get_backend, settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+SYMMETRIC = "tnad.symmetric"  # the library of its tensors
 _loaded: list[Backend] = []
 
 
 @cache
 def backend_named(name: str) -> Backend:
     _loaded.append(backend := importlib.import_module(BACKENDS[name].module).BACKEND)
+    introduce_containers()
     return backend
 
 
 def in_full_precision(f: F) -> F:
     """`f`, safe from the modes in which a library multiplies at less than its arrays' precision."""
+    f = overloaded(f)
 
     @wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -78,9 +84,10 @@ def _owners(operands: Iterable[Any]) -> set[str]:
         elif (owner := owner_of(type(operand))) is not None:  # type: ignore[arg-type]
             owners.add(owner)
         elif library := foreign_library(operand):
+            other_way = "their data or blocks" if library == SYMMETRIC else "their own library"
             raise TypeError(
                 f"this function does not take {library} arrays, and will not make them dense "
-                "unasked; use their own library, or convert them with tnad.to_numpy"
+                f"unasked; use {other_way}, or convert them with tnad.to_numpy"
             )
     return owners
 
@@ -105,6 +112,8 @@ def foreign_library(x: Any) -> str | None:
 
 @cache
 def _library_of(kind: Any) -> str | None:
+    if issubclass(kind, BlockSparse):
+        return SYMMETRIC
     if not hasattr(kind, "ndim") or issubclass(kind, np.ndarray | np.generic) or owner_of(kind):
         return None
     import autoray

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tnad._blocks.leg import Leg, bond_fault
+from tnad._blocks.charges import spelled
+from tnad._blocks.leg import Leg, bond_fault, difference
 from tnad._blocks.structure import Structure
 from tnad._errors import NetworkError
 from tnad._network.network import Network
@@ -37,3 +38,16 @@ def check_bonds(network: Network, structures: Sequence[Structure]) -> None:
                 f"tensor {tensor} has the symmetry {x.symmetry}, unlike the "
                 f"{structures[0].symmetry} of those before it"
             )
+
+
+def structure_fault(first: Structure, second: Structure) -> str | None:
+    """Why the entries of two tensors do not correspond."""
+    if len(first.legs) != len(second.legs):
+        return f"one has {len(first.legs)} legs and the other {len(second.legs)}"
+    for axis, (ours, theirs) in enumerate(zip(first.legs, second.legs, strict=True)):
+        fault = difference(ours, theirs)
+        if fault or ours.dual != theirs.dual:
+            return f"they differ on leg {axis}: {fault or 'it is dual on one and plain on the other'}"
+    if first.code != second.code:
+        return f"one has the charge {spelled(first.charge)} and the other {spelled(second.charge)}"
+    return None

@@ -57,6 +57,7 @@ class Lowered:
         self.identities: list[Leg] = []
         self.sizes = [x.stored.size for x in structures]
         self.steps: list[Step] = []
+        self.blocks = 0  # that its tables hold
 
         self.leaves = [self._leaf(i, x) for i, x in enumerate(structures)]
         opened = [self._with_traces_opened(leaf) for leaf in self.leaves]
@@ -140,6 +141,7 @@ class Lowered:
         signs, structure = signs * node.signs, node.structure
         if layout is node.layout and structure.pattern.negated(signs) is None and not copies:
             return node
+        self.blocks += structure.pattern.count
         array = self._add(Copy(rearrangement(structure, node.layout, layout, signs)), node.array)
         return node._replace(array=array, layout=layout, signs=Signs())
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from tnad._blocks.lowering import Step
+from tnad._blocks.requests import BlockRequest
+from tnad._network.network import Network
 from tnad._blocks.tables import Copy
 from tnad._kernel import requests
 from tnad._planner.device import Device
@@ -11,35 +13,36 @@ from tnad._planner.programs import LARGE_ENTRIES
 from tnad._program.program import Instruction, Program, Register, View, whole
 from tnad._program.types import real_dtype
 
-Kind = Callable[[Any], str]
+Kind = Callable[[Any], tuple[str, Any]]  # of the instruction for a step, and what it needs
 
 
 def _kind_on(device: Device) -> Kind:
     if device.kernel_below:
-        return lambda _: "product"
-    return lambda how: "copy_blocks" if isinstance(how, Copy) else "multiply_blocks"
+        return lambda how: ("product", BlockRequest(how))
+    return lambda how: ("copy_blocks" if isinstance(how, Copy) else "multiply_blocks", how)
 
 
-def _with_rules(how: Any) -> str:
-    return "differentiable_blocks"
+def _with_rules(how: Any) -> tuple[str, Any]:
+    return "differentiable_blocks", how
 
 
 def adjoint(steps: Sequence[Step], first: int, seed: int, wrt: Collection[int]) -> tuple[list[Step], dict[int, int]]:
     """The steps that apply the plain transpose, and the arrays that hold each cotangent.
 
-    The forward steps make the arrays from `first` on, and these those after `seed`.
+    The forward steps make the arrays from `first` on. These follow them, and the array `seed`.
     """
     moving = set(wrt)
     for array, step in enumerate(steps, first):
         if not moving.isdisjoint(step.operands):
             moving.add(array)
-    back, cotangents = list[Step](), {first + len(steps) - 1: seed}
+    last = first + len(steps) - 1
+    back, cotangents = list[Step](), {last: seed}
     for array, (how, operands) in reversed(list(enumerate(steps, first))):
         for i, operand in enumerate(operands):
             if operand in moving:
                 others = operands[:i] + operands[i + 1 :]
                 back.append(Step(how.transposed(i), (cotangents[array], *others)))
-                cotangents[operand] = seed + len(back)
+                cotangents[operand] = max(seed, last) + len(back)
     return back, cotangents
 
 
@@ -52,7 +55,7 @@ class BlockPrograms:
         """`arguments` are their sizes."""
         self.sizes, self.steps = [*arguments, *(step.how.size for step in steps)], steps
         self.dtype, self.dtypes = dtype, (dtype,) * len(arguments)
-        self.gives_environments = bool(results)
+        self.network = Network((), (), (), (), environments=tuple(results))
         self.results = results or [len(self.sizes) - 1]
         self.is_large = max(self.sizes) >= LARGE_ENTRIES and bool(requests.VECTOR_BYTES)
 
@@ -112,7 +115,8 @@ def _program(
     for array, (how, operands) in zip(range(len(sizes) - 1, -1, -1), reversed(steps), strict=False):
         if array in needed:
             needed.update(operands)
-            instructions.append(Instruction(kind(how), tuple([views[i] for i in operands]), (views[array],), how))
+            name, needs = kind(how)
+            instructions.append(Instruction(name, tuple([views[i] for i in operands]), (views[array],), needs))
     registers = [Register((size,), dtype) for size in sizes]
     return Program(registers, arguments, tuple(instructions[::-1]), tuple([views[i] for i in results]))
 

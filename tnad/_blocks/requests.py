@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,22 +16,25 @@ from tnad._program.types import is_complex, itemsize_of, real_dtype
 _MOVING = 12  # multiplications that take as long as copying a number
 
 
-def block_runner(team: Team, instruction: Instruction, program: Program) -> Callable:
-    """A function that takes the operands and the result, as contiguous arrays or addresses."""
-    how, dtype = instruction.how, program.dtype_of(instruction)
-    parts = 1 + is_complex(dtype)
-    if isinstance(how, Copy):
-        table, is_reversed, count = _compiled_copy(how, parts), how.is_backwards, 0
-        work = _MOVING * (how.size * parts + len(table) // 4)
-    else:
-        table, count, work = _sector_products(how)
-        is_reversed, work = how.oriented()[0] is not how.arrays[0], work * parts**2
-    nbytes = [program.registers[x.register].nbytes for x in (*instruction.operands, instruction.target)]
-    request = array("q", [
-        requests.VECTOR_BYTES, itemsize_of(real_dtype(dtype)), requests.threads_worth(work),
-        len(nbytes), *[*nbytes, 0][:3], parts - 1, is_reversed, count,
-    ])  # fmt: skip
-    return partial(requests.kernel().on_blocks, request.tobytes(), table, team)
+class BlockRequest(NamedTuple):
+    how: Copy | Products
+
+    def in_kernel(self, team: Team, instruction: Instruction, program: Program) -> Callable:
+        """A function that takes the operands and the result, as contiguous arrays or addresses."""
+        how, dtype = self.how, program.dtype_of(instruction)
+        parts = 1 + is_complex(dtype)
+        if isinstance(how, Copy):
+            table, is_reversed, count = _compiled_copy(how, parts), how.is_backwards, 0
+            work = _MOVING * (how.size * parts + len(table) // 4)
+        else:
+            table, count, work = _sector_products(how)
+            is_reversed, work = how.oriented()[0] is not how.arrays[0], work * parts**2
+        nbytes = [program.registers[x.register].nbytes for x in (*instruction.operands, instruction.target)]
+        request = array("q", [
+            requests.VECTOR_BYTES, itemsize_of(real_dtype(dtype)), requests.threads_worth(work),
+            len(nbytes), *[*nbytes, 0][:3], parts - 1, is_reversed, count,
+        ])  # fmt: skip
+        return partial(requests.kernel().on_blocks, request.tobytes(), table, team)
 
 
 def _compiled_copy(copy: Copy, parts: int) -> bytes:

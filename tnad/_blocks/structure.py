@@ -131,6 +131,11 @@ def _running(sizes: np.ndarray) -> np.ndarray:
     return totals
 
 
+def identity_data(leg: Leg) -> np.ndarray:
+    """Of the matrix with the legs `[leg, leg.conj()]`."""
+    return np.concatenate([np.zeros(0), *(np.eye(size).ravel() for size in leg._sizes)])
+
+
 class BlockSparse:
     """What the lower layers know of a `Tensor`."""
 
@@ -147,6 +152,14 @@ class BlockSparse:
 
     def _with(self, data: Any) -> Any:
         return self._of(self._structure, data)
+
+    def _checked_data(self) -> Any:
+        if (shape := tuple(self._data.shape)) != (self._structure.stored.size,):
+            raise ValueError(
+                f"this Tensor holds a batch, as vmap returns: its data have shape {shape}. "
+                "Pass it to vmap again"
+            )
+        return self._data
 
     @property
     def _kind(self) -> tuple[Any, ...]:

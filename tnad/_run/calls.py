@@ -12,13 +12,14 @@ from tnad._backends.backend import Backend
 from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array
 from tnad._backends.other import library_for
-from tnad._backends.selection import backend_for, backend_named, first_array
+from tnad._backends.selection import SYMMETRIC, backend_for, backend_named, first_array
 from tnad._backends.torch.compiling import COMPILER, compiler, is_compiling
 from tnad._config import process, settings
 from tnad._errors import NetworkError
 from tnad._network.network import Network, Shapes
 from tnad._program.types import real_dtype
 from tnad._cache import BoundedCache
+from tnad._run import block_sparse
 from tnad._run.choice import make_runner
 from tnad._run.foreign import contract_in_library
 from tnad._run.keys import FIELDS, call_key, packed
@@ -67,9 +68,9 @@ def contract(
         key, run = (), None
     if run is None:
         notation = freeze(*notation) if freeze else notation
-        run, reusable = _prepare(read, notation, tensors, options or Options())
-        if key and reusable:
-            _runners.put(key, run, len(tensors) + _ENTRY_WEIGHT)
+        run, weight = _prepare(read, notation, tensors, options or Options())
+        if key and weight:
+            _runners.put(key, run, weight)
     return run(*tensors)
 
 
@@ -130,10 +131,14 @@ def schedule_for(
 
 def _prepare(
     read: Reader, notation: Hashable, tensors: Sequence[Any], options: Options
-) -> tuple[Callable, bool]:
-    """A runner for these operands, and whether it serves all others of their types and shapes."""
+) -> tuple[Callable, int]:
+    """A runner for these operands, and its weight if it serves all others of their kinds."""
+    weight = len(tensors) + _ENTRY_WEIGHT
     if library := library_for(tensors):
-        return lambda *arrays: contract_in_library(library, read, notation, arrays, options), False
+        if library.name == SYMMETRIC:
+            run, of_tables = block_sparse.prepare(read, notation, tensors, options)
+            return run, weight + of_tables
+        return lambda *arrays: contract_in_library(library, read, notation, arrays, options), 0
     backend = backend_for(tensors, options.backend)
     arrays = _convert(backend, tensors)
     shapes = tuple([() if type(x) in _NUMBER_TYPES else tuple(x.shape) for x in arrays])
@@ -149,9 +154,8 @@ def _prepare(
     # The key may leave out the weak types and the modes that promotion depends on.
     reusable = backend.promotes_by_dtype or (native and len(set(dtypes)) == 1)
     make = partial(make_runner, schedule, signature, options)
-    weight = len(tensors) + _ENTRY_WEIGHT
     run = make() if reusable else _runners.remembered((schedule, signature, options), weight, make)
-    return run if native else _converting(run, backend, numbers, converts), reusable
+    return run if native else _converting(run, backend, numbers, converts), weight * reusable
 
 
 def _prepare_for_compiler(

@@ -22,6 +22,8 @@ from typing import Any
 
 import numpy as np
 
+from tnad._blocks.structure import BlockSparse
+
 _MOST_BINDINGS = 2000  # the nearest come first
 _SAMPLED_ENTRIES = 1024
 _UNBOUND: Any = object()
@@ -81,6 +83,8 @@ class Snapshot:
             self.lengths.append((item, len(item)))
             for key in islice(item if isinstance(item, dict) else range(len(item)), _MOST_BINDINGS):
                 self._bind(item, key)
+        elif isinstance(item, BlockSparse):
+            self._pending.append(item._data)
         elif isinstance(item, partial):
             self._pending += item.func, item.args, item.keywords
         elif isinstance(item, MethodType):

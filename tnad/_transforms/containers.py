@@ -4,14 +4,19 @@ import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tnad._blocks.checks import structure_fault
+from tnad._blocks.structure import BlockSparse
+
 Tree = Any
+
+_CONTAINERS = list, tuple, dict, type(None), BlockSparse
 
 
 class _LeafTypes(dict[type, bool]):
     def __missing__(self, kind: type) -> bool:
         # Block-sparse arrays (symmray) and networks (quimb) give up their arrays by these methods.
         has_params = all(hasattr(kind, name) for name in ("get_params", "set_params", "copy"))
-        self[kind] = not (has_params or issubclass(kind, (list, tuple, dict, type(None))))
+        self[kind] = not (has_params or issubclass(kind, _CONTAINERS))
         return self[kind]
 
 
@@ -23,7 +28,7 @@ def is_leaf(node: Any) -> bool:
 
 
 def _has_params(node: Any) -> bool:
-    return not (is_leaf(node) or node is None or isinstance(node, list | tuple | dict))
+    return not (is_leaf(node) or isinstance(node, _CONTAINERS))
 
 
 def leaves(tree: Tree) -> list[Any]:
@@ -33,6 +38,8 @@ def leaves(tree: Tree) -> list[Any]:
     if not isinstance(tree, (list, tuple)):
         if tree is None:
             return []
+        if isinstance(tree, BlockSparse):
+            return [tree._data]
         tree = tree.values() if isinstance(tree, dict) else [_whole(tree).get_params()]
     found = []
     for child in tree:
@@ -60,6 +67,8 @@ def _rebuild(node: Tree, supply: Iterator[Any]) -> Tree:
         return rebuilt
     if node is None:
         return None
+    if isinstance(node, BlockSparse):
+        return node._with(next(supply))
     rebuilt = _whole(node)
     rebuilt.set_params(_rebuild(rebuilt.get_params(), supply))
     return rebuilt
@@ -83,6 +92,8 @@ def structure_key(tree: Tree) -> tuple[Any, ...]:
         return type(tree), *map(structure_key, tree)
     if isinstance(tree, dict):
         return type(tree), *map(structure_key, tree.items())
+    if isinstance(tree, BlockSparse):
+        return tree._structure, tree._data
     return type(tree), pickle.dumps(tree) if _has_params(tree) else tree
 
 
@@ -90,6 +101,10 @@ def leaves_like(template: Tree, tree: Tree, what: str) -> list[Any]:
     """The parts of `tree` that stand where `template` has leaves, in the template's order."""
     if is_leaf(template):
         return [tree]
+    if isinstance(template, BlockSparse) and isinstance(tree, BlockSparse):
+        if fault := structure_fault(template._structure, tree._structure):
+            raise ValueError(f"{what} has a Tensor unlike the one that is expected: {fault}")
+        return [tree._data]
     if _has_params(template) and _has_params(tree):
         return leaves_like(_whole(template).get_params(), _whole(tree).get_params(), what)
     if isinstance(template, dict) and isinstance(tree, dict) and template.keys() == tree.keys():

@@ -8,7 +8,7 @@ from typing import Any
 from tnad._backends.other import library_for
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import sees_values
-from tnad.linalg._block_split import split_blocks
+from tnad.linalg._block_truncation import svd_of_blocks
 from tnad.linalg._input import checked_matrix, inexact_array
 from tnad.linalg._svd import truncate
 from tnad.linalg._truncation import Truncation
@@ -19,7 +19,7 @@ from tnad.linalg._truncation import Truncation
 def split(
     tensor: Any,
     left_axes: int | Iterable[int],
-    max_rank: int | None = None,
+    max_rank: Any = None,
     cutoff: float | None = None,
     absorb: str | None = "both",
     **how: Any,
@@ -27,10 +27,10 @@ def split(
     """Split a tensor in two by a truncated SVD.
 
     Args:
-        tensor: An array with any number of axes. A symmray array is split block by block.
+        tensor: An array with any number of axes. A symmetric one is split sector by sector.
         left_axes: The axes of the left part, in the order it is to have them. The right part
             gets the others, in their own order.
-        max_rank: The largest size of the new bond.
+        max_rank: The largest size of the new bond. For a `Tensor`, a `Leg` fixes its sectors.
         cutoff: Drop singular values below this share of the largest.
         absorb: Where the singular values go: their square root into "both" parts, or all into
             the "left" or the "right". With None they are returned as a matrix.
@@ -41,11 +41,13 @@ def split(
         if it was asked for. The new bond is the last axis of `left` and the first of `right`.
     """
     truncation = Truncation.of(max_rank, cutoff, how)
-    if absorb not in ("both", "left", "right", None):
-        raise ValueError(f"absorb must be 'both', 'left', 'right' or None, not {absorb!r}")
+    checked_absorb(absorb)
     if (library := library_for([tensor])) and library.has_blocks:
         matrix = library.block_matrix(tensor, *sides(left_axes, tensor.ndim))
-        return split_blocks(matrix, truncation, absorb)
+        blocks = [checked_matrix(block, "split") for block in matrix.blocks.values()]
+        factors, _, info = svd_of_blocks("split", blocks, truncation, absorb, None)
+        parts = matrix.assembled({key: x for key, x in zip(matrix.blocks, factors, strict=True) if x})
+        return (*parts, info) if truncation.return_info else tuple(parts)
     tensor = inexact_array(tensor)
     on_left, on_right = sides(left_axes, tensor.ndim)
     rows, columns = ([tensor.shape[axis] for axis in side] for side in (on_left, on_right))
@@ -55,6 +57,12 @@ def split(
     (left, *middle, right), info = truncate("split", matrix, truncation, absorb)
     parts = left.reshape(*rows, len(right)), *middle, right.reshape(len(right), *columns)
     return (*parts, info) if truncation.return_info else parts
+
+
+def checked_absorb(absorb: Any) -> str | None:
+    if absorb not in ("both", "left", "right", None):
+        raise ValueError(f"absorb must be 'both', 'left', 'right' or None, not {absorb!r}")
+    return absorb
 
 
 def sides(left_axes: Any, ndim: int) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -7,6 +7,7 @@ from numpy import complex64, complex128, e, float32, float64, inf, int32, int64,
 
 from tnad._api.diagonals import diag, diagonal, trace
 from tnad._api.einsum import einsum
+from tnad._backends.overloads import overloaded as _overloaded
 from tnad._backends.torch.compiling import compile_all_whole as _compile_all_whole
 from tnad.numpy import linalg, random
 from tnad.numpy._creation import (
@@ -256,3 +257,8 @@ __all__ = [
 ]
 
 _compile_all_whole(globals(), set(__all__) - {"isclose", "allclose"})
+for _name in (
+    *("asarray", "astype", "conj", "conjugate", "copy", "imag", "iscomplexobj", "matmul", "ndim"),
+    *("real", "shape", "tensordot", "transpose", "vdot", "zeros_like"),
+):
+    globals()[_name] = _overloaded(globals()[_name])

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from tnad._backends.operation import Array
+from tnad._backends.overloads import overloaded
 from tnad._backends.torch.compiling import compiled_whole
 from tnad.numpy import _reductions as reductions
 from tnad.numpy._creation import astype
@@ -14,6 +15,7 @@ from tnad.numpy._shapes import squeeze
 __all__ = ["norm"]
 
 
+@overloaded
 @compiled_whole
 def norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Array:
     """A vector or matrix norm; by default the 2-norm of all entries. Its gradient at 0 is 0.

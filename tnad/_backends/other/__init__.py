@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from tnad._backends.other.library import Library
-from tnad._backends.selection import foreign_library
+from tnad._backends.other.symmetric import Symmetric
+from tnad._backends.selection import SYMMETRIC, foreign_library
 
 __all__ = ["Library", "library_for"]
 
@@ -14,6 +15,8 @@ def library_for(operands: Iterable[Any]) -> Library | None:
     names = {name for x in operands if (name := foreign_library(x))}
     if len(names) > 1:
         raise TypeError(f"cannot mix {' and '.join(sorted(names))} arrays in one call")
+    if SYMMETRIC in names:
+        return Symmetric(SYMMETRIC)
     if "symmray" in names:
         from tnad._backends.other.symmray import Symmray
 

@@ -381,6 +381,7 @@ def _conjugated(x: Expression) -> Expression:
             return x._replace(conj=not x.conj)
         case Product():
             factors, divisors = (tuple(map(_conjugated, row)) for row in (x.factors, x.divisors))
+            factors = factors[::-1]  # which matters to odd fermionic tensors
             return Product(factors, divisors, x.place)
         case Sum():
             return x._replace(terms=tuple(map(_conjugated, x.terms)))

@@ -1,0 +1,18 @@
+"""Tells each framework of tnad's containers, once it has been imported. None is imported for that."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+from tnad._blocks.structure import BlockSparse
+from tnad._config import BACKENDS
+
+_waiting = set(BACKENDS)
+
+
+def introduce_containers() -> None:
+    for name in [name for name in _waiting if name in sys.modules and BlockSparse.__subclasses__()]:
+        _waiting.discard(name)
+        if find_spec(module := BACKENDS[name].module.rpartition(".")[0] + ".trees"):
+            for kind in BlockSparse.__subclasses__():
+                import_module(module).register(kind)

@@ -1,0 +1,73 @@
+"""Fusing legs: the new ones, and the copy into a tensor that has them."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tnad._blocks.charges import as_codes, reduced
+from tnad._blocks.leg import Leg, new_leg
+from tnad._blocks.pattern import Axes, Signs
+from tnad._blocks.structure import Places, Structure, fill_strides, structure_of
+from tnad._blocks.tables import Copy, Moves, moves_table
+
+
+class _Fused(NamedTuple):
+    """The arrays have an axis for each part, along its sectors."""
+
+    leg: Leg
+    sector: np.ndarray  # of the new leg
+    offset: np.ndarray  # within that sector
+
+
+def _fused(parts: tuple[Leg, ...]) -> _Fused:
+    """It points as its first part does."""
+    symmetry, dual = parts[0].symmetry, parts[0].dual
+    flows, sizes = as_codes(symmetry, 0), np.ones((), np.int64)  # type: ignore[arg-type]
+    for part in parts:
+        flows = np.add.outer(flows, as_codes(symmetry, part._flows))
+        sizes = np.multiply.outer(sizes, part._sizes)
+    codes, sector = np.unique(reduced(symmetry, -flows if dual else flows).ravel(), return_inverse=True)
+    order, totals = sector.argsort(kind="stable"), np.zeros(len(codes), np.int64)
+    np.add.at(totals, sector, flat := sizes.ravel())
+    offset = np.empty_like(flat)
+    offset[order] = flat[order].cumsum() - flat[order]
+    offset -= (totals.cumsum() - totals)[sector]
+    leg = new_leg(symmetry, codes, totals, dual, parts)
+    return _Fused(leg, sector.reshape(sizes.shape), offset.reshape(sizes.shape))
+
+
+@lru_cache(maxsize=64)
+def fusion(structure: Structure, groups: tuple[Axes | int, ...]) -> tuple[Structure, Copy]:
+    """Each group of axes becomes a leg, and a plain integer is an axis that stays as it is."""
+    legs, sectors = structure.legs, structure.pattern.sectors
+    made = {x: _fused(tuple([legs[i] for i in x])) for x in groups if isinstance(x, tuple)}
+    new_legs = [made[x].leg if isinstance(x, tuple) else legs[x] for x in groups]
+    result = structure_of(structure.symmetry, new_legs, structure.code)
+    members = [x if isinstance(x, tuple) else (x,) for x in groups]
+
+    # With these signs, a bond of two fused legs equals the bonds of their parts.
+    signs = Signs.of_permutation(sum(members, ()))
+    for axes, fused in made.items():
+        if fused.leg.dual:
+            signs *= Signs.of_reversal(axes) * Signs.of_twist(tuple([i for i in axes if not legs[i].dual]))
+
+    def table() -> np.ndarray:
+        dims, places = structure.dims(), result.stored.places(result.dims())
+        spots = [tuple(sectors[list(axes)]) for axes in members]
+        on_new = [made[x].sector[at] if x in made else at[0] for x, at in zip(groups, spots, strict=True)]
+        block = _block_numbers(result, np.array(on_new))
+        starts, strides = places.starts[block], np.empty_like(dims)
+        for x, axes, at, stride in zip(groups, members, spots, places.strides[:, block], strict=True):
+            starts += made[x].offset[at] * stride if x in made else 0  # type: ignore[index]
+            fill_strides(strides, dims, axes, stride)
+        negated = structure.pattern.negated(signs)
+        return moves_table(dims, structure.stored.places(dims), Places(starts, strides), negated)
+
+    return result, Copy(Moves(structure.stored.size, table))
+
+
+def _block_numbers(structure: Structure, sectors: np.ndarray) -> np.ndarray:
+    """Of the blocks with these sectors, among which every block stands."""
+    in_order = np.lexsort(structure.pattern.sectors[::-1])
+    return in_order[np.unique(sectors, axis=1, return_inverse=True)[1].ravel()]

@@ -1,0 +1,195 @@
+"""Contraction of symmetric tensors: from their structures to a function of their data."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tnad._backends import blocks
+from tnad._backends.backend import Backend
+from tnad._backends.host import NUMBERS
+from tnad._backends.selection import backend_for, first_array
+from tnad._blocks.charges import reduced
+from tnad._blocks.checks import check_bonds
+from tnad._blocks.costs import ordered
+from tnad._blocks.lowering import Lowered, Step
+from tnad._blocks.programs import BlockPrograms, adjoint
+from tnad._blocks.structure import BlockSparse, Structure, identity_data, structure_of
+from tnad._errors import NetworkError
+from tnad._network.network import Network, Shapes
+from tnad._program.generate import generated
+from tnad._program.memory import peak_bytes, place
+from tnad._program.table import Mode
+from tnad._program.types import BLAS_DTYPES, is_complex, itemsize_of
+from tnad._schedule.formatting import in_bytes
+from tnad._schedule.limits import Limit, machine_limit
+from tnad._schedule.options import Options
+from tnad._schedule.schedule import Schedule
+
+Reader = Callable[[Any, Shapes], Network | Schedule]
+
+_BLOCKS_PER_WEIGHT = 8  # in the cache of calls; each takes some 150 bytes
+_lowered = lru_cache(maxsize=16)(Lowered)  # shared by the traced and the plain call
+
+
+def structures_of(operands: Sequence[Any]) -> tuple[Structure, ...]:
+    """A scalar has no legs, and the symmetry of the tensors beside it."""
+    symmetry = next(x._structure.symmetry for x in operands if isinstance(x, BlockSparse))
+    for i, x in enumerate(operands):
+        if not isinstance(x, BlockSparse) and np.shape(x) != ():
+            raise TypeError(
+                f"tensor {i} is a dense array of shape {tuple(np.shape(x))}, which has no charges "
+                "and cannot join symmetric tensors; give it some, with from_dense"
+            )
+    return tuple(
+        [x._structure if isinstance(x, BlockSparse) else structure_of(symmetry, (), 0) for x in operands]
+    )
+
+
+def checked_network(
+    read: Reader, notation: Hashable, given: tuple[Structure, ...], options: Options
+) -> tuple[Network, tuple[Structure, ...]]:
+    """With its order; and the structures, conjugated where it says so."""
+    # Legs are compared below, by their charges. Only a plan has sizes of its own.
+    is_plan = not isinstance(notation, str | tuple)
+    found = read(notation, tuple([x.shape if is_plan else (2,) * len(x.legs) for x in given]))
+    network = found.network if isinstance(found, Schedule) else found
+    structures = tuple([x.conj() if conj else x for x, conj in zip(given, network.conj, strict=True)])
+    check_bonds(network, structures)
+    sizes = list(network.sizes)
+    for labels, x in zip(network.inputs, structures, strict=True):
+        for label, size in zip(labels, x.shape, strict=True):
+            sizes[label] = size
+    network = replace(network, sizes=tuple(sizes))
+    return ordered(network, structures, options.optimize, options.progress), structures
+
+
+def prepare(
+    read: Reader, notation: Hashable, tensors: Sequence[Any], options: Options
+) -> tuple[Callable, int]:
+    """A runner for operands of these kinds, and its weight."""
+    network, structures = checked_network(read, notation, structures_of(tensors), options)
+    symmetry, total = structures[0].symmetry, sum(x.code for x in structures)
+    if network.environments and reduced(symmetry, total):
+        return _charged_environments(network, structures, options), 0
+    limit = options.memory_limit or getattr(notation, "_limit", None)
+    runner = _Runner(network, structures, tensors, options._replace(memory_limit=limit))
+    return runner.run, runner.lowered.blocks // _BLOCKS_PER_WEIGHT
+
+
+def programs_of(lowered: Lowered, dtype: str) -> BlockPrograms:
+    """For environments, the last argument is the number 1."""
+    count, wanted = len(lowered.sizes) - len(lowered.steps), lowered.network.environments
+    if not wanted:
+        return BlockPrograms(lowered.sizes[:count], lowered.steps, dtype)
+    steps = [Step(how, tuple([x + (x >= count) for x in xs])) for how, xs in lowered.steps]
+    back, cotangents = adjoint(steps, count + 1, count, wanted)
+    steps += [*back, *(Step(lowered.as_environment(i), (cotangents[i],)) for i in wanted)]
+    end = count + 1 + len(steps)
+    return BlockPrograms([*lowered.sizes[:count], 1], steps, dtype, range(end - len(wanted), end))
+
+
+def value_peak(programs: BlockPrograms, backend: Backend) -> int:
+    program = programs.value(backend.device())
+    return max(peak_bytes(program), peak_bytes(program, place(program)))
+
+
+class _Runner:
+    def __init__(
+        self, network: Network, structures: tuple[Structure, ...], tensors: Sequence[Any], options: Options
+    ) -> None:
+        self.lowered = lowered = _lowered(network, structures)
+        self.wrap = next(x for x in tensors if isinstance(x, BlockSparse))._of
+        data = [x._checked_data() if isinstance(x, BlockSparse) else x for x in tensors]
+        self.backend = backend = backend_for(data, options.backend)
+        arrays = [x if type(x) in NUMBERS else backend.asarray(x) for x in data]
+        self.dtype = dtype = backend.result_dtype(arrays)
+        if dtype not in BLAS_DTYPES:
+            raise TypeError(f"symmetric tensors are contracted in {', '.join(BLAS_DTYPES)}, not {dtype}")
+        self.conj = [x and is_complex(dtype) for x in network.conj]
+        self.constants = [identity_data(leg) for leg in lowered.identities]
+        self.constants += [np.ones(1)] * bool(network.environments)
+        self.results = [structures[i].conj() for i in network.environments] or [lowered.structure]
+        self.programs, self.limit = programs_of(lowered, dtype), options.memory_limit
+        self.strips = options.strip_exponent
+        self._check_memory(arrays)
+
+        if self.strips:
+            self.on_data = generated(backend.table(self.programs.with_exponents(), Mode.TRACED))
+        else:
+            self.on_data = blocks.runner(backend, self.programs, any(map(backend.is_traced, arrays)))
+        is_ready = all(
+            isinstance(x, BlockSparse) and y is x._data and backend.dtype_name(y) == dtype
+            for x, y in zip(tensors, arrays, strict=True)
+        )
+        is_plain = not (self.strips or self.limit or self.constants or any(self.conj))
+        self.run = self._direct if is_ready and is_plain and lowered.structure.legs else self._general
+
+    def _direct(self, *tensors: BlockSparse) -> Any:
+        return self.wrap(self.results[0], self.on_data(*[x._data for x in tensors]))
+
+    def _general(self, *tensors: Any) -> Any:
+        xp, dtype = self.backend, self.dtype
+        data = [x._data if isinstance(x, BlockSparse) else x for x in tensors]
+        like = first_array(data)
+        arrays = [xp.asarray(x, dtype, like) for x in (*data, *self.constants)]
+        for i, conj in enumerate(self.conj):
+            x = arrays[i] if arrays[i].ndim else arrays[i].reshape(1)
+            arrays[i] = xp.conj(x) if conj else x
+        if self.limit:
+            self._check_memory(arrays)
+        found = self.on_data(*arrays)
+        found, count = list(found) if isinstance(found, tuple) else [found], len(self.results)
+        if self.strips:
+            found, exponent = blocks.aligned(xp, found[:count], found[count:])
+        results = [
+            self.wrap(structure, x) if structure.legs else x.sum()
+            for structure, x in zip(self.results, found, strict=True)
+        ]
+        result = results if self.lowered.network.environments else results[0]
+        return (result, exponent) if self.strips else result
+
+    def _check_memory(self, arrays: Sequence[Any]) -> None:
+        xp, sizes = self.backend, self.programs.sizes
+        nbytes = sum(sizes) * itemsize_of(self.dtype)
+        limit: Limit = self.limit or machine_limit()
+        if 6 * nbytes <= limit.nbytes:
+            return
+        arrays = [x for x in arrays if type(x) not in NUMBERS]
+        device = xp.device(xp.place_of(arrays))
+        if not (self.limit or device.is_host):
+            return
+        if not device.kernel_below:  # padded stacks, and where their entries come from
+            nbytes *= 6
+        elif self.strips or any(map(xp.is_differentiated, arrays)):  # each has a cotangent
+            nbytes *= 2
+        else:
+            converted = sum(sizes[: len(arrays)]) * itemsize_of(self.dtype) * bool(self.limit)
+            nbytes = value_peak(self.programs, xp) + converted
+        if nbytes > limit.nbytes:
+            raise NetworkError(
+                f"the contraction needs {in_bytes(nbytes)}, which is more than {limit}, and "
+                "symmetric tensors are not sliced; see tnad.approximate"
+            )
+
+
+def _charged_environments(
+    network: Network, structures: tuple[Structure, ...], options: Options
+) -> Callable:
+    """The network is zero, as its charges do not cancel. With each tensor's own replaced, they do."""
+    if options.strip_exponent:
+        raise NetworkError("the charges of the network do not add up to zero, so it has no exponent")
+    symmetry, total = structures[0].symmetry, sum(x.code for x in structures)
+
+    def environment(i: int, tensors: Sequence[Any]) -> Any:
+        first = next(x for x in tensors if isinstance(x, BlockSparse))
+        own = structure_of(symmetry, structures[i].legs, reduced(symmetry, structures[i].code - total))
+        stand_in = first._of(own, np.zeros(own.stored.size, "float32"))
+        conj = tuple([x and j != i for j, x in enumerate(network.conj)])
+        alone = replace(network, conj=conj, environments=(i,))
+        given = [stand_in if j == i else x for j, x in enumerate(tensors)]
+        return _Runner(alone, (*structures[:i], own, *structures[i + 1 :]), given, options).run(*given)[0]
+
+    return lambda *tensors: [environment(i, tensors) for i in network.environments]

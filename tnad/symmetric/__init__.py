@@ -1,0 +1,22 @@
+"""Tensors that conserve charges of U(1) and Z_n, for bosons, spins and fermions."""
+
+from tnad._blocks.charges import Symmetry
+from tnad._blocks.leg import Leg
+from tnad.symmetric import _functions  # noqa: F401  (it overloads)
+from tnad.symmetric._creation import from_blocks, from_dense, identity, random, zeros
+from tnad.symmetric._fusing import fuse, unfuse
+from tnad.symmetric._tensor import Tensor, twist
+
+__all__ = [
+    "Leg",
+    "Symmetry",
+    "Tensor",
+    "from_blocks",
+    "from_dense",
+    "fuse",
+    "identity",
+    "random",
+    "twist",
+    "unfuse",
+    "zeros",
+]

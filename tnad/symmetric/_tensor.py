@@ -1,0 +1,203 @@
+"""`Tensor`, and its arithmetic."""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from tnad._backends.containers import introduce_containers
+from tnad._backends.host import NUMBERS
+from tnad._backends.operation import Array
+
+from tnad._blocks.charges import ByCharge, Charge, spelled
+from tnad._blocks.checks import structure_fault
+from tnad._blocks.leg import Leg
+from tnad._blocks.pattern import Signs
+from tnad._blocks.structure import BlockSparse, Structure
+from tnad._errors import NetworkError
+from tnad._notation.subscripts import read_sublists
+from tnad._program.types import is_complex
+from tnad._run.calls import contract
+from tnad._run.keys import FIELDS
+from tnad.numpy._dispatch import promoted
+from tnad.symmetric._data import block_keys, block_positions, data_of, dense_indices, scattered, signed
+
+_dtype = operator.attrgetter("_data.dtype")
+
+
+class Tensor(BlockSparse):
+    """An immutable tensor that stores every block which its legs and its charge allow.
+
+    Make one with `zeros`, `random`, `identity`, `from_dense` or `from_blocks`.
+    """
+
+    __module__ = "tnad.symmetric"
+    __slots__ = ()
+    __array_ufunc__ = None  # so that a numpy scalar leaves its product with a Tensor to the Tensor
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        raise TypeError("make a Tensor with zeros, random, identity, from_dense or from_blocks")
+
+    @property
+    def legs(self) -> tuple[Leg, ...]:
+        """One for each axis."""
+        return self._structure.legs
+
+    @property
+    def charge(self) -> Charge:
+        """In every block, the charges of the plain legs less those of the dual ones."""
+        return self._structure.charge
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the dense array."""
+        return self._structure.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of legs."""
+        return len(self._structure.legs)
+
+    dtype = property(_dtype, doc="That of the data.")
+
+    @property
+    def data(self) -> Array:
+        """All the entries, as one flat array of the backend's. Their order is private."""
+        return self._data
+
+    @property
+    def blocks(self) -> Mapping[Any, Array]:
+        """A copy of each block, by one charge for each leg."""
+        structure, blocks, start = self._structure, {}, 0
+        entries = self._checked_data()[block_positions(structure)]
+        for key, shape in zip(block_keys(structure), structure.dims().T, strict=True):
+            end = start + int(shape.prod())
+            blocks[key], start = entries[start:end].reshape(tuple(shape.tolist())), end
+        return ByCharge(structure.symmetry, dict(sorted(blocks.items(), key=lambda x: x[0])), True)
+
+    def to_dense(self) -> Array:
+        """An array of the backend's, with each axis in the order of its leg's basis."""
+        xp, data = data_of(self)
+        return scattered(xp, data, dense_indices(self._structure), self.shape)
+
+    def conj(self) -> "Tensor":
+        """The conjugate, in which every leg and the charge are reversed."""
+        (xp, data), structure = data_of(self), self._structure
+        if structure.symmetry.parity:
+            data = signed(xp, structure, data, Signs.of_reversal(tuple(range(self.ndim))))
+        return self._of(structure.conj(), xp.conj(data) if is_complex(xp.dtype_name(data)) else data)
+
+    def transpose(self, *axes: Any) -> "Tensor":
+        """The legs in this order, or by default reversed. Two odd states swap with a sign."""
+        every = tuple(range(self.ndim))
+        given = axes[0] if len(axes) == 1 and not hasattr(axes[0], "__index__") else axes
+        order = normalize_axis_tuple(given, self.ndim) if axes and given is not None else every[::-1]
+        if len(order) != self.ndim:
+            raise ValueError(f"the tensor has {self.ndim} legs, but transpose names {len(order)}")
+        return contract(read_sublists, ((every,), order), [self])
+
+    @property
+    def T(self) -> "Tensor":
+        """The legs in reverse."""
+        return self.transpose()
+
+    def __add__(self, other: Any) -> "Tensor":
+        return _elementwise(operator.add, "add", self, other)
+
+    def __sub__(self, other: Any) -> "Tensor":
+        return _elementwise(operator.sub, "subtract", self, other)
+
+    def __radd__(self, other: Any) -> "Tensor":
+        return self if type(other) is int and other == 0 else self + other  # which `sum` starts from
+
+    def __rsub__(self, other: Any) -> "Tensor":
+        return -self + other
+
+    def __neg__(self) -> "Tensor":
+        return self._with(-self._data)
+
+    def __mul__(self, scalar: Any) -> "Tensor":
+        return _scaled(operator.mul, self, scalar)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, scalar: Any) -> "Tensor":
+        return _scaled(operator.truediv, self, scalar)
+
+    def __matmul__(self, other: Any) -> Any:
+        if not isinstance(other, Tensor) or not {self.ndim, other.ndim} <= {1, 2}:
+            raise TypeError("@ takes symmetric tensors with one leg or two; for more, use tnad.ncon")
+        left, right = (0, 1)[-self.ndim :], (1, 2)[: other.ndim]
+        labels = (left, right), left[:-1] + right[1:]
+        # Matrices compose as dense ones do, whichever way their bond points.
+        return contract(read_sublists, labels, [self if self.legs[-1].dual else twist(self, -1), other])
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        raise TypeError("a symmetric Tensor is not made dense unasked; use to_dense or tnad.to_numpy")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._structure, self._data)
+
+    def __repr__(self) -> str:
+        structure, dtype = self._structure, str(getattr(self._data, "dtype", "?")).rpartition(".")[2]
+        head = (
+            f"Tensor of {structure.symmetry}, charge {spelled(self.charge)}, shape {self.shape}, "
+            f"{dtype}: {structure.stored.size:,} entries in {structure.pattern.count:,} blocks"
+        )
+        return "\n".join([head, *(f"  leg {axis}: {leg}" for axis, leg in enumerate(self.legs))])
+
+
+FIELDS[Tensor] = "_kind", "dtype"
+
+
+def made(structure: Structure, data: Array) -> Tensor:
+    """A tensor that the user may hand to any framework."""
+    introduce_containers()
+    return Tensor._of(structure, data)
+
+
+def _unpickled(structure: Structure, data: Array) -> Tensor:
+    return made(structure, data)
+
+
+def checked_tensor(x: Any, caller: str) -> Tensor:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{caller} takes a symmetric Tensor, not {type(x).__name__}")
+    return x
+
+
+def twist(tensor: Tensor, axes: int | Iterable[int]) -> Tensor:
+    """The tensor, times −1 on the odd states of each of these legs. Bosons have none."""
+    structure = checked_tensor(tensor, "twist")._structure
+    signs = Signs.of_twist(normalize_axis_tuple(axes, tensor.ndim))  # type: ignore[arg-type]
+    if not structure.symmetry.parity:
+        return tensor
+    xp, data = data_of(tensor)
+    return tensor._with(signed(xp, structure, data, signs))
+
+
+def data_of_both(action: str, x: Any, y: Any) -> list[Array]:
+    """On one backend and in one type, if the tensors have one structure."""
+    if not (isinstance(x, Tensor) and isinstance(y, Tensor)):
+        other = type(y if isinstance(x, Tensor) else x).__name__
+        raise TypeError(f"cannot {action} a symmetric Tensor and a {other}: it would break the symmetry")
+    if x._structure is not y._structure and (fault := structure_fault(x._structure, y._structure)):
+        raise NetworkError(f"cannot {action} these tensors, as {fault}")
+    return promoted([x._checked_data(), y._checked_data()])[1]
+
+
+def _elementwise(operation: Callable, action: str, x: Tensor, y: Any) -> Tensor:
+    return x._with(operation(*data_of_both(action, x, y)))
+
+
+def _scaled(operation: Callable, x: Tensor, scalar: Any) -> Tensor:
+    if type(scalar) in NUMBERS:
+        return x._with(operation(data_of(x)[1], scalar))
+    if isinstance(scalar, BlockSparse) or np.shape(scalar) != ():
+        raise TypeError(
+            "a symmetric Tensor can be multiplied or divided only by a scalar; for a product of "
+            "tensors, use @ or tnad.ncon"
+        )
+    return x._with(operation(*promoted([x._checked_data(), scalar])[1]))
