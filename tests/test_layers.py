@@ -10,10 +10,10 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "tnad"
 PLANNING = ["_network", "_notation", "_program", "_planner", "_schedule", "_kernel"]
 LAYERS = [
-    *("_errors", "_config", "_doubts"),
+    *("_errors", "_config", "_doubts", "_cache"),
     *PLANNING,
-    *("_backends", "_run", "_api", "numpy", "_transforms", "_solvers", "linalg"),
-    "_approximate",
+    *("_blocks", "_backends", "_run", "_api", "numpy", "symmetric"),
+    *("_transforms", "_solvers", "linalg", "_approximate"),
 ]
 FOLDERS = {
     "autograd": "numpy",

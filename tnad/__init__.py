@@ -1,6 +1,6 @@
 """Contract tensor networks and differentiate them, on numpy, torch or jax."""
 
-from tnad import linalg, numpy
+from tnad import linalg, numpy, symmetric
 from tnad._api.as_backend import looked_up as __getattr__  # noqa: F401
 from tnad._api.conversion import asarray, to_numpy
 from tnad._api.diagonals import diag, diagonal, trace
@@ -60,6 +60,7 @@ __all__ = [
     "set_backend",
     "show_config",
     "stop_gradient",
+    "symmetric",
     "tensor",
     "to_numpy",
     "trace",

@@ -12,6 +12,7 @@ from tnad._backends.operation import Array
 from tnad._backends.other import Library
 from tnad._backends.selection import backend_for, backend_named, foreign_library
 from tnad._backends.torch.compiling import COMPILER, compiler, is_compiling
+from tnad._cache import BoundedCache
 from tnad._network.network import Shapes
 from tnad._notation.tensor.formula import (
     Arithmetic,
@@ -26,7 +27,6 @@ from tnad._notation.tensor.formula import (
 )
 from tnad._notation.tensor.numbers import OPERATIONS, apply_to_numbers, combine_numbers
 from tnad._notation.tensor.sizes import contraction_shapes, read_contraction
-from tnad._cache import BoundedCache
 from tnad._run.calls import (
     contract,
     current_options,

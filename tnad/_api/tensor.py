@@ -10,13 +10,13 @@ from tnad._backends.backend import Backend
 from tnad._backends.operation import Array
 from tnad._backends.other import Library, library_for
 from tnad._backends.torch.compiling import is_compiling, is_constant
+from tnad._cache import BoundedCache
 from tnad._config import get_backend
 from tnad._network.network import Shape, Shapes
 from tnad._notation.tensor.formula import Formula, formula_of
 from tnad._notation.tensor.references import Reference, look_up, matching_key
 from tnad._notation.tensor.sizes import contraction_shapes, read_contraction
 from tnad._program.types import real_dtype
-from tnad._cache import BoundedCache
 from tnad._run.calls import backend_of, contract, on_one_backend
 from tnad._run.foreign import as_floats
 from tnad._run.keys import FIELDS, call_key

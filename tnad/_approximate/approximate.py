@@ -25,7 +25,7 @@ from tnad._errors import NetworkError
 from tnad._network.network import Network, Shapes
 from tnad._notation.ncon import LabelLists, label_lists, read_labels
 from tnad._program.types import real_dtype
-from tnad._run.cache import BoundedCache
+from tnad._cache import BoundedCache
 from tnad._run.calls import current_options, on_one_backend
 from tnad._schedule.formatting import in_bytes
 from tnad._schedule.limits import machine_limit

@@ -10,10 +10,10 @@ import numpy as np
 
 from tnad._backends.backend import Backend
 from tnad._backends.containers import introduce_containers
-from tnad._blocks.structure import BlockSparse
 from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array
 from tnad._backends.overloads import overloaded
+from tnad._blocks.structure import BlockSparse
 from tnad._config import BACKENDS, checked_backend_name, get_backend, settings
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -105,7 +105,9 @@ def spelled(charge: Charge) -> str:
 def code_of(symmetry: Symmetry, charge: Charge) -> int:
     for q, n, (_, half) in zip(charge, symmetry.moduli, symmetry._digits, strict=True):
         if not n and abs(q) >= (most := half >> (_HEADROOM - 1)):
-            raise ValueError(f"the charge {spelled(charge)} is too large: {symmetry} ends at ±{most}")
+            raise ValueError(
+                f"the charge {spelled(charge)} is too large: {symmetry} ends at ±{most}"
+            )
     return sum([q << shift for q, (shift, _) in zip(charge, symmetry._digits, strict=True)])
 
 
@@ -114,7 +116,9 @@ def as_codes(symmetry: Symmetry, codes: Sequence[int]) -> np.ndarray:
 
 
 def charges_of(symmetry: Symmetry, codes: Any) -> list[Charge]:
-    parts = [_component(symmetry, as_codes(symmetry, codes), i) for i in range(len(symmetry.moduli))]
+    parts = [
+        _component(symmetry, as_codes(symmetry, codes), i) for i in range(len(symmetry.moduli))
+    ]
     return list(zip(*[x.tolist() for x in parts], strict=True))
 
 

@@ -47,7 +47,9 @@ def structure_fault(first: Structure, second: Structure) -> str | None:
     for axis, (ours, theirs) in enumerate(zip(first.legs, second.legs, strict=True)):
         fault = difference(ours, theirs)
         if fault or ours.dual != theirs.dual:
-            return f"they differ on leg {axis}: {fault or 'it is dual on one and plain on the other'}"
+            return (
+                f"they differ on leg {axis}: {fault or 'it is dual on one and plain on the other'}"
+            )
     if first.code != second.code:
         return f"one has the charge {spelled(first.charge)} and the other {spelled(second.charge)}"
     return None

@@ -27,7 +27,9 @@ def _fused(parts: tuple[Leg, ...]) -> _Fused:
     for part in parts:
         flows = np.add.outer(flows, as_codes(symmetry, part._flows))
         sizes = np.multiply.outer(sizes, part._sizes)
-    codes, sector = np.unique(reduced(symmetry, -flows if dual else flows).ravel(), return_inverse=True)
+    codes, sector = np.unique(
+        reduced(symmetry, -flows if dual else flows).ravel(), return_inverse=True
+    )
     order, totals = sector.argsort(kind="stable"), np.zeros(len(codes), np.int64)
     np.add.at(totals, sector, flat := sizes.ravel())
     offset = np.empty_like(flat)
@@ -50,15 +52,21 @@ def fusion(structure: Structure, groups: tuple[Axes | int, ...]) -> tuple[Struct
     signs = Signs.of_permutation(sum(members, ()))
     for axes, fused in made.items():
         if fused.leg.dual:
-            signs *= Signs.of_reversal(axes) * Signs.of_twist(tuple([i for i in axes if not legs[i].dual]))
+            signs *= Signs.of_reversal(axes) * Signs.of_twist(
+                tuple([i for i in axes if not legs[i].dual])
+            )
 
     def table() -> np.ndarray:
         dims, places = structure.dims(), result.stored.places(result.dims())
         spots = [tuple(sectors[list(axes)]) for axes in members]
-        on_new = [made[x].sector[at] if x in made else at[0] for x, at in zip(groups, spots, strict=True)]
+        on_new = [
+            made[x].sector[at] if x in made else at[0] for x, at in zip(groups, spots, strict=True)
+        ]
         block = _block_numbers(result, np.array(on_new))
         starts, strides = places.starts[block], np.empty_like(dims)
-        for x, axes, at, stride in zip(groups, members, spots, places.strides[:, block], strict=True):
+        for x, axes, at, stride in zip(
+            groups, members, spots, places.strides[:, block], strict=True
+        ):
             starts += made[x].offset[at] * stride if x in made else 0  # type: ignore[index]
             fill_strides(strides, dims, axes, stride)
         negated = structure.pattern.negated(signs)

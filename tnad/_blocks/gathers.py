@@ -38,7 +38,11 @@ def batches_of(group: Products) -> tuple[list[Batch], np.ndarray]:
         lengths = group.lengths[:, sectors]
         a, b, c = (
             _positions(x, sectors, lengths, sides)
-            for x, sides in ((left, (rows, summed)), (right, (summed, columns)), (result, (rows, columns)))
+            for x, sides in (
+                (left, (rows, summed)),
+                (right, (summed, columns)),
+                (result, (rows, columns)),
+            )
         )
         batches.append(Batch(a, b))
         order[c.ravel()] = done + np.arange(c.size)
@@ -59,7 +63,9 @@ def _of_similar_sizes(lengths: np.ndarray) -> list[list[int]]:
     return groups
 
 
-def _positions(x: Matrices, sectors: list[int], lengths: np.ndarray, sides: tuple[int, int]) -> np.ndarray:
+def _positions(
+    x: Matrices, sectors: list[int], lengths: np.ndarray, sides: tuple[int, int]
+) -> np.ndarray:
     heights, widths = (lengths[side][:, None, None] for side in x.sides)
     row, column = np.arange(heights.max())[:, None], np.arange(widths.max())
     inside = x.starts[sectors][:, None, None] + row * widths + column

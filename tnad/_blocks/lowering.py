@@ -109,8 +109,13 @@ class Lowered:
             closing = Signs.of_reversal(axes) * Signs.of_twist(
                 tuple([i for i in axes if b.structure.legs[i].dual == (b is right)])
             )
-            on_left, on_right = (on_left, on_right * closing) if b is right else (on_left * closing, on_right)
-        left, right = self._as_matrices(left, rows, summed, on_left), self._as_matrices(right, columns, summed, on_right)
+            on_left, on_right = (
+                (on_left, on_right * closing) if b is right else (on_left * closing, on_right)
+            )
+        left, right = (
+            self._as_matrices(left, rows, summed, on_left),
+            self._as_matrices(right, columns, summed, on_right),
+        )
         return self._product(left, right, rows, columns)
 
     def _grouped(self, node: _Node, shared: set[int]) -> tuple[Labels, Labels]:
@@ -119,7 +124,9 @@ class Lowered:
         if shared == set(columns) or shared == set(rows):
             return (rows, columns) if shared == set(columns) else (columns, rows)
         order = sorted(rows + columns, key=self.wide.__contains__)
-        return tuple([x for x in order if x not in shared]), tuple([x for x in order if x in shared])
+        return tuple([x for x in order if x not in shared]), tuple(
+            [x for x in order if x in shared]
+        )
 
     def _worth_as_columns(self, node: _Node, labels: Labels) -> tuple[float, bool, float]:
         width = 1.0
@@ -170,7 +177,9 @@ class Lowered:
 
     def _stored(self, node: _Node) -> Structure:
         axes, odd = node.axes(self.network.output), node.odd_tensors
-        result = structure_of(self.symmetry, [node.structure.legs[i] for i in axes], node.structure.code)
+        result = structure_of(
+            self.symmetry, [node.structure.legs[i] for i in axes], node.structure.code
+        )
         signs = Signs()
         if self.is_graded:
             swaps = sum(y < x for i, x in enumerate(odd) for y in odd[i:])

@@ -96,7 +96,11 @@ class Pattern:
         for axis in rows:
             codes += self.flows[axis].take(self.sectors[axis])
         codes = reduced(self.symmetry, codes)
-        order = np.lexsort(self.sectors.take((rows + columns)[::-1], 0)) if self.flows else np.arange(self.count)
+        order = (
+            np.lexsort(self.sectors.take((rows + columns)[::-1], 0))
+            if self.flows
+            else np.arange(self.count)
+        )
         # Sectors go by their first blocks, so that a tensor and its conjugate lie alike.
         _, firsts, sector_of = np.unique(codes[order], return_index=True, return_inverse=True)
         keys = firsts.astype(np.min_scalar_type(self.count))[sector_of]

@@ -5,9 +5,9 @@ from typing import Any
 
 from tnad._blocks.lowering import Step
 from tnad._blocks.requests import BlockRequest
-from tnad._network.network import Network
 from tnad._blocks.tables import Copy
 from tnad._kernel import requests
+from tnad._network.network import Network
 from tnad._planner.device import Device
 from tnad._planner.programs import LARGE_ENTRIES
 from tnad._program.program import Instruction, Program, Register, View, whole
@@ -26,7 +26,9 @@ def _with_rules(how: Any) -> tuple[str, Any]:
     return "differentiable_blocks", how
 
 
-def adjoint(steps: Sequence[Step], first: int, seed: int, wrt: Collection[int]) -> tuple[list[Step], dict[int, int]]:
+def adjoint(
+    steps: Sequence[Step], first: int, seed: int, wrt: Collection[int]
+) -> tuple[list[Step], dict[int, int]]:
     """The steps that apply the plain transpose, and the arrays that hold each cotangent.
 
     The forward steps make the arrays from `first` on. These follow them, and the array `seed`.
@@ -50,7 +52,11 @@ class BlockPrograms:
     """As `Programs`, for arrays of one type. The results are the last array, or those given."""
 
     def __init__(
-        self, arguments: Sequence[int], steps: Sequence[Step], dtype: str, results: Sequence[int] = ()
+        self,
+        arguments: Sequence[int],
+        steps: Sequence[Step],
+        dtype: str,
+        results: Sequence[int] = (),
     ) -> None:
         """`arguments` are their sizes."""
         self.sizes, self.steps = [*arguments, *(step.how.size for step in steps)], steps
@@ -82,7 +88,10 @@ class BlockPrograms:
 
         def strip(register: int, factors: list[View]) -> None:
             registers.append(Register((), real_dtype(self.dtype), has_memory=False))
-            x, exponents[register] = whole(register, registers[register].shape), whole(len(registers) - 1, ())
+            x, exponents[register] = (
+                whole(register, registers[register].shape),
+                whole(len(registers) - 1, ()),
+            )
             instructions.append(Instruction("strip", (x, *factors), (x, exponents[register])))
 
         for register in program.arguments:
@@ -116,9 +125,13 @@ def _program(
         if array in needed:
             needed.update(operands)
             name, needs = kind(how)
-            instructions.append(Instruction(name, tuple([views[i] for i in operands]), (views[array],), needs))
+            instructions.append(
+                Instruction(name, tuple([views[i] for i in operands]), (views[array],), needs)
+            )
     registers = [Register((size,), dtype) for size in sizes]
-    return Program(registers, arguments, tuple(instructions[::-1]), tuple([views[i] for i in results]))
+    return Program(
+        registers, arguments, tuple(instructions[::-1]), tuple([views[i] for i in results])
+    )
 
 
 class OneStep(BlockPrograms):

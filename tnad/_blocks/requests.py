@@ -29,7 +29,10 @@ class BlockRequest(NamedTuple):
         else:
             table, count, work = _sector_products(how)
             is_reversed, work = how.oriented()[0] is not how.arrays[0], work * parts**2
-        nbytes = [program.registers[x.register].nbytes for x in (*instruction.operands, instruction.target)]
+        nbytes = [
+            program.registers[x.register].nbytes
+            for x in (*instruction.operands, instruction.target)
+        ]
         request = array("q", [
             requests.VECTOR_BYTES, itemsize_of(real_dtype(dtype)), requests.threads_worth(work),
             len(nbytes), *[*nbytes, 0][:3], parts - 1, is_reversed, count,

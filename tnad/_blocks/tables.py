@@ -97,5 +97,7 @@ def products(*arrays: tuple[Layout, np.ndarray, tuple[int, int]]) -> Products:
         at = known.searchsorted(codes)
         row[at] = layout.starts
         lengths[sides[0], at], lengths[sides[1], at] = layout.heights, layout.widths
-    a, b, c = (Matrices(x.size, row, sides) for (x, _, sides), row in zip(arrays, starts, strict=True))
+    a, b, c = (
+        Matrices(x.size, row, sides) for (x, _, sides), row in zip(arrays, starts, strict=True)
+    )
     return Products(lengths, (a, b, c), {})

@@ -63,7 +63,7 @@ struct BlockCopy {
     template <class Real>
     bool run(bool is_backwards, const Real *from, Real *to, const Team &team) const {
         const Index *const bounds = &tasks + 1, *const moves = bounds + tasks + 1;
-        return team.share(tasks, [&](Index task) {
+        return !tasks || team.share(tasks, [&](Index task) {
             const auto at = [&](Index i) { return reinterpret_cast<const Move *>(moves + bounds[i]); };
             for (const Move *move = at(task), *end = at(task + 1); move != end; move = move->next())
                 is_backwards ? move->run<1>(from, to) : move->run<0>(from, to);
@@ -123,12 +123,12 @@ private:
         }
         const auto bring = [&](Index place, auto is_better) {
             CopyAxis *const best = std::min_element(axes + place, axes + kept, is_better);
-            if (kept > place) std::rotate(axes + place, best, best + 1);
+            std::rotate(axes + place, best, best + 1);
         };
         const auto is_longer = [](auto &a, auto &b) { return a.size > b.size; };
         const bool is_dense = kept && axes[0].stride[0] == 1 && axes[0].stride[1] == 1;
         // The first axis writes whole cache lines, and the second reads them whole.
-        if (!is_dense) bring(1, [](auto &a, auto &b) { return a.stride[0] < b.stride[0]; });
+        if (kept > 2 && !is_dense) bring(1, [](auto &a, auto &b) { return a.stride[0] < b.stride[0]; });
         if (kept > 2 && axes[0].size * axes[1].size < SMALL_PLANE) bring(1, is_longer);
         if (kept > 1 && !is_dense && axes[0].size < min(SHORT, axes[1].size)) std::swap(*axes, axes[1]);
         while (kept < 2) axes[kept++] = {1, {0, 0}};

@@ -48,7 +48,7 @@ bool multiply_all(const SectorProduct *products, Index count, Real *const *array
     }
     // Dealt like cards, so that each thread's stretch of the tasks has some of the dear ones.
     const Index hands = team.threads, each = ceil_div(count, hands);
-    return team.share(hands * each, [&](Index task) {
+    return !count || team.share(hands * each, [&](Index task) {
         const Index i = task % each * hands + task / each;
         return i >= count || products[i].run<Tiling>(arrays, is_complex, Team{});
     });

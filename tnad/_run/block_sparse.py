@@ -44,7 +44,10 @@ def structures_of(operands: Sequence[Any]) -> tuple[Structure, ...]:
                 "and cannot join symmetric tensors; give it some, with from_dense"
             )
     return tuple(
-        [x._structure if isinstance(x, BlockSparse) else structure_of(symmetry, (), 0) for x in operands]
+        [
+            x._structure if isinstance(x, BlockSparse) else structure_of(symmetry, (), 0)
+            for x in operands
+        ]
     )
 
 
@@ -56,7 +59,9 @@ def checked_network(
     is_plan = not isinstance(notation, str | tuple)
     found = read(notation, tuple([x.shape if is_plan else (2,) * len(x.legs) for x in given]))
     network = found.network if isinstance(found, Schedule) else found
-    structures = tuple([x.conj() if conj else x for x, conj in zip(given, network.conj, strict=True)])
+    structures = tuple(
+        [x.conj() if conj else x for x, conj in zip(given, network.conj, strict=True)]
+    )
     check_bonds(network, structures)
     sizes = list(network.sizes)
     for labels, x in zip(network.inputs, structures, strict=True):
@@ -98,7 +103,11 @@ def value_peak(programs: BlockPrograms, backend: Backend) -> int:
 
 class _Runner:
     def __init__(
-        self, network: Network, structures: tuple[Structure, ...], tensors: Sequence[Any], options: Options
+        self,
+        network: Network,
+        structures: tuple[Structure, ...],
+        tensors: Sequence[Any],
+        options: Options,
     ) -> None:
         self.lowered = lowered = _lowered(network, structures)
         self.wrap = next(x for x in tensors if isinstance(x, BlockSparse))._of
@@ -107,7 +116,9 @@ class _Runner:
         arrays = [x if type(x) in NUMBERS else backend.asarray(x) for x in data]
         self.dtype = dtype = backend.result_dtype(arrays)
         if dtype not in BLAS_DTYPES:
-            raise TypeError(f"symmetric tensors are contracted in {', '.join(BLAS_DTYPES)}, not {dtype}")
+            raise TypeError(
+                f"symmetric tensors are contracted in {', '.join(BLAS_DTYPES)}, not {dtype}"
+            )
         self.conj = [x and is_complex(dtype) for x in network.conj]
         self.constants = [identity_data(leg) for leg in lowered.identities]
         self.constants += [np.ones(1)] * bool(network.environments)
@@ -119,13 +130,17 @@ class _Runner:
         if self.strips:
             self.on_data = generated(backend.table(self.programs.with_exponents(), Mode.TRACED))
         else:
-            self.on_data = blocks.runner(backend, self.programs, any(map(backend.is_traced, arrays)))
+            self.on_data = blocks.runner(
+                backend, self.programs, any(map(backend.is_traced, arrays))
+            )
         is_ready = all(
             isinstance(x, BlockSparse) and y is x._data and backend.dtype_name(y) == dtype
             for x, y in zip(tensors, arrays, strict=True)
         )
         is_plain = not (self.strips or self.limit or self.constants or any(self.conj))
-        self.run = self._direct if is_ready and is_plain and lowered.structure.legs else self._general
+        self.run = (
+            self._direct if is_ready and is_plain and lowered.structure.legs else self._general
+        )
 
     def _direct(self, *tensors: BlockSparse) -> Any:
         return self.wrap(self.results[0], self.on_data(*[x._data for x in tensors]))
@@ -180,16 +195,22 @@ def _charged_environments(
 ) -> Callable:
     """The network is zero, as its charges do not cancel. With each tensor's own replaced, they do."""
     if options.strip_exponent:
-        raise NetworkError("the charges of the network do not add up to zero, so it has no exponent")
+        raise NetworkError(
+            "the charges of the network do not add up to zero, so it has no exponent"
+        )
     symmetry, total = structures[0].symmetry, sum(x.code for x in structures)
 
     def environment(i: int, tensors: Sequence[Any]) -> Any:
         first = next(x for x in tensors if isinstance(x, BlockSparse))
-        own = structure_of(symmetry, structures[i].legs, reduced(symmetry, structures[i].code - total))
+        own = structure_of(
+            symmetry, structures[i].legs, reduced(symmetry, structures[i].code - total)
+        )
         stand_in = first._of(own, np.zeros(own.stored.size, "float32"))
         conj = tuple([x and j != i for j, x in enumerate(network.conj)])
         alone = replace(network, conj=conj, environments=(i,))
         given = [stand_in if j == i else x for j, x in enumerate(tensors)]
-        return _Runner(alone, (*structures[:i], own, *structures[i + 1 :]), given, options).run(*given)[0]
+        return _Runner(alone, (*structures[:i], own, *structures[i + 1 :]), given, options).run(
+            *given
+        )[0]
 
     return lambda *tensors: [environment(i, tensors) for i in network.environments]

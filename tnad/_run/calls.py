@@ -14,11 +14,11 @@ from tnad._backends.operation import Array
 from tnad._backends.other import library_for
 from tnad._backends.selection import SYMMETRIC, backend_for, backend_named, first_array
 from tnad._backends.torch.compiling import COMPILER, compiler, is_compiling
+from tnad._cache import BoundedCache
 from tnad._config import process, settings
 from tnad._errors import NetworkError
 from tnad._network.network import Network, Shapes
 from tnad._program.types import real_dtype
-from tnad._cache import BoundedCache
 from tnad._run import block_sparse
 from tnad._run.choice import make_runner
 from tnad._run.foreign import contract_in_library

@@ -9,12 +9,12 @@ import numpy as np
 from tnad._backends.operation import Array
 from tnad._backends.other import Library
 from tnad._backends.other.instructions import LibraryInstructions
+from tnad._cache import BoundedCache
 from tnad._errors import NetworkError
 from tnad._network.network import Network, Shapes
 from tnad._planner.pairwise import pairwise_program
 from tnad._program.interpret import Interpreter
 from tnad._program.table import Mode
-from tnad._cache import BoundedCache
 from tnad._schedule.options import Options
 from tnad._schedule.ordering import choose_tree
 from tnad._schedule.schedule import Schedule

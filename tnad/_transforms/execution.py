@@ -11,10 +11,10 @@ import numpy as np
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays
+from tnad._cache import BoundedCache
 from tnad._config import config, settings, transforming
 from tnad._doubts import is_fine
 from tnad._errors import DerivativeError
-from tnad._cache import BoundedCache
 from tnad._transforms.arguments import (
     Template,
     arrays_of,

@@ -1,5 +1,6 @@
 """Decompositions and matrix functions whose derivatives are right at tied and zero values."""
 
+from tnad.linalg import _on_tensors  # noqa: F401  (it overloads)
 from tnad.linalg._eigh import eigh, truncated_eigh
 from tnad.linalg._eigs import eigs
 from tnad.linalg._expm import expm

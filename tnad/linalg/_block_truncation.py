@@ -27,7 +27,11 @@ class Truncated(NamedTuple):
 
 
 def svd_of_blocks(
-    name: str, blocks: Arrays, truncation: Truncation, absorb: str | None, shares: Sequence[int] | None
+    name: str,
+    blocks: Arrays,
+    truncation: Truncation,
+    absorb: str | None,
+    shares: Sequence[int] | None,
 ) -> Truncated:
     """`[u, s, vh]` of each block, or two factors. `shares` fixes the new bond."""
     xp, how = backend_owning(blocks[0]), truncation.resolution(blocks[0])
@@ -36,7 +40,9 @@ def svd_of_blocks(
 
     def form(i: int) -> dict[str, bool]:
         (rows, columns), is_whole = blocks[i].shape, across.cuts_nothing
-        carries = is_whole and min(rows, columns) == {"right": rows, "left": columns}.get(absorb or "")
+        carries = is_whole and min(rows, columns) == {"right": rows, "left": columns}.get(
+            absorb or ""
+        )
         return {"holds_zeros": is_whole and absorb is None and rows == columns, "carries": carries}
 
     def factors(i: int, a: Array, count: int, rank: Any) -> list[Array]:
@@ -44,7 +50,9 @@ def svd_of_blocks(
         return list(xp.expand(svd_series, a, *triples[i], how, rank, None, **options))
 
     found = across.expanded(factors, form, (Role.COLUMNS, *[Role.MATRIX] * (not absorb), Role.ROWS))
-    return across.finished(found, lambda i: _svd._whole(name, blocks[i], triples[i])[1], lambda x: reduce(matmul, x))
+    return across.finished(
+        found, lambda i: _svd._whole(name, blocks[i], triples[i])[1], lambda x: reduce(matmul, x)
+    )
 
 
 def eigh_of_blocks(
@@ -52,7 +60,9 @@ def eigh_of_blocks(
 ) -> Truncated:
     """`[v, w]` of each Hermitian block."""
     xp, how, name = backend_owning(blocks[0]), truncation.resolution(blocks[0]), "truncated_eigh"
-    pairs = [xp.compiled(_eigh._ranked_eigenpairs)(xp.stop_gradient(a), which=which) for a in blocks]
+    pairs = [
+        xp.compiled(_eigh._ranked_eigenpairs)(xp.stop_gradient(a), which=which) for a in blocks
+    ]
     if truncation.cutoff is not None and which != "magnitude":
         level = truncation.threshold(abs(xp.concatenate([w for w, _ in pairs], 0)))
         orders = [xp.argsort((abs(w) < level) * 1, 0) for w, _ in pairs]
@@ -65,7 +75,9 @@ def eigh_of_blocks(
     form = {"is_signed": True, "holds_zeros": across.cuts_nothing}
     found = across.expanded(factors, lambda _: form, (Role.COLUMNS, Role.MATRIX))
     return across.finished(
-        found, lambda i: _eigh._whole(name, blocks[i], *pairs[i])[0], lambda x: x[0] @ x[1] @ adjoint(x[0])
+        found,
+        lambda i: _eigh._whole(name, blocks[i], *pairs[i])[0],
+        lambda x: x[0] @ x[1] @ adjoint(x[0]),
     )
 
 
@@ -101,7 +113,8 @@ class _Across:
         else:
             self.cuts = self._by_values(lengths)
         self.cuts_nothing = all(
-            isinstance(cut.rank, int) and cut.rank == n for cut, n in zip(self.cuts, lengths, strict=True)
+            isinstance(cut.rank, int) and cut.rank == n
+            for cut, n in zip(self.cuts, lengths, strict=True)
         )
 
     def _order(self, values: Array) -> Array:
@@ -172,15 +185,29 @@ class _Across:
         return found
 
     def _bond(self, i: int, traits: dict[str, bool]) -> Bond:
-        values, (rank, columns, splits_tie), truncation = self.spectra[i], self.cuts[i], self.truncation
+        values, (rank, columns, splits_tie), truncation = (
+            self.spectra[i],
+            self.cuts[i],
+            self.truncation,
+        )
         most = len(values) if self.has_room else min(columns, len(values))
-        form = Form(self.name, self.size, truncation.resolution(values), most, truncation.lowest_kept, **traits)
+        form = Form(
+            self.name,
+            self.size,
+            truncation.resolution(values),
+            most,
+            truncation.lowest_kept,
+            **traits,
+        )
         # With the largest value of all among those dropped, it sets what is tiny in this block too.
         largest = 2 * abs(self.values).max().reshape(1)
         return Bond(form, self.xp.concatenate([values, largest], 0), rank, splits_tie)
 
     def finished(
-        self, factors: list[Factors], spectrum: Callable[[int], Array], product: Callable[[Arrays], Array]
+        self,
+        factors: list[Factors],
+        spectrum: Callable[[int], Array],
+        product: Callable[[Arrays], Array],
     ) -> Truncated:
         sizes = [cut.columns for cut in self.cuts]
         if not self.truncation.return_info:
@@ -189,12 +216,20 @@ class _Across:
         if any(map(xp.orders, self.blocks)):
             values = xp.concatenate([spectrum(i) for i in range(len(factors))], 0)
             whole = [a.reshape(-1) for a in self.blocks]
-            kept = [0 * a if x is None else product(x).reshape(-1) for a, x in zip(whole, factors, strict=True)]
+            kept = [
+                0 * a if x is None else product(x).reshape(-1)
+                for a, x in zip(whole, factors, strict=True)
+            ]
         else:
             whole = self.spectra
-            kept = [x * (positions(len(x), x) < cut.rank) for x, cut in zip(whole, self.cuts, strict=True)]
+            kept = [
+                x * (positions(len(x), x) < cut.rank)
+                for x, cut in zip(whole, self.cuts, strict=True)
+            ]
         weight = discarded_weight(xp.concatenate(whole, 0), xp.concatenate(kept, 0))
         rank = sum(cut.rank for cut in self.cuts)
         known = rank if isinstance(rank, int) else xp.known_value(rank)
-        info = TruncationInfo(values[self._order(self.values)], rank if known is None else int(known), weight)
+        info = TruncationInfo(
+            values[self._order(self.values)], rank if known is None else int(known), weight
+        )
         return Truncated(factors, sizes, info)

@@ -54,19 +54,25 @@ def for_tensors(public: Callable, runs_users_code: bool = False) -> Callable[[Ca
 def matrices_of(a: Tensor, caller: str, *groups: tuple[int, ...]) -> SectorMatrices:
     """Of a tensor whose known entries are finite. Without groups of axes it must have two legs."""
     if not groups and a.ndim != 2:
-        raise ValueError(f"{caller} needs a Tensor with two legs, not {a.ndim}; fuse them, or use split")
+        raise ValueError(
+            f"{caller} needs a Tensor with two legs, not {a.ndim}; fuse them, or use split"
+        )
     found = SectorMatrices(a, *groups)
     xp, data = found.xp, found.xp.stop_gradient(found.data)
     if xp.known_value(xp.isfinite(data).all()) == False:  # noqa: E712  (or None, if it is traced)
         key = next(key for key, x in a.blocks.items() if not np.isfinite(xp.known_value(x)).all())
-        raise ValueError(f"{caller} needs finite entries, but there is NaN or inf in the block {key}")
+        raise ValueError(
+            f"{caller} needs finite entries, but there is NaN or inf in the block {key}"
+        )
     return found
 
 
 def _square(a: Tensor, caller: str) -> SectorMatrices:
     found = matrices_of(a, caller)
     if fault := square_fault(a._structure):
-        raise ValueError(f"{caller} needs a Tensor with the legs [leg, leg.conj()] and no charge, but {fault}")
+        raise ValueError(
+            f"{caller} needs a Tensor with the legs [leg, leg.conj()] and no charge, but {fault}"
+        )
     return found
 
 
@@ -91,7 +97,10 @@ def _hermitian(a: Tensor, caller: str) -> SectorMatrices:
 
 
 def _each(
-    f: Callable[[Array], Any], found: SectorMatrices, count: int, is_grave: Callable = lambda _: True
+    f: Callable[[Array], Any],
+    found: SectorMatrices,
+    count: int,
+    is_grave: Callable = lambda _: True,
 ) -> list[Arrays]:
     """The factors of each matrix, factor by factor.
 
@@ -102,7 +111,9 @@ def _each(
         if xp.orders(a):
             size, largest = (abs(xp.stop_gradient(x)).max() for x in (a, found.data))
             severity = Severity.GRAVE if is_grave(a) else Severity.MILD
-            code = doubt(severity, "a sector of a decomposed Tensor is all but zero", "drop it with a cutoff")
+            code = doubt(
+                severity, "a sector of a decomposed Tensor is all but zero", "drop it with a cutoff"
+            )
             a = xp.on_derivative(a, 1, ((size > 0) & (size < resolution(a).lost * largest)) * code)
         results.append(f(a))
     return [[x[i] for x in results] for i in range(count)]
@@ -130,14 +141,22 @@ def _eigh(a: Tensor) -> tuple[Array, Tensor]:
 @for_tensors(qr)
 def _qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     how = {} if mode == "reduced" else {"mode": mode}
-    q, r = _each(lambda x: qr(x, **how), found := matrices_of(a, "qr"), 2, lambda x: len(x) > x.shape[1])
+    q, r = _each(
+        lambda x: qr(x, **how), found := matrices_of(a, "qr"), 2, lambda x: len(x) > x.shape[1]
+    )
     if not how:
         bond = found.bond([len(x) for x in r])
         return found.left(q, bond), found.right(r, bond)
     # The sectors of the rows that no column reaches are null space too.
     symmetry, leg = found.symmetry, a.legs[0]
-    row_codes, reached = as_codes(symmetry, leg._flows), dict(zip(found.row_codes.tolist(), q, strict=True))
-    q = [reached[c] if c in reached else identity(n, found.data) for c, n in zip(leg._flows, leg._sizes, strict=True)]
+    row_codes, reached = (
+        as_codes(symmetry, leg._flows),
+        dict(zip(found.row_codes.tolist(), q, strict=True)),
+    )
+    q = [
+        reached[c] if c in reached else identity(n, found.data)
+        for c, n in zip(leg._flows, leg._sizes, strict=True)
+    ]
     bond = new_leg(symmetry, reduced(symmetry, row_codes - found.code), leg._sizes, False)
     return found.tensor([leg], [bond.conj()], found.code, row_codes, q), found.right(r, bond)
 
@@ -145,7 +164,9 @@ def _qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
 @for_tensors(polar)
 def _polar(a: Tensor, side: str = "right") -> tuple[Tensor, Tensor]:
     u, p = _each(lambda x: polar(x, side), found := matrices_of(a, "polar"), 2)
-    leg, codes = (a.legs[1].conj(), found.bond_codes) if side == "right" else (a.legs[0], found.row_codes)
+    leg, codes = (
+        (a.legs[1].conj(), found.bond_codes) if side == "right" else (a.legs[0], found.row_codes)
+    )
     return found.alike(u), found.tensor([leg], [leg.conj()], 0, codes, p)
 
 
@@ -180,7 +201,11 @@ def _matrix_power(a: Tensor, p: Any, cutoff: float | None = None) -> Tensor:
 
 
 def _truncated(
-    found: SectorMatrices, max_rank: Any, cutoff: Any, how: dict[str, Any], decompose: Callable[..., Truncated]
+    found: SectorMatrices,
+    max_rank: Any,
+    cutoff: Any,
+    how: dict[str, Any],
+    decompose: Callable[..., Truncated],
 ) -> tuple[list[Any], Leg, tuple[Any, ...]]:
     """Each factor's parts, the new bond, and the info if it is wanted."""
     fixed = max_rank if isinstance(max_rank, Leg) else None
@@ -194,10 +219,19 @@ def _truncated(
 
 
 def _split_matrices(
-    name: str, found: SectorMatrices, max_rank: Any, cutoff: Any, absorb: str | None, how: dict[str, Any]
+    name: str,
+    found: SectorMatrices,
+    max_rank: Any,
+    cutoff: Any,
+    absorb: str | None,
+    how: dict[str, Any],
 ) -> tuple[Any, ...]:
     (u, s, vh), bond, info = _truncated(
-        found, max_rank, cutoff, how, lambda x, shares: svd_of_blocks(name, found.matrices, x, absorb, shares)
+        found,
+        max_rank,
+        cutoff,
+        how,
+        lambda x, shares: svd_of_blocks(name, found.matrices, x, absorb, shares),
     )
     middle = [] if absorb else [found.middle(s, bond)]
     return found.left(u, bond), *middle, found.right(vh, bond), *info
@@ -205,15 +239,24 @@ def _split_matrices(
 
 @for_tensors(split)
 def _split(
-    tensor: Tensor, left_axes: Any, max_rank: Any = None, cutoff: Any = None, absorb: Any = "both", **how: Any
+    tensor: Tensor,
+    left_axes: Any,
+    max_rank: Any = None,
+    cutoff: Any = None,
+    absorb: Any = "both",
+    **how: Any,
 ) -> tuple[Any, ...]:
     found = matrices_of(tensor, "split", *sides(left_axes, tensor.ndim))
     return _split_matrices("split", found, max_rank, cutoff, checked_absorb(absorb), how)
 
 
 @for_tensors(truncated_svd)
-def _truncated_svd(a: Tensor, max_rank: Any = None, cutoff: Any = None, **how: Any) -> tuple[Any, ...]:
-    return _split_matrices("truncated_svd", matrices_of(a, "truncated_svd"), max_rank, cutoff, None, how)
+def _truncated_svd(
+    a: Tensor, max_rank: Any = None, cutoff: Any = None, **how: Any
+) -> tuple[Any, ...]:
+    return _split_matrices(
+        "truncated_svd", matrices_of(a, "truncated_svd"), max_rank, cutoff, None, how
+    )
 
 
 @for_tensors(truncated_eigh)
@@ -224,6 +267,10 @@ def _truncated_eigh(
         raise ValueError(f"which must be 'magnitude', 'smallest' or 'largest', not {which!r}")
     found = _hermitian(a, "truncated_eigh")
     (v, w, _), bond, info = _truncated(
-        found, max_rank, cutoff, how, lambda x, shares: eigh_of_blocks(found.matrices, x, which, shares)
+        found,
+        max_rank,
+        cutoff,
+        how,
+        lambda x, shares: eigh_of_blocks(found.matrices, x, which, shares),
     )
     return found.middle(w, bond), found.left(v, bond), *info

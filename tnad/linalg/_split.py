@@ -46,7 +46,9 @@ def split(
         matrix = library.block_matrix(tensor, *sides(left_axes, tensor.ndim))
         blocks = [checked_matrix(block, "split") for block in matrix.blocks.values()]
         factors, _, info = svd_of_blocks("split", blocks, truncation, absorb, None)
-        parts = matrix.assembled({key: x for key, x in zip(matrix.blocks, factors, strict=True) if x})
+        parts = matrix.assembled(
+            {key: x for key, x in zip(matrix.blocks, factors, strict=True) if x}
+        )
         return (*parts, info) if truncation.return_info else tuple(parts)
     tensor = inexact_array(tensor)
     on_left, on_right = sides(left_axes, tensor.ndim)

@@ -159,7 +159,9 @@ def _entry(legs: tuple[Leg, ...], position: int) -> tuple[tuple[int, ...], list[
     """The index of a flat position, the charges there, and what they add up to."""
     index, charges = tuple(map(int, np.unravel_index(position, [x.dim for x in legs]))), []
     for leg, i in zip(legs, index, strict=True):
-        charges += charges_of(leg.symmetry, codes_of(leg).repeat(leg._sizes)[dense_positions(leg) == i])
+        charges += charges_of(
+            leg.symmetry, codes_of(leg).repeat(leg._sizes)[dense_positions(leg) == i]
+        )
     return index, charges, _total(legs, charges)
 
 
@@ -169,5 +171,7 @@ def _block_key(legs: tuple[Leg, ...], key: Any) -> tuple[Charge, ...]:
     charges = tuple([read_charge(legs[0].symmetry, q) for q in key])
     for axis, (leg, charge) in enumerate(zip(legs, charges, strict=True)):
         if code_of(leg.symmetry, charge) not in codes_of(leg):
-            raise ValueError(f"the block {key!r} has charge {spelled(charge)} on leg {axis}, which lacks it")
+            raise ValueError(
+                f"the block {key!r} has charge {spelled(charge)} on leg {axis}, which lacks it"
+            )
     return charges

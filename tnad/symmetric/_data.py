@@ -43,7 +43,9 @@ def signed(xp: Backend, structure: Structure, data: Array, signs: Signs) -> Arra
 def block_keys(structure: Structure) -> list[tuple[Charge, ...]]:
     charges = [charges_of(structure.symmetry, codes_of(leg)) for leg in structure.legs]
     by_block = structure.pattern.sectors.T.tolist()
-    return [tuple([row[i] for row, i in zip(charges, sectors, strict=True)]) for sectors in by_block]
+    return [
+        tuple([row[i] for row, i in zip(charges, sectors, strict=True)]) for sectors in by_block
+    ]
 
 
 def block_positions(structure: Structure) -> np.ndarray:
@@ -57,7 +59,9 @@ def dense_indices(structure: Structure) -> np.ndarray:
     dims, shape = structure.dims(), structure.shape
     strides, starts = np.empty_like(dims), np.zeros(dims.shape[1], np.int64)
     fill_strides(strides, np.array(shape)[:, None], tuple(range(len(shape))), 1)
-    for leg, sectors, stride in zip(structure.legs, structure.pattern.sectors, strides, strict=True):
+    for leg, sectors, stride in zip(
+        structure.legs, structure.pattern.sectors, strides, strict=True
+    ):
         starts += (leg._sizes.cumsum() - leg._sizes)[sectors] * stride
     by_sector = np.unravel_index(entry_positions(dims, Places(starts, strides)), shape)
     given = [dense_positions(leg)[i] for leg, i in zip(structure.legs, by_sector, strict=True)]

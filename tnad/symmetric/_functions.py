@@ -7,16 +7,15 @@ import numpy as np
 import tnad.numpy as tnp
 from tnad._backends.operation import Array
 from tnad._backends.overloads import overloads
-from tnad._blocks.leg import dense_positions
-from tnad._blocks.tables import entry_positions
+from tnad._blocks.leg import dense_positions, difference
 from tnad._blocks.structure import Places
+from tnad._blocks.tables import entry_positions
 from tnad._notation.subscripts import read_sublists
 from tnad._program.types import BLAS_DTYPES
 from tnad._run.calls import contract
 from tnad.numpy._dispatch import axes_of
 from tnad.symmetric._data import data_of, scattered
 from tnad.symmetric._tensor import Tensor, data_of_both
-from tnad._blocks.leg import difference
 
 overloads(tnp.conj)(Tensor.conj)
 overloads(tnp.shape)(lambda a: a.shape)
@@ -64,7 +63,10 @@ def _tensordot(a: Tensor, b: Any, axes: Any = 2) -> Any:
     if len(summed[0]) != len(summed[1]):
         raise ValueError(f"tensordot names {len(summed[0])} axes of a, but {len(summed[1])} of b")
     partners = dict(zip(summed[1], summed[0], strict=True))
-    left, right = tuple(range(ranks[0])), tuple([partners.get(i, ranks[0] + i) for i in range(ranks[1])])
+    left, right = (
+        tuple(range(ranks[0])),
+        tuple([partners.get(i, ranks[0] + i) for i in range(ranks[1])]),
+    )
     output = tuple([x for x in left + right if x not in summed[0]])
     return contract(read_sublists, ((left, right), output), [a, b])
 

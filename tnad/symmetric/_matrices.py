@@ -25,9 +25,14 @@ class SectorMatrices:
         self.rows, self.columns = ([tensor.legs[i] for i in axes] for axes in (rows, columns))
         layout, signs = structure.layout(rows, columns), Signs.of_permutation(rows + columns)
         data = copied(self.xp, copy_between(structure, structure.stored, layout, signs), self.data)
-        places = zip(layout.starts.tolist(), layout.heights.tolist(), layout.widths.tolist(), strict=True)
+        places = zip(
+            layout.starts.tolist(), layout.heights.tolist(), layout.widths.tolist(), strict=True
+        )
         self.matrices = [data[start : start + m * n].reshape(m, n) for start, m, n in places]
-        self.row_codes, self.bond_codes = layout.codes, reduced(self.symmetry, layout.codes - self.code)
+        self.row_codes, self.bond_codes = (
+            layout.codes,
+            reduced(self.symmetry, layout.codes - self.code),
+        )
 
     def bond(self, sizes: Sequence[int]) -> Leg:
         return new_leg(self.symmetry, self.bond_codes, sizes, False)
@@ -59,9 +64,14 @@ class SectorMatrices:
         self, rows: list[Leg], columns: list[Leg], code: int, row_codes: np.ndarray, parts: Parts
     ) -> Tensor:
         structure = structure_of(self.symmetry, rows + columns, code)
-        axes, given = tuple(range(len(structure.legs))), dict(zip(row_codes.tolist(), parts, strict=True))
+        axes, given = (
+            tuple(range(len(structure.legs))),
+            dict(zip(row_codes.tolist(), parts, strict=True)),
+        )
         layout, flat = structure.layout(axes[: len(rows)], axes[len(rows) :]), []
-        for row_code, size in zip(layout.codes.tolist(), layout.heights * layout.widths, strict=True):
+        for row_code, size in zip(
+            layout.codes.tolist(), layout.heights * layout.widths, strict=True
+        ):
             part = given.get(row_code)
             flat.append(self.zeros(size) if part is None else part.reshape(-1))
         copy = copy_between(structure, layout, structure.stored, Signs())

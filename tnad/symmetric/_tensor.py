@@ -10,7 +10,6 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tnad._backends.containers import introduce_containers
 from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array
-
 from tnad._blocks.charges import ByCharge, Charge, spelled
 from tnad._blocks.checks import structure_fault
 from tnad._blocks.leg import Leg
@@ -22,7 +21,14 @@ from tnad._program.types import is_complex
 from tnad._run.calls import contract
 from tnad._run.keys import FIELDS
 from tnad.numpy._dispatch import promoted
-from tnad.symmetric._data import block_keys, block_positions, data_of, dense_indices, scattered, signed
+from tnad.symmetric._data import (
+    block_keys,
+    block_positions,
+    data_of,
+    dense_indices,
+    scattered,
+    signed,
+)
 
 _dtype = operator.attrgetter("_data.dtype")
 
@@ -87,13 +93,17 @@ class Tensor(BlockSparse):
         (xp, data), structure = data_of(self), self._structure
         if structure.symmetry.parity:
             data = signed(xp, structure, data, Signs.of_reversal(tuple(range(self.ndim))))
-        return self._of(structure.conj(), xp.conj(data) if is_complex(xp.dtype_name(data)) else data)
+        return self._of(
+            structure.conj(), xp.conj(data) if is_complex(xp.dtype_name(data)) else data
+        )
 
     def transpose(self, *axes: Any) -> "Tensor":
         """The legs in this order, or by default reversed. Two odd states swap with a sign."""
         every = tuple(range(self.ndim))
         given = axes[0] if len(axes) == 1 and not hasattr(axes[0], "__index__") else axes
-        order = normalize_axis_tuple(given, self.ndim) if axes and given is not None else every[::-1]
+        order = (
+            normalize_axis_tuple(given, self.ndim) if axes and given is not None else every[::-1]
+        )
         if len(order) != self.ndim:
             raise ValueError(f"the tensor has {self.ndim} legs, but transpose names {len(order)}")
         return contract(read_sublists, ((every,), order), [self])
@@ -110,7 +120,9 @@ class Tensor(BlockSparse):
         return _elementwise(operator.sub, "subtract", self, other)
 
     def __radd__(self, other: Any) -> "Tensor":
-        return self if type(other) is int and other == 0 else self + other  # which `sum` starts from
+        return (
+            self if type(other) is int and other == 0 else self + other
+        )  # which `sum` starts from
 
     def __rsub__(self, other: Any) -> "Tensor":
         return -self + other
@@ -128,20 +140,29 @@ class Tensor(BlockSparse):
 
     def __matmul__(self, other: Any) -> Any:
         if not isinstance(other, Tensor) or not {self.ndim, other.ndim} <= {1, 2}:
-            raise TypeError("@ takes symmetric tensors with one leg or two; for more, use tnad.ncon")
+            raise TypeError(
+                "@ takes symmetric tensors with one leg or two; for more, use tnad.ncon"
+            )
         left, right = (0, 1)[-self.ndim :], (1, 2)[: other.ndim]
         labels = (left, right), left[:-1] + right[1:]
         # Matrices compose as dense ones do, whichever way their bond points.
-        return contract(read_sublists, labels, [self if self.legs[-1].dual else twist(self, -1), other])
+        return contract(
+            read_sublists, labels, [self if self.legs[-1].dual else twist(self, -1), other]
+        )
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
-        raise TypeError("a symmetric Tensor is not made dense unasked; use to_dense or tnad.to_numpy")
+        raise TypeError(
+            "a symmetric Tensor is not made dense unasked; use to_dense or tnad.to_numpy"
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self._structure, self._data)
 
     def __repr__(self) -> str:
-        structure, dtype = self._structure, str(getattr(self._data, "dtype", "?")).rpartition(".")[2]
+        structure, dtype = (
+            self._structure,
+            str(getattr(self._data, "dtype", "?")).rpartition(".")[2],
+        )
         head = (
             f"Tensor of {structure.symmetry}, charge {spelled(self.charge)}, shape {self.shape}, "
             f"{dtype}: {structure.stored.size:,} entries in {structure.pattern.count:,} blocks"
@@ -182,7 +203,9 @@ def data_of_both(action: str, x: Any, y: Any) -> list[Array]:
     """On one backend and in one type, if the tensors have one structure."""
     if not (isinstance(x, Tensor) and isinstance(y, Tensor)):
         other = type(y if isinstance(x, Tensor) else x).__name__
-        raise TypeError(f"cannot {action} a symmetric Tensor and a {other}: it would break the symmetry")
+        raise TypeError(
+            f"cannot {action} a symmetric Tensor and a {other}: it would break the symmetry"
+        )
     if x._structure is not y._structure and (fault := structure_fault(x._structure, y._structure)):
         raise NetworkError(f"cannot {action} these tensors, as {fault}")
     return promoted([x._checked_data(), y._checked_data()])[1]
