@@ -71,7 +71,8 @@ def test_planning_imports_no_array_library():
 
 def test_a_library_is_imported_and_named_only_in_its_folder():
     strays = []
-    for module in MODULES.keys() - {"tnad._config"}:  # where backends are registered
+    # One registers the backends, and the other lists versions.
+    for module in MODULES.keys() - {"tnad._config", "tnad._api.show_config"}:
         names = [name.split(".")[0] for name in imports_of(module)]
         names += [node.value for node in nodes_of(module) if isinstance(node, ast.Constant)]
         for library in FOLDERS.keys() & names:

@@ -188,7 +188,7 @@ A = random(sr.U1Array, [0, 1])
         (lambda: tnad.grad(lambda a: tnad.einsum("ij,ji", a, A))(A), "choose torch or jax"),
         (lambda: tnad.linalg.svd(A), "does not take symmray"),
         (lambda: tnad.asarray(A), "does not take symmray"),
-        (lambda: split(A, [0], 2, pad=True), "pad is not available for symmray"),
+        (lambda: split(A, [0], 2, pad=True), "pad is not available for block"),
     ],
 )  # fmt: skip
 def test_what_cannot_be_done_is_refused(call, message):

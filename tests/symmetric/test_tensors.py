@@ -165,7 +165,7 @@ PAIR = [[-1, 1], [1, -2]]
         (lambda: Symmetry(True), TypeError, "must be an integer"),
         (lambda: Symmetry([0, 2], parity=True), TypeError, "must be an integer"),
         (lambda: Symmetry([0, 3], parity=1), ValueError, "Z_3 charge, which has no parity"),
-        (lambda: Symmetry(0, parity=1), ValueError, "from 0 to 0"),
+        (lambda: Symmetry(0, parity=1), ValueError, "components, 0 to 0"),
         (lambda: Leg(U1, [0.5]), TypeError, "double it"),
         (lambda: Leg(U1, {0: -1}), ValueError, "size -1"),
         (lambda: Leg(U1, [(1, 1)]), ValueError, "1 components"),

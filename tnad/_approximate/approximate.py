@@ -19,13 +19,13 @@ from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_for, backend_owning, in_full_precision
 from tnad._backends.torch.compiling import sees_values
+from tnad._cache import BoundedCache
 from tnad._config import restored, settings
 from tnad._doubts import is_fine
 from tnad._errors import NetworkError
 from tnad._network.network import Network, Shapes
 from tnad._notation.ncon import LabelLists, label_lists, read_labels
 from tnad._program.types import real_dtype
-from tnad._cache import BoundedCache
 from tnad._run.calls import current_options, on_one_backend
 from tnad._schedule.formatting import in_bytes
 from tnad._schedule.limits import machine_limit

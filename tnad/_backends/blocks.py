@@ -19,6 +19,7 @@ from tnad._program.types import is_complex
 
 def _form(how: Copy | Products, purpose: Any, make: Callable[[], Any]) -> Any:
     """What is made of an instruction lasts as long as it does."""
+    key: tuple[Any, ...]
     if isinstance(how, Copy):
         forms, key = how.moves.forms, (purpose, how.is_backwards)
     else:

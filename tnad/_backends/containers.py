@@ -1,4 +1,4 @@
-"""Tells each framework of tnad's containers, once it has been imported. None is imported for that."""
+"""Tells each framework of tnad's containers, once the user has imported it."""
 
 import sys
 from importlib import import_module

@@ -37,7 +37,7 @@ class Symmetry:
         for i in odd:
             if not 0 <= i < len(factors) or odd.count(i) > 1:
                 raise ValueError(
-                    f"parity={parity!r} must name components from 0 to {len(factors) - 1}, each once"
+                    f"parity={parity!r} must name distinct components, 0 to {len(factors) - 1}"
                 )
             if factors[i] % 2:
                 raise ValueError(f"component {i} is a Z_{factors[i]} charge, which has no parity")

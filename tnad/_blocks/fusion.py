@@ -67,7 +67,7 @@ def fusion(structure: Structure, groups: tuple[Axes | int, ...]) -> tuple[Struct
         for x, axes, at, stride in zip(
             groups, members, spots, places.strides[:, block], strict=True
         ):
-            starts += made[x].offset[at] * stride if x in made else 0  # type: ignore[index]
+            starts += made[x].offset[at] * stride if x in made else 0
             fill_strides(strides, dims, axes, stride)
         negated = structure.pattern.negated(signs)
         return moves_table(dims, structure.stored.places(dims), Places(starts, strides), negated)

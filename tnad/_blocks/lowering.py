@@ -112,10 +112,8 @@ class Lowered:
             on_left, on_right = (
                 (on_left, on_right * closing) if b is right else (on_left * closing, on_right)
             )
-        left, right = (
-            self._as_matrices(left, rows, summed, on_left),
-            self._as_matrices(right, columns, summed, on_right),
-        )
+        left = self._as_matrices(left, rows, summed, on_left)
+        right = self._as_matrices(right, columns, summed, on_right)
         return self._product(left, right, rows, columns)
 
     def _grouped(self, node: _Node, shared: set[int]) -> tuple[Labels, Labels]:
@@ -124,9 +122,8 @@ class Lowered:
         if shared == set(columns) or shared == set(rows):
             return (rows, columns) if shared == set(columns) else (columns, rows)
         order = sorted(rows + columns, key=self.wide.__contains__)
-        return tuple([x for x in order if x not in shared]), tuple(
-            [x for x in order if x in shared]
-        )
+        free = tuple([x for x in order if x not in shared])
+        return free, tuple([x for x in order if x in shared])
 
     def _worth_as_columns(self, node: _Node, labels: Labels) -> tuple[float, bool, float]:
         width = 1.0

@@ -88,10 +88,8 @@ class BlockPrograms:
 
         def strip(register: int, factors: list[View]) -> None:
             registers.append(Register((), real_dtype(self.dtype), has_memory=False))
-            x, exponents[register] = (
-                whole(register, registers[register].shape),
-                whole(len(registers) - 1, ()),
-            )
+            x = whole(register, registers[register].shape)
+            exponents[register] = whole(len(registers) - 1, ())
             instructions.append(Instruction("strip", (x, *factors), (x, exponents[register])))
 
         for register in program.arguments:
@@ -135,7 +133,7 @@ def _program(
 
 
 class OneStep(BlockPrograms):
-    """What a step with rules evaluates. A tracer that is still watching sees gathers and matmuls."""
+    """What a step with rules evaluates. A tracer that still watches sees gathers and matmuls."""
 
     def __init__(self, how: Any, arguments: Sequence[int], dtype: str) -> None:
         super().__init__(arguments, [Step(how, tuple(range(len(arguments))))], dtype)

@@ -1,4 +1,4 @@
-"""Describes copies and products of blocks to the compiled kernel, as block_request.hpp reads them."""
+"""Describes copies and products of blocks to the kernel, as block_request.hpp reads them."""
 
 from array import array
 from collections.abc import Callable

@@ -193,7 +193,7 @@ class _Runner:
 def _charged_environments(
     network: Network, structures: tuple[Structure, ...], options: Options
 ) -> Callable:
-    """The network is zero, as its charges do not cancel. With each tensor's own replaced, they do."""
+    """The network's charges do not cancel, so each tensor in turn gets one with which they do."""
     if options.strip_exponent:
         raise NetworkError(
             "the charges of the network do not add up to zero, so it has no exponent"

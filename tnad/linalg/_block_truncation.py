@@ -1,4 +1,4 @@
-"""Truncating a block-diagonal matrix: a decomposition of each block, and one cut across them all."""
+"""Truncating a block-diagonal matrix: a decomposition of each block, and one cut across them."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -185,11 +185,8 @@ class _Across:
         return found
 
     def _bond(self, i: int, traits: dict[str, bool]) -> Bond:
-        values, (rank, columns, splits_tie), truncation = (
-            self.spectra[i],
-            self.cuts[i],
-            self.truncation,
-        )
+        values, truncation = self.spectra[i], self.truncation
+        rank, columns, splits_tie = self.cuts[i]
         most = len(values) if self.has_room else min(columns, len(values))
         form = Form(
             self.name,

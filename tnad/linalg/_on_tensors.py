@@ -149,10 +149,8 @@ def _qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
         return found.left(q, bond), found.right(r, bond)
     # The sectors of the rows that no column reaches are null space too.
     symmetry, leg = found.symmetry, a.legs[0]
-    row_codes, reached = (
-        as_codes(symmetry, leg._flows),
-        dict(zip(found.row_codes.tolist(), q, strict=True)),
-    )
+    row_codes = as_codes(symmetry, leg._flows)
+    reached = dict(zip(found.row_codes.tolist(), q, strict=True))
     q = [
         reached[c] if c in reached else identity(n, found.data)
         for c, n in zip(leg._flows, leg._sizes, strict=True)

@@ -63,10 +63,8 @@ def _tensordot(a: Tensor, b: Any, axes: Any = 2) -> Any:
     if len(summed[0]) != len(summed[1]):
         raise ValueError(f"tensordot names {len(summed[0])} axes of a, but {len(summed[1])} of b")
     partners = dict(zip(summed[1], summed[0], strict=True))
-    left, right = (
-        tuple(range(ranks[0])),
-        tuple([partners.get(i, ranks[0] + i) for i in range(ranks[1])]),
-    )
+    left = tuple(range(ranks[0]))
+    right = tuple([partners.get(i, ranks[0] + i) for i in range(ranks[1])])
     output = tuple([x for x in left + right if x not in summed[0]])
     return contract(read_sublists, ((left, right), output), [a, b])
 

@@ -19,7 +19,7 @@ def fuse(tensor: Tensor, *groups: int | Iterable[int]) -> Tensor:
     stand, in that order, where the lowest axis of any group was.
     """
     rank = checked_tensor(tensor, "fuse").ndim
-    fused = [normalize_axis_tuple(group, rank) for group in groups]  # type: ignore[arg-type]
+    fused = [normalize_axis_tuple(group, rank) for group in groups]
     named = [axis for group in fused for axis in group]
     if not groups or not all(fused) or len(set(named)) < len(named):
         raise ValueError(f"fuse takes groups of axes, none empty and no axis twice, not {groups}")

@@ -29,10 +29,8 @@ class SectorMatrices:
             layout.starts.tolist(), layout.heights.tolist(), layout.widths.tolist(), strict=True
         )
         self.matrices = [data[start : start + m * n].reshape(m, n) for start, m, n in places]
-        self.row_codes, self.bond_codes = (
-            layout.codes,
-            reduced(self.symmetry, layout.codes - self.code),
-        )
+        self.row_codes = layout.codes
+        self.bond_codes = reduced(self.symmetry, layout.codes - self.code)
 
     def bond(self, sizes: Sequence[int]) -> Leg:
         return new_leg(self.symmetry, self.bond_codes, sizes, False)
@@ -64,10 +62,8 @@ class SectorMatrices:
         self, rows: list[Leg], columns: list[Leg], code: int, row_codes: np.ndarray, parts: Parts
     ) -> Tensor:
         structure = structure_of(self.symmetry, rows + columns, code)
-        axes, given = (
-            tuple(range(len(structure.legs))),
-            dict(zip(row_codes.tolist(), parts, strict=True)),
-        )
+        axes = tuple(range(len(structure.legs)))
+        given = dict(zip(row_codes.tolist(), parts, strict=True))
         layout, flat = structure.layout(axes[: len(rows)], axes[len(rows) :]), []
         for row_code, size in zip(
             layout.codes.tolist(), layout.heights * layout.widths, strict=True

@@ -120,9 +120,8 @@ class Tensor(BlockSparse):
         return _elementwise(operator.sub, "subtract", self, other)
 
     def __radd__(self, other: Any) -> "Tensor":
-        return (
-            self if type(other) is int and other == 0 else self + other
-        )  # which `sum` starts from
+        starts_a_sum = type(other) is int and other == 0
+        return self if starts_a_sum else self + other
 
     def __rsub__(self, other: Any) -> "Tensor":
         return -self + other
@@ -159,10 +158,8 @@ class Tensor(BlockSparse):
         return _unpickled, (self._structure, self._data)
 
     def __repr__(self) -> str:
-        structure, dtype = (
-            self._structure,
-            str(getattr(self._data, "dtype", "?")).rpartition(".")[2],
-        )
+        structure = self._structure
+        dtype = str(getattr(self._data, "dtype", "?")).rpartition(".")[2]
         head = (
             f"Tensor of {structure.symmetry}, charge {spelled(self.charge)}, shape {self.shape}, "
             f"{dtype}: {structure.stored.size:,} entries in {structure.pattern.count:,} blocks"
@@ -192,7 +189,7 @@ def checked_tensor(x: Any, caller: str) -> Tensor:
 def twist(tensor: Tensor, axes: int | Iterable[int]) -> Tensor:
     """The tensor, times −1 on the odd states of each of these legs. Bosons have none."""
     structure = checked_tensor(tensor, "twist")._structure
-    signs = Signs.of_twist(normalize_axis_tuple(axes, tensor.ndim))  # type: ignore[arg-type]
+    signs = Signs.of_twist(normalize_axis_tuple(axes, tensor.ndim))
     if not structure.symmetry.parity:
         return tensor
     xp, data = data_of(tensor)

@@ -29,6 +29,7 @@ from tnad._backends.operation import (
     of_some,
     pushed_through,
 )
+from tnad._blocks.structure import BlockSparse
 
 
 class _RisingTraces:
@@ -47,6 +48,14 @@ class _RisingTraces:
 
 # Clear of any trace that is already running.
 tracer.trace_stack = _traces = _RisingTraces(start=2**20)
+
+
+def _times(box: ArrayBox, other: Any) -> Any:
+    """autograd's own `*` would not leave a product with a symmetric tensor to that tensor."""
+    return NotImplemented if isinstance(other, BlockSparse) else anp.multiply(box, other)
+
+
+ArrayBox.__mul__ = _times
 
 
 class _Thread(threading.local):
