@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from tnad._api.ncon import as_list
-from tnad._api.positions import chosen_tensors, with_stand_ins
+from tnad._api.positions import chosen_tensors, completing, with_stand_ins
+from tnad._blocks.structure import BlockSparse
 from tnad._errors import NetworkError
 from tnad._network.network import Network, Shapes
 from tnad._notation.ncon import LabelLists, label_lists, read_labels
@@ -47,7 +48,10 @@ def environments(
         return []
     distinct = tuple(dict.fromkeys(positions))
     notation = label_lists(indices, count, order, None, conj, hyper)
-    tensors = with_stand_ins(tensors, notation[0], distinct if len(distinct) == 1 else ())
+    is_missing = bool(distinct) and tensors[distinct[0]] is None
+    tensors = with_stand_ins(tensors, notation, distinct if len(distinct) == 1 else ())
+    if is_missing and any(isinstance(x, BlockSparse) for x in tensors):
+        tensors[distinct[0]] = completing(tensors, notation, distinct[0])
     # A lone tensor's environment is that of the same tensor times 1.
     found = contract(_read, (notation, distinct), tensors + [True] * (count == 1), options)
     return found[0] if is_single else [found[distinct.index(i)] for i in positions]

@@ -13,10 +13,11 @@ from tnad._backends.backend import Backend
 from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_for, first_array
+from tnad._blocks.structure import BlockSparse
 from tnad._config import config
 from tnad._errors import NetworkError
 from tnad._network.network import Network, Shape, Shapes
-from tnad._notation.ncon import label_lists, read_labels
+from tnad._notation.ncon import LabelLists, label_lists, read_labels
 from tnad._program.types import itemsize_of, real_dtype
 from tnad._run.calls import contract, current_options, on_one_backend, schedule_for
 from tnad._schedule.hoisting import hoist_constants
@@ -63,7 +64,10 @@ def operator(
     if not varying or len(set(varying)) < len(varying):
         raise NetworkError(f"wrt must name at least one tensor, and each once, not {list(varying)}")
     notation = label_lists(indices, len(tensors), order, forder, conj, hyper)
-    arrays = on_one_backend(with_stand_ins(tensors, notation[0], varying), options)
+    arrays = with_stand_ins(tensors, notation, varying)
+    if any(isinstance(x, BlockSparse) for x in tensors):
+        return _on_blocks(arrays, notation, varying, options)
+    arrays = on_one_backend(arrays, options)
     shapes = tuple(tuple(getattr(x, "shape", ())) for x in arrays)
     backend = backend_for(arrays, options.get("backend"))
     # Integers are made ready for floats: as integers, only the whole network can be checked.
@@ -94,6 +98,20 @@ class _Form(NamedTuple):
     network: Network
     operands: list[Any]
     places: tuple[int, ...]  # of the varying tensors among them
+
+
+def _on_blocks(
+    tensors: list[Any], notation: LabelLists, varying: tuple[int, ...], options: dict[str, Any]
+) -> "_Operator":
+    """The order waits for the first call, as it depends on the varying tensors' charges."""
+    shapes = tuple([tuple(getattr(x, "shape", ())) for x in tensors])
+    constants = [None if i in varying else x for i, x in enumerate(tensors)]
+    for i, x in enumerate(constants):
+        if isinstance(x, BlockSparse):
+            backend = backend_for([x._data])
+            constants[i] = x._with(backend.fresh(backend.asarray(x._data)))
+    form = _Form(read_labels(notation, shapes), constants, varying)
+    return _Operator({i: shapes[i] for i in varying}, form, None, frozenset(), options, "auto")
 
 
 def _prepared(

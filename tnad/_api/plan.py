@@ -14,11 +14,15 @@ from tnad._api.display.table import tabulate
 from tnad._backends.host import name_of_dtype
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_named
+from tnad._blocks.costs import ordered
+from tnad._blocks.lowering import Lowered
+from tnad._blocks.structure import BlockSparse, Structure
 from tnad._errors import NetworkError
 from tnad._network.network import Network, Shape, Shapes
 from tnad._network.tree import Path, path_from_tree, tree_cost
 from tnad._notation.ncon import conjugated, label_lists, read_labels
 from tnad._notation.subscripts import read_subscripts
+from tnad._run.block_sparse import programs_of, schedule_of, structures_of, value_peak
 from tnad._run.calls import Reader, contract, current_options, schedule_for
 from tnad._schedule.formatting import scientific
 from tnad._schedule.ordering import choose_tree
@@ -80,9 +84,11 @@ class Plan:
             optimize: How to look for the best order, as for `ncon`.
         """
         network = replace(self._schedule.network, tree=None)
-        tree = choose_tree(network, current_options({"optimize": optimize}).optimize)
-        best = tree_cost(network, tree)
+        best = self._least_cost(network, current_options({"optimize": optimize}).optimize)
         return float(Decimal(self.cost) / best) if self.cost > best > 0 else 1.0
+
+    def _least_cost(self, network: Network, optimize: Any) -> int:
+        return tree_cost(network, choose_tree(network, optimize))
 
     def draw(self) -> "Figure":
         """A matplotlib figure of the network, with its bonds and open legs, beside its tree."""
@@ -90,14 +96,17 @@ class Plan:
             raise ImportError("drawing a plan needs matplotlib; run: pip install matplotlib")
         from tnad._api.display.drawing import draw
 
-        return draw(Steps(self._schedule))
+        return draw(self._steps())
+
+    def _steps(self) -> Steps:
+        return Steps(self._schedule)
 
     def __str__(self) -> str:
         """A table of the steps, with their shapes, memory and costs, and the leading cost."""
-        return tabulate(Steps(self._schedule), self._dtype, self.peak_bytes).text()
+        return tabulate(self._steps(), self._dtype, self.peak_bytes).text()
 
     def _repr_html_(self) -> str:
-        return tabulate(Steps(self._schedule), self._dtype, self.peak_bytes).html()
+        return tabulate(self._steps(), self._dtype, self.peak_bytes).html()
 
     def __repr__(self) -> str:
         tensors = len(self._schedule.network.inputs)
@@ -119,7 +128,36 @@ class Plan:
         from tnad._schedule.plan_file import read_plan
 
         schedule, dtype, strips = read_plan(file)
-        return cls(schedule, dtype, {"strip_exponent": True} if strips else {})
+        return Plan(schedule, dtype, {"strip_exponent": True} if strips else {})
+
+
+class _BlockPlan(Plan):
+    """That of symmetric tensors, which counts their blocks alone."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        structures: tuple[Structure, ...],
+        dtype: str,
+        options: dict[str, Any],
+    ) -> None:
+        super().__init__(schedule, dtype, options)
+        self._structures = structures
+
+    @property
+    def cost(self) -> int:
+        return self._steps().cost
+
+    @cached_property
+    def peak_bytes(self) -> int:
+        lowered = Lowered(self._schedule.network, self._structures)
+        return value_peak(programs_of(lowered, self._dtype), backend_named("numpy"))
+
+    def _least_cost(self, network: Network, optimize: Any) -> int:
+        return Steps(Schedule(ordered(network, self._structures, optimize)), self._structures).cost
+
+    def _steps(self) -> Steps:
+        return Steps(self._schedule, self._structures)
 
 
 def _read_plan(plan: Plan, shapes: Shapes) -> Schedule:
@@ -147,7 +185,8 @@ def plan(
 
     Args:
         network: Lists of labels as for `ncon`, or subscripts as for `einsum`.
-        shapes: The shape of each tensor. An array stands for its own shape.
+        shapes: The shape of each tensor. An array stands for its own shape. With symmetric
+            tensors, the order, the cost and the memory are those of their blocks.
         dtype: The type of the result, for counting bytes.
         order: As for `ncon`.
         forder: As for `ncon`.
@@ -155,6 +194,7 @@ def plan(
         hyper: As for `ncon`.
         **options: As for `ncon`.
     """
+    shapes = list(shapes)
     checked = tuple(_shape(shape, tensor) for tensor, shape in enumerate(shapes))
     name = name_of_dtype(dtype)
     read: Reader
@@ -168,9 +208,13 @@ def plan(
         read, notation = _read_conjugated, (network, None if conj is None else tuple(conj))
     else:
         read, notation = read_labels, label_lists(network, len(checked), order, forder, conj, hyper)
-    schedule = schedule_for(read, notation, checked, name, current_options(options))
+    settled = current_options(options)
     options.pop("optimize", None)
-    return Plan(schedule, name, options)
+    if any(isinstance(x, BlockSparse) for x in shapes):
+        return _BlockPlan(
+            *schedule_of(read, notation, structures_of(shapes), settled), name, options
+        )
+    return Plan(schedule_for(read, notation, checked, name, settled), name, options)
 
 
 def _read_conjugated(notation: tuple[str, Any], shapes: Shapes) -> Network:

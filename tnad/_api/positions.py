@@ -1,12 +1,16 @@
 """The `wrt` argument: positions of tensors that are left out, or that vary."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from operator import index
 from typing import Any
 
 import numpy as np
 
+from tnad._blocks.charges import reduced
+from tnad._blocks.leg import Leg
+from tnad._blocks.structure import BlockSparse, structure_of
 from tnad._errors import NetworkError
+from tnad._notation.ncon import LabelLists, read_labels
 
 
 def chosen_tensors(wrt: int | Iterable[int], count: int) -> list[int]:
@@ -22,14 +26,12 @@ def chosen_tensors(wrt: int | Iterable[int], count: int) -> list[int]:
     return positions
 
 
-def with_stand_ins(
-    tensors: list[Any], rows: Sequence[Sequence[Any]], allowed: Collection[int]
-) -> list[Any]:
+def with_stand_ins(tensors: list[Any], lists: LabelLists, allowed: Collection[int]) -> list[Any]:
     """In place of each `None`, an array of the right shape and of a type that promotes no other."""
     missing = [i for i, x in enumerate(tensors) if x is None]
     if not missing:
         return tensors
-    sizes: dict[Any, int] = {}
+    rows, sizes = lists[0], dict[Any, int]()
     for x, row in zip(tensors, rows, strict=False):
         if x is not None:
             sizes.update(zip(row, x.shape if hasattr(x, "shape") else np.shape(x), strict=False))
@@ -46,3 +48,17 @@ def with_stand_ins(
                 )
         filled[i] = np.zeros([sizes[label] for label in labels], np.bool_)
     return filled
+
+
+def completing(tensors: list[Any], lists: LabelLists, position: int) -> Any:
+    """A symmetric stand-in, with the legs and the charge that close the others' network."""
+    others = [(i, x) for i, x in enumerate(tensors) if i != position and isinstance(x, BlockSparse)]
+    network = read_labels(lists, tuple([(2,) * np.ndim(x) for x in tensors]))
+    legs, code, symmetry = dict[int, Leg](), 0, others[0][1]._structure.symmetry
+    for i, x in others:
+        structure = x._structure.conj() if network.conj[i] else x._structure
+        legs.update(zip(network.inputs[i], structure.conj().legs, strict=True))
+        code = reduced(symmetry, code - structure.code)
+    own = structure_of(symmetry, [legs[label] for label in network.inputs[position]], code)
+    own = own.conj() if network.conj[position] else own
+    return others[0][1]._of(own, np.zeros(own.stored.size, "float32"))

@@ -1,5 +1,6 @@
 """Orders a network by what its blocks really cost."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from math import log2
@@ -25,7 +26,7 @@ Spread = tuple[np.ndarray, np.ndarray]  # the codes that some legs add up to, an
 class Costs:
     """Counts without listing any block. A set of tensors has a bit for each."""
 
-    def __init__(self, network: Network, structures: tuple[Structure, ...]) -> None:
+    def __init__(self, network: Network, structures: Sequence[Structure]) -> None:
         self.symmetry = structures[0].symmetry
         self.legs: dict[int, dict[int, Leg]] = {}
         self.codes: dict[int, int] = {}

@@ -7,7 +7,6 @@ from tnad._blocks.lowering import Step
 from tnad._blocks.requests import BlockRequest
 from tnad._blocks.tables import Copy
 from tnad._kernel import requests
-from tnad._network.network import Network
 from tnad._planner.device import Device
 from tnad._planner.programs import LARGE_ENTRIES
 from tnad._program.program import Instruction, Program, Register, View, whole
@@ -61,7 +60,7 @@ class BlockPrograms:
         """`arguments` are their sizes."""
         self.sizes, self.steps = [*arguments, *(step.how.size for step in steps)], steps
         self.dtype, self.dtypes = dtype, (dtype,) * len(arguments)
-        self.network = Network((), (), (), (), environments=tuple(results))
+        self.only_reshapes, self.plans_gradient = False, not results
         self.results = results or [len(self.sizes) - 1]
         self.is_large = max(self.sizes) >= LARGE_ENTRIES and bool(requests.VECTOR_BYTES)
 

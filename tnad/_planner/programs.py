@@ -32,6 +32,8 @@ class Programs:
     def __init__(self, network: Network, dtypes: tuple[str, ...], dtype: str) -> None:
         self.network, self.core, self.dtypes, self.dtype = network, core_of(network), dtypes, dtype
         self.are_complex = tuple(map(is_complex, dtypes))
+        self.only_reshapes = len(dtypes) == 1  # or sums, so a framework needs no help with it
+        self.plans_gradient = not (self.only_reshapes or network.environments)
         if network.environments:  # for which the tensors are conjugated first
             self.core = replace(self.core, conj=(False,) * len(dtypes))
 

@@ -51,10 +51,10 @@ def structures_of(operands: Sequence[Any]) -> tuple[Structure, ...]:
     )
 
 
-def checked_network(
+def schedule_of(
     read: Reader, notation: Hashable, given: tuple[Structure, ...], options: Options
-) -> tuple[Network, tuple[Structure, ...]]:
-    """With its order; and the structures, conjugated where it says so."""
+) -> tuple[Schedule, tuple[Structure, ...]]:
+    """Also the structures, conjugated where the network says so."""
     # Legs are compared below, by their charges. Only a plan has sizes of its own.
     is_plan = not isinstance(notation, str | tuple)
     found = read(notation, tuple([x.shape if is_plan else (2,) * len(x.legs) for x in given]))
@@ -68,19 +68,21 @@ def checked_network(
         for label, size in zip(labels, x.shape, strict=True):
             sizes[label] = size
     network = replace(network, sizes=tuple(sizes))
-    return ordered(network, structures, options.optimize, options.progress), structures
+    network = ordered(network, structures, options.optimize, options.progress)
+    limit = options.memory_limit or (found.limit if isinstance(found, Schedule) else None)
+    return Schedule(network, limit=limit), structures
 
 
 def prepare(
     read: Reader, notation: Hashable, tensors: Sequence[Any], options: Options
 ) -> tuple[Callable, int]:
     """A runner for operands of these kinds, and its weight."""
-    network, structures = checked_network(read, notation, structures_of(tensors), options)
+    schedule, structures = schedule_of(read, notation, structures_of(tensors), options)
+    network, options = schedule.network, options._replace(memory_limit=schedule.limit)
     symmetry, total = structures[0].symmetry, sum(x.code for x in structures)
     if network.environments and reduced(symmetry, total):
         return _charged_environments(network, structures, options), 0
-    limit = options.memory_limit or getattr(notation, "_limit", None)
-    runner = _Runner(network, structures, tensors, options._replace(memory_limit=limit))
+    runner = _Runner(network, structures, tensors, options)
     return runner.run, runner.lowered.blocks // _BLOCKS_PER_WEIGHT
 
 
@@ -209,8 +211,7 @@ def _charged_environments(
         conj = tuple([x and j != i for j, x in enumerate(network.conj)])
         alone = replace(network, conj=conj, environments=(i,))
         given = [stand_in if j == i else x for j, x in enumerate(tensors)]
-        return _Runner(alone, (*structures[:i], own, *structures[i + 1 :]), given, options).run(
-            *given
-        )[0]
+        runner = _Runner(alone, (*structures[:i], own, *structures[i + 1 :]), given, options)
+        return runner.run(*given)[0]
 
     return lambda *tensors: [environment(i, tensors) for i in network.environments]

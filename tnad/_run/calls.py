@@ -14,6 +14,7 @@ from tnad._backends.operation import Array
 from tnad._backends.other import library_for
 from tnad._backends.selection import SYMMETRIC, backend_for, backend_named, first_array
 from tnad._backends.torch.compiling import COMPILER, compiler, is_compiling
+from tnad._blocks.structure import BlockSparse
 from tnad._cache import BoundedCache
 from tnad._config import process, settings
 from tnad._errors import NetworkError
@@ -51,6 +52,8 @@ def contract(
     With `freeze`, the notation is `freeze(*notation)`, a step that repeated calls are spared.
     """
     if COMPILER in _modules and is_compiling():
+        if any([isinstance(x, BlockSparse) for x in tensors]):
+            return compiler().outside_graph(contract)(read, notation, tensors, given, freeze)
         arguments = read, freeze(*notation) if freeze else notation, tuple((given or {}).items())
         return compiler().contract(_prepare_for_compiler, arguments, tensors)
     spelling = packed(notation) if freeze else notation

@@ -87,6 +87,8 @@ def _draw_network(axes: Axes, steps: Steps, graph: _Graph, points: np.ndarray, n
             else:
                 curve = _arc(points[a], points[b], (k - (len(labels) - 1) / 2) / len(labels))
             axes.plot(curve.real, curve.imag, zorder=1, **_bond_style(steps, label, named))
+            if steps.structures:
+                _draw_arrow(axes, curve, not steps.is_dual(a, label), steps, label, named)
             if named and b < tensors:
                 spot = _clearest(curve, points, graph, (a, b))
                 _write(axes, spot, steps.label_name(label), box="white")
@@ -102,6 +104,16 @@ def _draw_network(axes: Axes, steps: Steps, graph: _Graph, points: np.ndarray, n
     axes.update_datalim([(z.real + d, z.imag + d) for z in points for d in (-0.2, 0.2)])
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_axis_off()
+
+
+def _draw_arrow(
+    axes: Axes, curve: np.ndarray, is_backwards: bool, steps: Steps, label: int, named: bool
+) -> None:
+    """Charge flows out of a dual leg, and into a plain one. It stands clear of the label."""
+    tail, head = (curve[13], curve[12]) if is_backwards else (curve[13], curve[14])
+    colour, size = _bond_style(steps, label, named)["color"], 22 if named else 8
+    style = {"arrowstyle": "-|>", "color": colour, "mutation_scale": size, "shrinkB": 0}
+    axes.annotate("", (head.real, head.imag), (tail.real, tail.imag), arrowprops=style, zorder=2)
 
 
 def _arc(start: complex, end: complex, bend: float) -> np.ndarray:
@@ -149,6 +161,8 @@ def _legend(steps: Steps) -> list[Line2D]:
     ]
     if len(entries) < len(set(steps.network.sizes)):
         entries.append(Line2D([], [], label="other sizes", **_size_style(steps, 1)))
+    if steps.structures:
+        entries.append(Line2D([], [], label="dual to plain", color=_INK, marker=">", linewidth=1))
     if steps.schedule.sliced:
         entries.append(Line2D([], [], label="sliced", color=_INK, linestyle=":"))
     return [*entries, Line2D([], [], label="costliest steps", color=_COSTLY, linewidth=2.5)]
@@ -188,7 +202,7 @@ def _draw_tree(axes: Axes, steps: Steps, points: np.ndarray, named: bool) -> Non
             _write(axes, points[node], text, box="white", edge="grey")
     if named:
         _draw_tensors(axes, steps, points[:tensors], named)
-    axes.set_title(f"{scientific(steps.schedule.cost)} multiplications", size=10)
+    axes.set_title(f"{scientific(steps.cost)} multiplications", size=10)
     axes.set(xlim=(-0.5, points[-1].real + 0.6), ylim=(0.4 - tensors, 0.6))
     axes.set_axis_off()
 

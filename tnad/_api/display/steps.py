@@ -1,12 +1,14 @@
 """A plan's steps, and their costs as powers of its distinct sizes."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from math import prod
 from typing import NamedTuple
 
-from tnad._network.cuts import step_costs
+from tnad._blocks.costs import Costs
+from tnad._blocks.structure import Structure
+from tnad._network.cuts import one_slice, step_costs
 from tnad._network.network import Labels
 from tnad._network.tree import node_labels
 from tnad._schedule.schedule import Schedule
@@ -24,31 +26,39 @@ class Step(NamedTuple):
     summed: Labels
     result: Labels
     cost: int  # over all the slices that it runs for
-    powers: Powers  # of its cost, were it not sliced
+    entries: int  # of its result, in one slice
+    powers: Powers  # of its cost, were it dense and not sliced
 
 
 class Steps:
     """The pairwise steps of a schedule, and the names by which they are shown."""
 
-    def __init__(self, schedule: Schedule) -> None:
-        self.schedule = schedule
+    def __init__(self, schedule: Schedule, structures: Sequence[Structure] = ()) -> None:
+        """`structures` are those of symmetric tensors."""
+        self.schedule, self.structures = schedule, structures
         self.network = network = schedule.network
         assert network.tree is not None
         self.sizes = sorted(set(network.sizes) - {0, 1}, reverse=True)
         self.symbols = dict(zip(self.sizes, _SYMBOLS, strict=False))
         nodes = node_labels(network, network.tree)
-        costs = step_costs(network, schedule.cuts)
+        results, part = nodes[len(network.inputs) :], one_slice(network, schedule.cuts)
+        counts = list(zip(step_costs(network, schedule.cuts), map(part.size, results), strict=True))
+        if structures:
+            counts = Costs(network, structures).steps(network.tree)
+        self.cost = sum(cost for cost, _ in counts)
         position = {label: k - len(network.output) for k, label in enumerate(network.output)}
 
         self.steps = []
-        results = nodes[len(network.inputs) :]
-        for (left, right), kept, cost in zip(network.tree, results, costs, strict=True):
+        for (left, right), kept, count in zip(network.tree, results, counts, strict=True):
             involved = nodes[left] | nodes[right]
             summed = tuple(sorted(involved - kept))
             result = tuple(sorted(kept, key=lambda x: position.get(x, x)))
-            counts = Counter(network.shape(involved))
-            powers = tuple(counts[size] for size in self.sizes)
-            self.steps.append(Step(left, right, summed, result, cost, powers))
+            sizes = Counter(network.shape(involved))
+            powers = tuple(sizes[size] for size in self.sizes)
+            self.steps.append(Step(left, right, summed, result, *count, powers))
+
+    def is_dual(self, tensor: int, label: int) -> bool:
+        return self.structures[tensor].legs[self.network.inputs[tensor].index(label)].dual
 
     def label_name(self, label: int) -> str:
         name = str(self.network.names[label] if self.network.names else label)

@@ -55,10 +55,12 @@ def tabulate(steps: Steps, dtype: str, peak_bytes: int) -> Table:
     facts = {
         "network": f"{len(network.inputs)} tensors of {dtype}, "
         f"giving shape {_shape(network.shape(network.output))}",
-        "cost": f"{scientific(schedule.cost)} multiplications",
+        "cost": f"{scientific(steps.cost)} multiplications",
         "leading cost": steps.leading_cost(),
         "peak memory": in_bytes(peak_bytes),
     }
+    if steps.structures:
+        facts["symmetry"] = f"{steps.structures[0].symmetry}; shapes and formulas are dense ones"
     if schedule.cuts:
         labels = _shortened(steps.label_names(schedule.sliced))
         facts["slices"] = f"{scientific(schedule.slices)}, over {labels}"
@@ -76,7 +78,7 @@ def tabulate(steps: Steps, dtype: str, peak_bytes: int) -> Table:
             _shortened(steps.label_names(step.summed)),
             _shortened(steps.label_names(step.result)),
             _shape(part.shape(step.result)),
-            in_bytes(itemsize_of(dtype) * part.size(step.result)),
+            in_bytes(itemsize_of(dtype) * step.entries),
             scientific(step.cost),
             steps.monomial(step.powers),
         )

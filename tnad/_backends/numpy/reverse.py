@@ -51,7 +51,7 @@ def differentiable(backend: Backend, programs: Programs) -> Callable:
         return forward, pull_back
 
     def run(*arrays: Array) -> Array:
-        wrt = () if programs.network.environments or len(arrays) == 1 else _first_order(arrays)
+        wrt = _first_order(arrays) if programs.plans_gradient else ()
         if not wrt:
             return traceable()(*arrays)
         return _contract(*arrays, programs=planned(wrt), saved=[])

@@ -44,7 +44,7 @@ def differentiable(backend: Backend, programs: Programs, is_traced: bool) -> Cal
     def traced(*tensors: Array) -> Array:
         return traceable(backend.place_of(tensors))(*tensors)
 
-    if is_traced or programs.dtype not in BLAS_DTYPES or len(programs.dtypes) == 1:
+    if is_traced or programs.dtype not in BLAS_DTYPES or programs.only_reshapes:
         return traced
 
     def compiled(program: Program, place: Hashable, donors: Sequence[int] = ()) -> Callable:
@@ -79,7 +79,7 @@ def differentiable(backend: Backend, programs: Programs, is_traced: bool) -> Cal
         wrt = tuple([i for i, x in enumerate(tensors) if x.requires_grad])
         if not wrt or not torch.is_grad_enabled():
             return value(place)(*tensors)
-        if programs.network.environments:
+        if not programs.plans_gradient:
             return traced(*tensors)
         return PlannedContraction.apply(planned(wrt, place), *tensors)
 
