@@ -225,6 +225,32 @@ def test_a_value_that_stands_apart_needs_no_larger_space():
     assert calls[None] == calls[20]
 
 
+@pytest.mark.parametrize("hermitian", [True, False])
+def test_a_good_start_needs_few_calls(backend, hermitian):
+    a, calls = with_spectrum([-1, *np.linspace(0, 9, 99)]), []
+
+    def lowest(v0, tol=None):
+        calls.clear()
+        matvec, options = lambda v: calls.append(1) or times(v, a), {"hermitian": hermitian}
+        w, (v,) = eigs(matvec, v0, which="smallest", tol=tol, **options)
+        assert_close(w, [-1], 1e-10)
+        return tnp.real(v)
+
+    answer = lowest(np.ones(100))
+    lowest(answer)
+    assert len(calls) <= 12
+    lowest(answer + tnad.asarray(1e-7 * random((100,))), 1e-6)
+    assert len(calls) <= 8
+
+
+@pytest.mark.parametrize("noise", [0, 1e-12, 1e-9])
+@pytest.mark.parametrize("place", [1, 50, -1])
+def test_a_start_at_an_eigenvector_that_is_not_wanted(place, noise):
+    a = with_spectrum([-1, 0, *np.linspace(1, 9, 98)])
+    v0 = np.linalg.eigh(a)[1][:, place] + noise * random((100,))
+    assert_close(eigs(times, v0, a, which="smallest", hermitian=True)[0], [-1])
+
+
 def test_one_value_of_a_multiplet_has_no_derivative():
     def lowest(a):
         w, _ = eigs(times, np.ones(N), hermitian_part(a), k=2, which="smallest", hermitian=True)

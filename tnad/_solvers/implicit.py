@@ -36,6 +36,7 @@ class AdjointSolver:
     def __call__(self, matvec: LinearMap, b: Array) -> Array:
         with transforming(self.backend.name):
             space, goal = Space.of(self.backend, [b], self.hermitian), self.goal or self.rtol
+            matvec = space.adopted(matvec)
             x, error, steps = solved(space, matvec, b, goal, self.max_steps, self.size)
             return checked(self.backend, x, self._check, error, steps)
 

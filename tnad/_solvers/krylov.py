@@ -103,6 +103,11 @@ class Space:
     def _vdot(self) -> Callable[[Array, Array], Array]:
         return np.vdot if self.backend is backend_named("numpy") else self.backend.function("vdot")
 
+    @cached_property
+    def _least_square(self) -> float:
+        """Above this, a sum of squares has lost nothing to underflow."""
+        return float(np.finfo(self.dtype).tiny) / self.eps
+
     def real_inner(self, x: Array, y: Array) -> Any:
         inner = self._vdot(x, y).real
         return float(inner) if self.is_at_hand else inner
@@ -111,7 +116,9 @@ class Space:
         if not self.is_at_hand:
             return length(self.backend, v)
         square = float(self._vdot(v, v).real)
-        return math.sqrt(square) if 1e-30 < square < 1e30 else float(length(self.backend, v))
+        if self._least_square < square < math.inf:
+            return math.sqrt(square)
+        return float(length(self.backend, v)) if v.any() else 0.0
 
     def zeros(self, like: Array, *shape: int) -> Array:
         if self.backend is backend_named("numpy"):
@@ -158,10 +165,10 @@ class Space:
             return _extended_blindly(self, basis, projection, j, image)
         rows, column = basis[: j + 1], projection[: j + 1, j]
         if self.hermitian and j > 1:  # nearly all lies along two rows, which saves a pass
-            column[-2:] = found = (rows[-2:] @ image.conj()).conj()
+            column[-2:] = found = self._overlaps(rows[-2:], image)
             image = image - rows[-2:].T @ found
         for _ in range(2):
-            found = (rows @ image.conj()).conj()
+            found = self._overlaps(rows, image)
             image = image - rows.T @ found
             column += found
             # Unless most has cancelled, rounding has left nothing to remove: Daniel, Gragg, Kaufman
@@ -172,6 +179,9 @@ class Space:
             size = 0.0
         projection[j + 1, j], basis[j + 1] = size, image * inverse(size)
         return basis, projection, size
+
+    def _overlaps(self, rows: Array, v: Array) -> Array:
+        return (rows @ v.conj()).conj() if self.is_complex else rows @ v
 
 
 @cache

@@ -18,8 +18,11 @@ def solved(
     size: int = RESTART,
     x0: Array = None,
 ) -> tuple[Array, Any, Any]:
-    """x, its residual relative to b, and the calls of `matvec`. GMRES holds `size` vectors."""
-    matvec, b = space.adopted(matvec), space.taken(b)
+    """x, its residual relative to b, and the calls of `matvec`, which acts on the space's arrays.
+
+    GMRES holds `size` vectors.
+    """
+    b = space.taken(b)
     scale = space.length(b)
     b = b * inverse(scale)
 

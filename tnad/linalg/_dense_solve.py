@@ -11,7 +11,10 @@ from tnad._transforms.control import checked, report
 from tnad._transforms.norms import divided
 from tnad.linalg._input import checked_matrix, inexact_array
 from tnad.linalg._matrices import adjoint, precision
+from tnad.linalg._on_tensors import matrices_of
 from tnad.numpy._dispatch import promoted
+from tnad.symmetric._matrices import SectorMatrices
+from tnad.symmetric._tensor import Tensor
 
 
 def solve_dense(backend: Backend, a: Array, b: Any, tol: float | None, on_fail: str) -> Array:
@@ -19,6 +22,15 @@ def solve_dense(backend: Backend, a: Array, b: Any, tol: float | None, on_fail: 
     eps = float(precision(a).eps)
     solver = _Solver(backend, max(tol or eps**0.5, 100 * eps), on_fail)
     return solver(a, b.reshape(len(a), -1)).reshape(b.shape)
+
+
+def solve_by_sectors(
+    backend: Backend, a: Tensor, b: Tensor, tol: float | None, on_fail: str
+) -> Tensor:
+    square, sides = matrices_of(a, "solve"), SectorMatrices(b, (0,), tuple(range(1, b.ndim)))
+    by_charge = dict(zip(square.row_codes.tolist(), square.matrices, strict=True))
+    pairs = zip(sides.row_codes.tolist(), sides.matrices, strict=True)
+    return sides.alike([solve_dense(backend, by_charge[q], x, tol, on_fail) for q, x in pairs])
 
 
 @dataclass(frozen=True)

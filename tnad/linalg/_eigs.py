@@ -56,7 +56,7 @@ def eigs(
         hermitian: Whether the map is Hermitian.
         tol: The residual ‖Av − wv‖ to reach, as a share of the map's norm. The default is 2e-12
             in double precision and 1e-5 in single.
-        krylov_dim: How many vectors to hold before a restart. The default is 20, and grows to 48
+        krylov_dim: The most vectors to hold before a restart. The default is 20, and grows to 48
             for a map that is not Hermitian and converges slowly.
         max_steps: About the most calls of `matvec` for each pair, and for a derivative.
         on_fail: "raise", or "warn" to go on with the best pairs found.
@@ -103,24 +103,24 @@ def _solve(
     size = krylov_dim or _SIZE
     crowded_size = size if krylov_dim or hermitian else _CROWDED_SIZE
     given = space.taken(start), space.taken(image)
-    on_constants = space.adopted(linear_map.on_constants(constants))
+    on_constants = linear_map.on_constants(space, constants)
     search = Search(on_constants, *given, wanted, size, crowded_size, tol, max_steps)
     values, vectors, error, scale, steps = search.run()
-    values, vectors, scale = map(space.given, (values, vectors, scale))
     # Through both results, as a compiler drops the one that is not used.
-    zero = checked(backend, scale * 0, partial(_check, tol, hermitian, on_fail), error, steps)
+    zero = checked(space.backend, scale * 0, partial(_check, tol, hermitian, on_fail), error, steps)
     if space.is_traced:
         values, vectors = values + zero, vectors + zero
     # The first image is differentiated if `matvec` closes over anything that is.
     sources = [*split_arrays(params)[0], first]
     if any(map(backend.is_differentiated, sources)):
+        values, vectors, scale = map(space.given, (values, vectors, scale))
         advice = "A value may tie with one that was not asked for: raise k to take in both."
         solver = AdjointSolver(backend, "eigs", min(100 * tol, 1e-3), max_steps, on_fail, advice)
         width = min(100 * tol, math.sqrt(space.eps))
         pairs = _Pairs(wanted, linear_map, values, vectors, scale, width)
         values, vectors = pairs.watched(*pairs.differentiable(params, sources, solver))
     vectors = vectors * standard_phases(vectors.T)[:, None]
-    return values, linear_map.stacked(vectors)
+    return backend.asarray(values), linear_map.stacked(vectors)
 
 
 def _unit_start(backend: Backend, start: Array, k: int) -> Array:

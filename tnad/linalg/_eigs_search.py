@@ -19,6 +19,8 @@ from tnad._transforms.norms import divided
 # Calls of the map in which a value that stands well apart is found. One among many close rivals
 # takes longer, and restarts of a small space may filter it out in favour of another.
 _SOON = 55
+_PROGRESS = 10  # how many times smaller than the start's a residual must be, to end a search early
+_CLOSED = 100  # roundings of the map's norm, below which a space's remainder counts as none
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,7 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Search:
-    """One Krylov space holds one vector of each multiplet, so pairs are found one at a time.
-
-    It fills its space before it judges any pair. A start with no residual may be an eigenvector
-    that is not wanted, and only a look beyond it can tell.
-    """
+    """One Krylov space holds one vector of each multiplet, so pairs are found one at a time."""
 
     matvec: LinearMap
     start: Array  # a unit vector
@@ -102,7 +100,16 @@ class Search:
                     basis, projection, j, self.matvec(basis[j]), found, steps
                 ), j + 1
 
-            full = space.loop(lambda state: state[2] < size, step, (basis, projection, kept))
+            def has_room(state: Any) -> Any:
+                _, projection, j = state
+                return j < size and not lookout.has_found(projection, j, steps + j - kept)
+
+            # Later pairs inherit the errors of earlier ones, so those get whole cycles.
+            if self.wanted.k > 1 or not space.is_at_hand:
+                full = space.loop(lambda state: state[2] < size, step, (basis, projection, kept))
+            elif (j := (full := space.loop(has_room, step, (basis, projection, kept)))[2]) < size:
+                basis[0] = lookout.weights @ basis[:j]
+                return basis, projection, 1, 1, 0.0, lookout.scale, steps + j - kept
             basis, projection, *scalars = _restarted(self.wanted, *full[:2], scale)
             return basis, projection, *map(space.read, scalars), steps + size - kept
 
@@ -110,6 +117,7 @@ class Search:
             *_, error, scale, steps = state
             return (error > goal * scale) & (steps < budget) & (scale < math.inf)
 
+        lookout = _Lookout(self.wanted, goal, scale, steps, len(v))
         buffers = self._grown(*space.started(v, self.size), 0, image, found, steps)
         state: Any = (*buffers, 1, 1, math.inf, scale, steps + 1)
         if more := self.crowded_size - self.size:
@@ -154,6 +162,55 @@ class Search:
         for rows in spaces:
             v = orthogonalised(rows, v)[0]
         return v / space.length(v)
+
+
+class _Lookout:
+    """Judges the best pair while a space grows, so that a good start needs few steps.
+
+    A start with a small residual may be near an eigenvector that is not wanted. If the residual
+    then falls, little of it can have lain along a more wanted one. A space that closes proves
+    nothing, so it is filled with other directions before any pair is judged.
+    """
+
+    def __init__(self, wanted: Wanted, goal: float, scale: float, steps: int, size: int) -> None:
+        self.wanted, self.goal, self.scale, self.began = wanted, goal, scale, steps
+        self.due, self.seen, self.error, self.first_error = steps, steps, 0.0, 0.0
+        # So small a residual may be all noise, of which 1 / √size lies along any eigenvector.
+        is_tight = goal < math.sqrt(wanted.space.eps) / 10
+        self.progress = _PROGRESS * (math.sqrt(size) if is_tight else 1)
+        self.weights: Array = None
+
+    def has_found(self, projection: Array, rows: int, steps: int) -> bool:
+        """If so, `weights` make the wanted vector of the first rows."""
+        if steps < self.due:
+            return False
+        space, filled = self.wanted.space, projection[: rows + 1, :rows]
+        largest = float(abs(filled).max())
+        self.scale = max(self.scale, largest)
+        if not largest < math.inf:
+            return False
+        if rows == 1:
+            error = self.first_error = float(abs(filled[1, 0]))
+        else:
+            values, vectors = _ranked_eigenpairs(self.wanted, filled[:rows])
+            self.weights = vectors[:, 0] if space.is_complex else vectors[:, 0].real
+            error = float(abs((filled[rows] * vectors[:, 0]).sum()))
+            if not (space.hermitian or space.is_complex) and values[0].imag:
+                self.due = steps + projection.shape[1]  # only a restart takes a complex pair
+                return False
+        enough = min(self.goal * self.scale, self.first_error / self.progress)
+        if not error > enough > 0:
+            is_first_space = steps - self.began == rows
+            least = float(abs(filled.diagonal(-1)).min()) if is_first_space else math.inf
+            if error <= enough and least > _CLOSED * space.eps * self.scale:
+                return True
+            self.due = steps + projection.shape[1] - rows + 1
+            return False
+        # A look costs as much as several small steps. The next is due when half the way is gone.
+        rate = math.log(self.error / error) / (steps - self.seen) if self.error > error else 0.0
+        wait = math.log(error / enough) / rate / 2 if rate else rows / 2
+        self.due, self.seen, self.error = steps + min(round(wait), rows), steps, error
+        return False
 
 
 @kernel

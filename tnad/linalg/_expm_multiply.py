@@ -91,13 +91,14 @@ def _evolve(
         lambda x, arrays: linear_map.of_vector(x, template(arrays)),
         *(hermitian, max(tol or eps**0.75, eps), max_steps, on_fail),
         image=backend.stop_gradient(first) if backend.is_known(first) else None,
+        bound=lambda space, arrays: linear_map.on_constants(space, template(arrays)),
     )
     if not any(map(backend.is_differentiated, [v, t, first, *arrays])):
         return linear_map.tensor(operation.evaluate([v, t, *arrays])[0])
     operation = replace(operation, as_at_first=_as_now(matvec, template.tree))
     if backend.is_differentiated(first):  # the operation must be given what `matvec` closes over
         of_all, arrays = opened(backend, partial(linear_map.of_vector, params=params), v)
-        operation = replace(operation, matvec=of_all)
+        operation = replace(operation, matvec=of_all, bound=None)
     return linear_map.tensor(backend.apply(operation, [v, t, *arrays])[0])
 
 

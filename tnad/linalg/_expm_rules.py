@@ -14,7 +14,7 @@ from functools import partial
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, ArrayType, of_some, pushed_through
 from tnad._errors import DerivativeError
-from tnad._solvers.krylov import Space, inverse
+from tnad._solvers.krylov import LinearMap, Space, inverse
 from tnad._transforms.control import checked, report
 from tnad._transforms.norms import length
 from tnad.linalg._flow import Flow, Tally, pulled_back
@@ -36,6 +36,7 @@ class Exponential:
     image: Array = None  # the map of v, if it is known
     as_at_first: Callable[[], AbstractContextManager] = nullcontext  # for later calls of the map
     failure: type[Exception] = RuntimeError
+    bound: Callable[[Space, Arrays], LinearMap] | None = None  # a quicker `matvec` at constants
 
     def evaluate(self, xs: Arrays) -> Arrays:
         with self.as_at_first():
@@ -97,7 +98,7 @@ class Exponential:
             if not moving:
                 return backend.apply(replace(self, image=None), [start, t, *arrays])
             unit = _tangent_size(backend, doubled, start, v, t, *arrays, *changes)
-        operation = replace(self, matvec=doubled, hermitian=False, image=None)
+        operation = replace(self, matvec=doubled, hermitian=False, image=None, bound=None)
         scaled = [x / backend.astype(unit, x.dtype) for x in changes]
         point = [backend.concatenate([start / unit, v]), t, *arrays, *scaled]
         return [backend.apply(operation, point)[0][:size] * unit]
@@ -133,6 +134,7 @@ class Exponential:
     def _flow(self, point: Arrays, *others: Array) -> Flow:
         space, arrays = Space.of(self.backend, [*point, *others], self.hermitian), point[2:]
         matvec = space.adopted(lambda x: self.backend.stop_gradient(self.matvec(x, arrays)))
+        matvec = self.bound(space, arrays) if self.bound else matvec
         return Flow(space, matvec, space.read(point[1]), self.tol, self.max_steps)
 
     def _check_is_unchanged(self, space: Space, image: Array) -> None:

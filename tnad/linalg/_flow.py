@@ -5,6 +5,7 @@ most (rate · s)ᵐ, where rateᵐ = |t|ᵐ h₂₁ h₃₂ ⋯ / m!, in units o
 v: Jawecki, Auzinger and Koch, BIT Numer. Math. 60, 157 (2020).
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -98,7 +99,14 @@ class Flow:
         return Substep(basis[:count], projection * self.t, norm, reach, tally)
 
     def end_of(self, substep: Substep) -> Array:
-        weights = _exponential(substep.generator * substep.reach)[:, 0]
+        space, generator = self.space, substep.generator
+        if space.hermitian and space.is_at_hand and self.t and abs(generator).max() < math.inf:
+            values, vectors = space.backend.eigh(generator / self.t)
+            with np.errstate(all="ignore"):
+                growth = space.backend.function("exp")(values * (self.t * substep.reach))
+                weights = vectors @ (growth * vectors[0].conj())
+        else:
+            weights = _exponential(generator * substep.reach)[:, 0]
         return substep.basis.T @ (weights * substep.norm)
 
     def _skew(self, projection: Array) -> Any:

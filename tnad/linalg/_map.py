@@ -1,8 +1,10 @@
 """What the matrix-free solvers are given: a user's map, made to act on vectors, and options."""
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,15 @@ import numpy as np
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array
-from tnad._solvers.krylov import LinearMap
+from tnad._solvers.krylov import LinearMap, Space
 from tnad._transforms.arguments import HOLE, converted
 from tnad._transforms.containers import Tree, is_leaf, leaves, leaves_like, rebuild
 from tnad.linalg._input import inexact_array
 from tnad.linalg._matrices import is_complex
+from tnad.symmetric._matrices import square_fault
+from tnad.symmetric._tensor import Tensor, twist
+
+_RESULT = "the result of matvec"
 
 
 def check_options(tol: float | None, on_fail: str, **counts: tuple[int | None, int]) -> None:
@@ -35,6 +41,8 @@ def is_container(v: Any) -> bool:
 
 def times_matrix(v: Any, matrix: Any) -> Any:
     """The map that a matrix stands for."""
+    if isinstance(matrix, Tensor):  # which composes as `@` does, whichever way its bond points
+        return tnp.tensordot(matrix if matrix.legs[1].dual else twist(matrix, 1), v, 1)
     if not is_container(v) and len(v.shape) > 1 and v.shape[0] != len(matrix):
         return tnp.matmul(matrix, v.reshape(-1)).reshape(v.shape)
     return tnp.matmul(matrix, v) if len(v.shape) <= 2 else tnp.tensordot(matrix, v, 1)
@@ -48,6 +56,15 @@ def matrix_for(a: Any, v: Any, params: Tree, caller: str, name: str) -> Any:
     shape, given = tuple(a.shape), tuple(v.shape)
     if len(shape) != 2 or shape[0] != shape[1]:
         raise ValueError(f"{caller} needs a function or a square matrix, not the shape {shape}")
+    if isinstance(a, Tensor) != isinstance(v, Tensor):
+        raise TypeError(f"the matrix and {name} must both be symmetric Tensors, or both be dense")
+    if isinstance(a, Tensor):
+        if fault := square_fault(a._structure):
+            raise ValueError(
+                f"{caller} needs a matrix with legs [leg, leg.conj()] and no charge, but {fault}"
+            )
+        if v.legs[:1] != a.legs[:1]:
+            raise ValueError(f"the first leg of {name} must be the matrix's, {a.legs[0]}")
     if not given or shape[0] not in (given[0], np.prod(given)):
         raise ValueError(f"a matrix of shape {shape} cannot act on {name}, of shape {given}")
     return a
@@ -63,7 +80,7 @@ class Map:
     shape: tuple[int, ...]  # of that tensor's array
     container: Tree  # which holds the array, or None
     is_real: bool = False  # it has made a real result of a real tensor, so it sees no others
-    dtype: Any = None  # of its results, once that is known
+    is_tried: bool = False  # so that the vectors that it is given have the type of its results
 
     @staticmethod
     def of(
@@ -81,7 +98,7 @@ class Map:
         if 0 in v.shape:
             raise ValueError(f"{name} has no entries")
         linear_map = Map(backend, matvec, name, tuple(v.shape), container)
-        return linear_map, v.reshape(-1), converted(backend, params)
+        return linear_map, _flat(backend, v), converted(backend, params)
 
     def tried_on(self, v: Array, constants: Tree, *others: Any) -> tuple["Map", Array, Array]:
         """The map, `v` and its image, in a type that also suits the other operands.
@@ -94,47 +111,80 @@ class Map:
         if others or v.dtype != image.dtype:
             dtype = backend.result_dtype([v, image, *others])
             v, image = backend.astype(v, dtype), backend.astype(image, dtype)
-        return replace(self, is_real=is_real, dtype=v.dtype), v, image
+        return replace(self, is_real=is_real, is_tried=True), v, image
 
     def tensor(self, v: Array) -> Any:
-        v = v.reshape(self.shape)
-        return v if self.container is None else rebuild(self.container, [v])
+        return self._wrapped(_reshaped(self.backend, v, self.shape))
 
     def stacked(self, rows: Array) -> Any:
+        """Tensors of these rows, which may be numpy's."""
         if self.container is None:
-            return rows.reshape(len(rows), *self.shape)
+            return _reshaped(self.backend, rows, (len(rows), *self.shape))
         return tuple(self.tensor(rows[i]) for i in range(len(rows)))
 
     def vector(self, tensor: Any, what: str) -> Array:
         """The entries of a tensor that must have this map's form."""
-        if self.container is not None:
-            (tensor,) = leaves_like(self.container, tensor, what)
-        if not self.backend.is_differentiable(tensor):
-            tensor = tnp.asarray(tensor)
-        if tensor.shape != self.shape:
-            raise ValueError(
-                f"the map must be square: {what} must have {self.name}'s shape {self.shape}, but "
-                f"it has {tuple(tensor.shape)}"
-            )
-        return tensor.reshape(-1)
+        return _flat(self.backend, self._unwrapped(tensor, what))
 
     def of_vector(self, v: Array, params: Tree) -> Array:
-        if self.is_real and is_complex(v):
-            real, imaginary = (self._image(part(v), params) for part in (tnp.real, tnp.imag))
-            return self.backend.astype(real + 1j * imaginary, v.dtype)
-        image = self._image(v, params)
-        if self.is_real and is_complex(image):
-            raise TypeError(f"matvec is real only at times; make {self.name} complex")
-        if self.dtype is None or image.dtype == self.dtype:
-            return image
-        return self.backend.astype(image, self.dtype)
+        def image(v: Array) -> Array:
+            return self.vector(self.matvec(self.tensor(v), *params), _RESULT)
+
+        return self._typed(self.backend, image, v)
 
     def of_rows(self, rows: Array, params: Tree) -> Array:
         return tnp.stack([self.of_vector(rows[i], params) for i in range(len(rows))])
 
-    def on_constants(self, constants: Tree) -> LinearMap:
-        stop_gradient = self.backend.stop_gradient
-        return lambda v: stop_gradient(self.of_vector(v, constants))
+    def on_constants(self, space: Space, constants: Tree) -> LinearMap:
+        """`of_vector` for a solver's inner loop: on the arrays of its space, with no derivative."""
+        matvec, shape, stop_gradient = self.matvec, self.shape, self.backend.stop_gradient
 
-    def _image(self, v: Array, params: Tree) -> Array:
-        return self.vector(self.matvec(self.tensor(v), *params), "the result of matvec")
+        def image(v: Array) -> Array:
+            found = matvec(self._wrapped(space.given(v.reshape(shape))), *constants)
+            return space.taken(stop_gradient(self._unwrapped(found, _RESULT))).reshape(-1)
+
+        return partial(self._typed, space.backend, image)
+
+    def _typed(self, xp: Backend, image: LinearMap, v: Array) -> Array:
+        """`image(v)` in the type of the vectors, though a real map sees only real ones."""
+        if self.is_real and is_complex(v):
+            return xp.astype(image(xp.real(v)) + 1j * image(xp.imag(v)), v.dtype)
+        found = image(v)
+        if not self.is_tried or found.dtype == v.dtype:
+            return found
+        if self.is_real and is_complex(found):
+            raise TypeError(f"matvec is real only at times; make {self.name} complex")
+        return xp.astype(found, v.dtype)
+
+    def _wrapped(self, x: Array) -> Any:
+        if isinstance(self.container, Tensor):
+            return self.container._with(x)
+        return x if self.container is None else rebuild(self.container, [x])
+
+    def _unwrapped(self, x: Any, what: str) -> Array:
+        if isinstance(x, Tensor) and x._structure is getattr(self.container, "_structure", 0):
+            x = x._data
+        elif self.container is not None:
+            if is_leaf(x):
+                kinds = type(self.container).__name__, type(x).__name__
+                raise TypeError(f"{what} must be a {kinds[0]}, as {self.name} is, not a {kinds[1]}")
+            (x,) = leaves_like(self.container, x, what)
+        if not self.backend.is_differentiable(x):
+            x = tnp.asarray(x)
+        if x.shape != self.shape:
+            raise ValueError(
+                f"the map must be square: {what} must have {self.name}'s shape {self.shape}, but "
+                f"it has {tuple(x.shape)}"
+            )
+        return x
+
+
+def _flat(backend: Backend, x: Array) -> Array:
+    return _reshaped(backend, x, (math.prod(x.shape),))
+
+
+def _reshaped(backend: Backend, x: Array, shape: tuple[int, ...]) -> Array:
+    """On the backend. If that would compile the step for these shapes, numpy takes it."""
+    if x.shape != shape:
+        x = (np.asarray(x) if backend.twin_on_host([x]) else x).reshape(shape)
+    return x if backend.is_mutable else backend.asarray(x)

@@ -15,8 +15,9 @@ from tnad._solvers.linear_systems import RESTART, solved
 from tnad._transforms.arguments import backend_of, constant, on_their_device, split_arrays
 from tnad._transforms.containers import Tree
 from tnad._transforms.control import checked, report
-from tnad.linalg._dense_solve import solve_dense
+from tnad.linalg._dense_solve import solve_by_sectors, solve_dense
 from tnad.linalg._map import Map, check_options, is_container, matrix_for, times_matrix
+from tnad.symmetric import Tensor
 
 _WHOLE_SPACE = 256  # the most unknowns for which GMRES never restarts
 
@@ -61,6 +62,8 @@ def solve(
     with transforming(backend.name):
         if not callable(matvec):
             matrix = matrix_for(matvec, b, params, "solve", "b")
+            if isinstance(matrix, Tensor):
+                return solve_by_sectors(backend, matrix, b, tol, on_fail)
             if not (is_container(matrix) or is_container(b)):
                 return solve_dense(backend, matrix, b, tol, on_fail)
             matvec, params = times_matrix, (matrix,)
@@ -91,7 +94,7 @@ def _solve(
     accepted = goal if tol else math.sqrt(space.eps)
     size = krylov_dim or (RESTART if len(b) > _WHOLE_SPACE else len(b) + 1)
 
-    system = linear_map.on_constants(constants), backend.stop_gradient(b)
+    system = linear_map.on_constants(space, constants), backend.stop_gradient(b)
     x, error, steps = solved(space, *system, goal, max_steps, size, x0)
     x = checked(backend, x, partial(_check, accepted, hermitian, on_fail), error, steps)
     sources = [*split_arrays(params)[0], first, b]

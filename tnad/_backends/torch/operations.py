@@ -14,6 +14,8 @@ from tnad._config import restored, snapshot
 def apply(operation: Operation, xs: Arrays) -> Arrays:
     if torch.compiler.is_compiling():
         return torch.compiler.disable(apply)(operation, xs)
+    if internals.is_intercepted():  # a mode sees no Function, so it is shown the inputs
+        xs = [x.view_as(x) for x in xs]
     return list(_Apply.apply(operation, *xs))
 
 
