@@ -1,0 +1,164 @@
+"""A quench of the XXZ chain, Σ SˣSˣ + SʸSʸ + Δ SᶻSᶻ, from the Néel state, and its derivative in Δ.
+
+The evolution is two-site TDVP: Haegeman, Lubich, Oseledets, Vandereycken and Verstraete, Phys. Rev.
+B 94, 165116 (2016). The same code runs on dense tensors and on those that conserve Sᶻ.
+State tensors have axes [left, spin, right], and environments [ket, operator, bra].
+"""
+
+from functools import partial
+
+import numpy as np
+from chains import ONE, RAISE, Z, mpo
+from command_line import Parser, figure, integer, positive, real, report
+
+import tnad
+import tnad.numpy as tnp
+from tnad.linalg import expm_multiply, split
+from tnad.symmetric import Leg, Symmetry, from_dense
+
+U1 = Symmetry(0)  # twice Sᶻ
+SPIN, CHANNELS = Leg(U1, [1, -1]), Leg(U1, [0, 2, -2, 0, 0])
+# By exact evolution of 14 sites at Δ = 1: ⟨Sᶻ⟩ on site 7, and its derivative in Δ.
+EXACT = {
+    1: (0.139621697705, 0.053596300),
+    2: (-0.091707112014, 0.192520338),
+    3: (0.016984275093, -0.065967521),
+}
+
+
+def two_site_hamiltonian(pair, left, operator, right):
+    labels = [[1, 2, -1], [1, 3, 5, 6], [2, 4, -2, 3], [4, 7, -3, 5], [6, 7, -4]]
+    return tnad.ncon([left, pair, operator, operator, right], labels)
+
+
+def one_site_hamiltonian(site, left, operator, right):
+    labels = [[1, 2, -1], [1, 3, 4], [2, 5, -2, 3], [4, 5, -3]]
+    return tnad.ncon([left, site, operator, right], labels)
+
+
+def grow_left(left, site, operator):
+    labels = [[1, 2, 4], [1, 3, -1], [2, -2, 5, 3], [4, 5, -3]]
+    return tnad.ncon([left, site, operator, site], labels, conj=[False, False, False, True])
+
+
+def grow_right(right, site, operator):
+    labels = [[1, 2, 4], [-1, 3, 1], [-2, 2, 5, 3], [-3, 5, 4]]
+    return tnad.ncon([right, site, operator, site], labels, conj=[False, False, False, True])
+
+
+class Chain:
+    """It starts as ↑↓↑↓…. Between steps, all sites but the first are isometries."""
+
+    def __init__(self, sites, delta, is_symmetric):
+        def tensor(array, *legs):
+            array = tnp.asarray(array, complex)
+            return from_dense(array, legs) if is_symmetric else array
+
+        hopping = [(RAISE / 2, RAISE.T), (RAISE.T / 2, RAISE)]
+        free, left_end, right_end = mpo([*hopping, (0 * Z, Z)], 0 * ONE)
+        interaction = mpo([*hopping, (Z / 4, Z)], 0 * ONE)[0] - free
+        operator = tnp.asarray(free) + delta * tnp.asarray(interaction)
+        self.operator = tensor(operator, CHANNELS, CHANNELS.conj(), SPIN, SPIN.conj())
+        self.sz = tensor(Z / 2, SPIN, SPIN.conj())
+
+        bonds = [Leg(U1, [i % 2]) for i in range(sites + 1)]
+        self.state = [
+            tensor(ONE[i % 2].reshape(1, 2, 1), bonds[i], SPIN, bonds[i + 1].conj())
+            for i in range(sites)
+        ]
+        first, last = bonds[0], bonds[-1]
+        self.lefts = {0: tensor(left_end[None, :, None], first.conj(), CHANNELS.conj(), first)}
+        self.rights = {sites - 1: tensor(right_end[None, :, None], last, CHANNELS, last.conj())}
+        for i in range(sites - 1, 1, -1):
+            self.rights[i - 1] = grow_right(self.rights[i], self.state[i], self.operator)
+
+    def step(self, dt, chi, cutoff, tol):
+        """Half of dt from left to right, and half on the way back."""
+        state, lefts, rights, operator = self.state, self.lefts, self.rights, self.operator
+        evolve, last = partial(expm_multiply, hermitian=True, tol=tol), len(state) - 2
+
+        def forward(i, time, absorb):
+            pair = tnad.ncon(state[i : i + 2], [[-1, -2, 1], [1, -3, -4]])
+            around = lefts[i], operator, rights[i + 1]
+            pair = evolve(two_site_hamiltonian, pair, *around, t=-1j * time)
+            state[i : i + 2] = split(pair, [0, 1], chi, cutoff, absorb)
+
+        def backward(i, time):
+            around = lefts[i], operator, rights[i]
+            state[i] = evolve(one_site_hamiltonian, state[i], *around, t=1j * time)
+
+        for i in range(last):
+            forward(i, dt / 2, "right")
+            lefts[i + 1] = grow_left(lefts[i], state[i], operator)
+            backward(i + 1, dt / 2)
+        forward(last, dt, "left")
+        for i in range(last, 0, -1):
+            rights[i] = grow_right(rights[i + 1], state[i + 1], operator)
+            backward(i, dt / 2)
+            forward(i - 1, dt / 2, "left")
+
+    def magnetisation(self, site):
+        """⟨Sᶻ⟩ on a site, counted from 0."""
+        first, *others = self.state[: site + 1]
+        conj = [False, True]
+        density = tnad.ncon([first, first], [[1, -1, -2], [1, -3, -4]], conj=conj)
+        for a in others:
+            labels = [[1, 2, 1, 3], [2, -1, -2], [3, -3, -4]]
+            density = tnad.ncon([density, a, a], labels, conj=[False, *conj])
+        return tnp.real(tnad.ncon([density, self.sz], [[1, 2, 3, 2], [3, 1]]))
+
+
+def quench(delta, sites, steps, dt, chi, is_symmetric, cutoff=1e-7, tol=1e-9):
+    """⟨Sᶻ⟩ on the middle site, at the start and after each step."""
+    chain, middle = Chain(sites, delta, is_symmetric), (sites - 1) // 2
+    found = [chain.magnetisation(middle)]
+    for _ in range(steps):
+        chain.step(dt, chi, cutoff, tol)
+        found.append(chain.magnetisation(middle))
+    return tnp.stack(found)
+
+
+def plot(times, values, slopes, exact, file):
+    drawing, panels = figure(2)
+    labels = "⟨Sᶻ⟩ on the middle site", "its derivative in Δ"
+    for column, (axes, curve) in enumerate(zip(panels, (values, slopes), strict=True)):
+        axes.plot(times, curve, label="TDVP")
+        if exact:
+            axes.plot(list(exact), [x[column] for x in exact.values()], "ko", label="exact")
+        axes.set(xlabel="time", ylabel=labels[column])
+    panels[0].legend()
+    drawing.savefig(file)
+
+
+def main(args=None):
+    parser = Parser(__doc__)
+    parser.add_argument("--sites", type=integer(2), default=14, help="the chain's length")
+    parser.add_argument("--delta", type=real(), default=1.0, help="the anisotropy Δ")
+    parser.add_argument("--time", type=positive, default=3.0, help="how long to evolve")
+    parser.add_argument("--dt", type=positive, default=0.1, help="the longest step")
+    parser.add_argument("--chi", type=integer(2), default=32, help="the largest bond dimension")
+    parser.add_argument("--symmetric", action="store_true", help="conserve Sᶻ, with U(1) tensors")
+    options = parser.parse_args(args)
+
+    steps = int(np.ceil(options.time / options.dt - 1e-9)) or 1
+    times = np.linspace(0, options.time, steps + 1)
+    settings = options.sites, steps, times[1], options.chi, options.symmetric
+    kind = "U(1)" if options.symmetric else "dense"
+    print(f"XXZ chain, {options.sites} sites, Δ = {options.delta:g}, χ = {options.chi}, {kind}")
+    # Forward mode gives the derivative at every time in one pass.
+    curves = tnad.jvp(lambda delta: quench(delta, *settings), (options.delta,), (1.0,))
+    values, slopes = map(tnad.to_numpy, curves)
+
+    is_known = (options.sites, options.delta) == (14, 1)
+    exact = {t: x for t, x in EXACT.items() if is_known and t <= options.time}
+    for time, value, slope in zip(times.round(9), values, slopes, strict=True):
+        if time == times[-1].round(9) or (time and time % 1 == 0):
+            references = exact.get(time, (None, None))
+            report(f"⟨Sᶻ⟩ at time {time:g}", value, references[0])
+            report("  its derivative in Δ", slope, references[1])
+    if options.plot:
+        plot(times, values, slopes, exact, options.plot)
+
+
+if __name__ == "__main__":
+    main()
