@@ -60,7 +60,7 @@ class BlockPrograms:
         """`arguments` are their sizes."""
         self.sizes, self.steps = [*arguments, *(step.how.size for step in steps)], steps
         self.dtype, self.dtypes = dtype, (dtype,) * len(arguments)
-        self.only_reshapes, self.plans_gradient = False, not results
+        self.only_reshapes, self.plans_gradient = False, len(arguments) > 1 and not results
         self.results = results or [len(self.sizes) - 1]
         self.is_large = max(self.sizes) >= LARGE_ENTRIES and bool(requests.VECTOR_BYTES)
 
