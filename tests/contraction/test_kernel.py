@@ -1,12 +1,8 @@
 """The compiled kernel for thin products, against numpy.einsum."""
 
 import multiprocessing
-import os
 import platform
-import subprocess
-import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial, reduce
 
 import jax
@@ -15,45 +11,26 @@ import pytest
 import torch
 from checks import assert_close
 from hypothesis import given, settings
+from kernel_cases import (
+    PRODUCTS,
+    TYPES,
+    chain,
+    check_value_and_gradients,
+    contract,
+    has_kernel,
+    product,
+    small_product,
+    threads,
+)
 from networks import Case, random_array, scrambled, seeds
 from slicing_cases import torus
-from threadpoolctl import threadpool_limits
 
 import tnad
 from tnad._kernel import requests as kernel
 from tnad._planner import fusion, kernel_costs, layout, programs
 from tnad._program.products import MOST_OPERANDS
 
-has_kernel = pytest.mark.skipif(
-    sys.platform not in ("linux", "darwin")
-    or platform.machine() not in ("x86_64", "aarch64", "arm64")
-    or os.getenv("TNAD_KERNEL") == "0"
-    or (kernel._compiled and not kernel._compiled.vector_bytes()),
-    reason="the kernel does not run here",
-)
 pytestmark = [has_kernel, pytest.mark.not_on_toy]
-
-TYPES = [
-    ("float64", "float64"),
-    ("float32", "float32"),
-    ("complex128", "complex128"),
-    ("complex64", "complex64"),
-    ("float64", "complex128"),
-    ("complex64", "float32"),
-]
-# Sizes of the batch, row, column and summed axes, each past one of the kernel's limits.
-PRODUCTS = {
-    "many rows": ([], [41, 39], [7], [3, 5]),
-    "many columns": ([], [13], [37, 31], [9]),
-    "long sum": ([], [5], [7], [101, 97]),
-    "batch of long sums": ([2], [3], [4], [6007]),
-    "several pieces": ([], [50], [15, 9], [23, 29]),
-    "long runs in the sum": ([], [19], [23, 14], [3, 307]),
-    "too much to copy": ([], [2, 110], [2, 115], [41, 37]),
-    "long batch": ([19, 17], [7], [9], [11]),
-    "powers of two": ([], [1024], [67], [8, 8]),
-    "beyond the caches": ([], [6], [47, 53], [21, 22]),
-}
 
 
 @pytest.fixture(params=[32, 64] if platform.machine() == "x86_64" else [16])
@@ -69,54 +46,6 @@ def kernel_calls(request, monkeypatch, fresh_runners):
     monkeypatch.setattr(kernel, "VECTOR_BYTES", request.param)
     yield calls
     assert calls
-
-
-@contextmanager
-def threads(count):
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        with threadpool_limits(count, "blas"):
-            yield
-    finally:
-        torch.set_num_threads(before)
-
-
-def product(rng, groups, dtypes=TYPES[0]):
-    """Two tensors with these batch, row, column and summed axes, in random orders."""
-    kept = [(kind, size) for kind, group in enumerate(groups[:3]) for size in group]
-    axes = [(-1 - int(i), *axis) for i, axis in zip(rng.permutation(len(kept)), kept, strict=True)]
-    axes += [(label, 3, size) for label, size in enumerate(groups[3], 1)]
-    tensors, labels = [], []
-    for lacked, dtype in zip((2, 1), dtypes, strict=True):
-        own = [axes[i] for i in rng.permutation(len(axes)) if axes[i][1] != lacked]
-        tensors.append(random_array(rng, [size for *_, size in own], dtype))
-        labels.append([label for label, *_ in own])
-    return Case(tensors, labels, [bool(flag) for flag in rng.integers(2, size=2)])
-
-
-def contract(case, *tensors):
-    return tnad.ncon(list(tensors or case.tensors), case.labels, conj=case.conj, hyper=True)
-
-
-def check_value_and_gradients(rng, case):
-    exact = [x.astype(np.promote_types(x.dtype, "float64")) for x in case.tensors]
-    tolerance = 500 * np.finfo(case.tensors[0].dtype).eps
-    expected = case.expected(exact, optimize=True)
-    assert_close(contract(case), expected, tolerance)
-    value, pull_back = tnad.vjp(lambda *tensors: contract(case, *tensors), *case.tensors)
-    assert_close(value, expected, tolerance)
-    seed = random_array(rng, value.shape, tnad.to_numpy(value).dtype.name)
-    for i, gradient in enumerate(map(tnad.to_numpy, pull_back(tnad.asarray(seed)))):
-        step = random_array(rng, exact[i].shape, exact[i].dtype.name)
-        change = case.expected([step if j == i else x for j, x in enumerate(exact)], optimize=True)
-        error = np.vdot(gradient, step).real - np.vdot(seed, change).real
-        assert abs(error) <= tolerance * (np.linalg.norm(change) + np.linalg.norm(gradient))
-
-
-def small_product(rng):
-    groups = [rng.integers(2, 10, rng.integers(most + 1)).tolist() for most in (1, 2, 3, 2)]
-    return product(rng, groups, TYPES[rng.integers(len(TYPES))])
 
 
 def test_any_axis_orders_and_edges(backend, kernel_calls):
@@ -165,24 +94,6 @@ def test_products_with_three_long_sides(backend, kernel_calls, monkeypatch):
         with threads(count):
             found = contract(case)
         assert_close(found, case.expected(optimize=True), 500 * np.finfo(dtypes[0]).eps)
-
-
-def chain(rng, dtypes):
-    """Small tensors that act one after another on a large one, all with axes in random orders."""
-    sizes = dict(enumerate(rng.choice([5, 6, 7, 8, 9], 6).tolist(), 1))
-    alive = list(sizes)
-    rows = [alive.copy()]
-    for _ in range(rng.integers(2, 5)):
-        summed = [alive.pop(rng.integers(len(alive))) for _ in range(rng.integers(1, 3))]
-        made = [len(sizes) + 1 + i for i in range(len(summed))]
-        sizes |= {label: int(rng.integers(5, 10)) for label in made}
-        rows.append(summed + made + alive[: rng.integers(4) // 3])  # at times with a batch label
-        alive += made
-    rows = [rng.permutation(row).tolist() for row in rows]
-    opened = dict(zip(alive, (-1 - rng.permutation(len(alive))).tolist(), strict=True))
-    tensors = [random_array(rng, [sizes[x] for x in row], rng.choice(dtypes)) for row in rows]
-    labels = [[opened.get(x, x) for x in row] for row in rows]
-    return Case(tensors, labels, [bool(flag) for flag in rng.integers(2, size=len(rows))])
 
 
 def test_products_fused_in_slices(backend, kernel_calls, monkeypatch):
@@ -293,50 +204,6 @@ def test_jax_transforms_of_the_primitive(kernel_calls, pair, transform):
     ours, theirs, a, b = pair
     assert_close(transform(ours, a, b), transform(theirs, a, b))
     assert "tnad_fused" in str(jax.make_jaxpr(ours)(a, b))
-
-
-def in_fresh_process(script, before="", **variables):
-    preamble = """
-import numpy as np, tnad
-a, b = np.random.default_rng(0).normal(size=(2, 40, 3000))
-def is_right(): return np.allclose(tnad.ncon([a, b], [[-1, 1], [-2, 1]]), a @ b.T)
-"""
-    command = [sys.executable, "-c", before + preamble + script]
-    return subprocess.check_output(command, env=os.environ | variables, text=True, timeout=120)
-
-
-def test_a_forked_process_has_threads_of_its_own():
-    script = """
-import multiprocessing
-print(is_right())
-with multiprocessing.get_context("fork").Pool(1) as pool:
-    print(pool.apply(is_right), is_right())
-"""
-    assert in_fresh_process(script, OPENBLAS_NUM_THREADS="2").split() == ["True"] * 3
-
-
-@pytest.mark.parametrize(
-    ("setup", "variables"),
-    [
-        ("", {"TNAD_KERNEL": "0"}),
-        ("import sys; sys.modules['tnad._kernel._compiled'] = None", {}),
-    ],
-)
-def test_without_the_kernel(setup, variables):
-    script = "from tnad._backends.numpy.backend import BACKEND\n"
-    script += "print(is_right(), BACKEND.device().kernel_below)"
-    assert in_fresh_process(script, before=setup, **variables).split() == ["True", "0"]
-
-
-def test_arrays_spread_over_several_devices_stay_so():
-    script = """
-import jax
-mesh = jax.sharding.Mesh(jax.devices(), "i")
-x = jax.device_put(a.astype("float32"), jax.NamedSharding(mesh, jax.sharding.PartitionSpec("i")))
-found = tnad.ncon([x, b.astype("float32")], [[-1, 1], [-2, 1]])
-print(np.allclose(found, a @ b.T, atol=1e-3), found.addressable_shards[0].data.shape[0])
-"""
-    assert in_fresh_process(script, JAX_NUM_CPU_DEVICES="2").split() == ["True", "20"]
 
 
 @pytest.mark.parametrize("options", [{"memory_limit": "200kB"}, {"strip_exponent": True}])

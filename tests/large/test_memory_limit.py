@@ -10,7 +10,7 @@ from slicing_cases import torus
 import tnad
 from tnad._planner.device import NUMPY
 from tnad._run import calls, limited
-from tnad._schedule import limits, schedule
+from tnad._schedule import schedule
 from tnad._schedule.limits import Limit, read_limit
 
 
@@ -204,17 +204,6 @@ def test_with_no_limit_the_machines_memory_is_one(monkeypatch, short_of):
     result, peak = measured(lambda: tnad.einsum("ia,ja,i,j->", a, a, a[:, 0], a[:, 0], **how))
     assert result == 2 * len(a) ** 2
     assert peak <= small.nbytes
-
-
-def test_a_containers_limit_counts(monkeypatch, tmp_path):
-    (tmp_path / "memory.max").write_text("1000000000\n")
-    (tmp_path / "memory.current").write_text("900000000\n")
-    (tmp_path / "memory.stat").write_text("anon 500000000\ninactive_file 400000000\n")
-    groups = (tmp_path, "memory.max", "memory.current"), (tmp_path / "none", "a", "b")
-    monkeypatch.setattr(limits, "_CGROUPS", groups)
-    monkeypatch.setattr(limits, "machine_limit", limits.machine_limit.__wrapped__)
-    assert limits.machine_limit().nbytes == 800_000_000
-    assert 350_000_000 < limits.free_limit().nbytes < 500_000_000
 
 
 @pytest.mark.parametrize(

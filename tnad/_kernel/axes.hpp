@@ -2,9 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 
-using Index = std::int64_t;
+// Not int64_t, which is another type on macOS than on Linux, so that min and max would not compile.
+using Index = std::ptrdiff_t;
+static_assert(sizeof(Index) == 8);
 using std::max;
 using std::min;
 

@@ -16,11 +16,12 @@ from tnad._schedule.formatting import in_bytes
 
 _USABLE_SHARE = 0.8
 _SIZE = re.compile(r"([0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)? *(?:([kmgtp])(i?))?b?")
-# The files that hold a container's limit and its use, for cgroup versions 2 and 1.
-_CGROUPS = (
-    (Path("/sys/fs/cgroup"), "memory.max", "memory.current"),
-    (Path("/sys/fs/cgroup/memory"), "memory.limit_in_bytes", "memory.usage_in_bytes"),
-)
+_ROOT = Path("/")
+# By controller, the files that hold a container's limit and its use: cgroup versions 2 and 1.
+_CGROUPS = {
+    "": ("memory.max", "memory.current"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes"),
+}
 
 
 class Limit(NamedTuple):
@@ -86,9 +87,10 @@ def free_limit(reclaimable: int = 0) -> Limit:
 def _container_memory() -> list[tuple[int, int]]:
     """The limit and the use, short of file caches, of each control group that holds us."""
     found = []
-    memberships = [line.split(":", 2) for line in _text(Path("/proc/self/cgroup")).splitlines()]
-    for (root, limit_file, use_file), controller in zip(_CGROUPS, ("", "memory"), strict=True):
-        paths = [Path(row[2].lstrip("/")) for row in memberships if row[1] == controller]
+    memberships = [line.split(":", 2) for line in _text(_ROOT / "proc/self/cgroup").splitlines()]
+    for controller, (limit_file, use_file) in _CGROUPS.items():
+        root = _ROOT / "sys/fs/cgroup" / controller
+        paths = [Path(row[2].lstrip("/")) for row in memberships if controller in row[1].split(",")]
         for folder in {root, *(root / x for path in paths for x in (path, *path.parents))}:
             limit, use = _text(folder / limit_file).strip(), _text(folder / use_file).strip()
             if limit.isdigit() and use.isdigit():

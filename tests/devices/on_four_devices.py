@@ -1,0 +1,84 @@
+"""Every function on jax's sharded arrays. test_meshes.py runs these in a process of their own."""
+
+import jax
+import numpy as np
+import pytest
+from checks import assert_close
+from device_calls import CALLS, HOST, size
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as Split
+from networks import random_array
+
+import tnad
+import tnad.numpy as tnp
+
+X = random_array(np.random.default_rng(1), (4, 4), "float32")
+HARDEST = {"grad", "fixed_point", "linalg.eigs", "linalg.truncated_svd", "stripped slices"}
+
+
+def names(quick=()):
+    return [pytest.param(x, marks=() if x in quick else pytest.mark.slow) for x in CALLS]
+
+
+def mesh(kind=AxisType.Auto):
+    return jax.make_mesh((4,), ("i",), axis_types=(kind,))
+
+
+def with_gradient(call):
+    return lambda x: (call(x), tnad.grad(lambda y: size(call(y)))(x))
+
+
+@pytest.mark.parametrize("name", names(["numpy.zeros_like", "plan", "gather"]))
+def test_results_stay_on_the_last_device(name):
+    last, f = jax.devices()[-1], with_gradient(CALLS[name])
+    for found, expected in zip(f(jax.device_put(X, last)), f(X), strict=True):
+        assert found.devices() == {last}
+        assert_close(found, expected, 2e-3)
+
+
+def test_new_arrays_go_where_their_model_is():
+    last = jax.devices()[-1]
+    x = jax.device_put(X, last)
+    for made in (tnp.zeros_like(x), tnp.ones_like(x), tnp.full_like(x, 2)):
+        assert made.devices() == {last}
+
+
+@pytest.mark.parametrize("name", names(["ncon"]))
+def test_sharded_arguments(name):
+    f = with_gradient(CALLS[name])
+    x = jax.device_put(X, NamedSharding(mesh(), Split("i")))
+    for found, expected in zip(f(x), f(X), strict=True):
+        assert len(found.devices()) == 4
+        assert_close(found, expected, 2e-3)
+
+
+@pytest.mark.skipif(not hasattr(jax, "shard_map"), reason="it was still experimental")
+@pytest.mark.parametrize("name", names(HARDEST))
+def test_inside_shard_map(name):
+    f, batch = with_gradient(CALLS[name]), np.stack([X, X.T, -X, X[::-1]])
+    mapped = jax.shard_map(
+        lambda x: [y[None] for y in f(x[0])], mesh=mesh(), in_specs=Split("i"), out_specs=Split("i")
+    )
+    found = jax.jit(mapped)(batch)
+    for i, x in enumerate(batch):
+        for ours, expected in zip(found, f(x), strict=True):
+            assert_close(np.asarray(ours)[i], expected, 2e-3)
+
+
+@pytest.mark.skipif(not hasattr(jax.sharding, "reshard"), reason="they were still experimental")
+@pytest.mark.parametrize("options", [{}, {"memory_limit": 700}], ids=["whole", "sliced"])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_any_axis_may_be_split_on_an_explicit_mesh(axis, options):
+    a = random_array(np.random.default_rng(0), (4, 4, 4), "float32")
+    split = Split(*[None] * axis, "i")
+    x = jax.device_put(a, NamedSharding(mesh(AxisType.Explicit), split))
+
+    def contract(y):
+        return tnad.einsum("abc,cd,de->abe", y, HOST, HOST, **options)
+
+    found, gradient = jax.jit(with_gradient(contract))(x)
+    expected = a @ HOST @ HOST
+    assert_close(found, expected, 1e-5)
+    assert_close(gradient, 2 * expected @ HOST.T @ HOST.T, 1e-5)
+    assert gradient.sharding.is_equivalent_to(x.sharding, 3)
+    assert options or axis == 2 or found.sharding.is_equivalent_to(x.sharding, 3)
