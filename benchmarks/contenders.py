@@ -17,17 +17,20 @@ import tnad
 Calls = dict[str, Callable[[], Any]]
 
 
-def contenders(workload: Workload, backend: str, mode: str, dtype: str) -> Calls:
+def contenders(
+    workload: Workload, backend: str, mode: str, dtype: str, device: str = "cpu"
+) -> Calls:
     """In mode "value" a call gives [result]; in mode "gradient", [result, *gradients]."""
     functions = {"tnad": lambda *arrays: tnad.ncon(list(arrays), workload.labels)}
     functions |= _peers(workload, backend, mode)
     arrays = workload.arrays(dtype)
     shape = workload.result_shape
     cotangent = random_array(np.random.default_rng(1), shape, dtype) if mode != "value" else None
-    run_on = {"numpy": _on_numpy, "torch": _on_torch, "jax": _on_jax}[backend]
-    calls = run_on(functions, arrays, cotangent)
-    if backend == "numpy" and mode == "value":
-        calls |= _on_torch(_torch_einsum(workload), arrays, None)
+    if backend != "numpy":
+        return {"torch": _on_torch, "jax": _on_jax}[backend](functions, arrays, cotangent, device)
+    calls = _on_numpy(functions, arrays, cotangent)
+    if mode == "value":
+        calls |= _on_torch(_torch_einsum(workload), arrays, None, "cpu")
     return calls
 
 
@@ -87,25 +90,31 @@ def _on_numpy(functions: dict[str, Callable], arrays: list, cotangent: Any) -> C
     return {name: partial(call, f) for name, f in functions.items()}
 
 
-def _on_torch(functions: dict[str, Callable], arrays: list, cotangent: Any) -> Calls:
+def _on_torch(functions: dict[str, Callable], arrays: list, cotangent: Any, device: str) -> Calls:
     import torch
 
-    tensors = [torch.tensor(x, requires_grad=cotangent is not None) for x in arrays]
-    seed = None if cotangent is None else torch.tensor(cotangent)
+    tensors = [torch.tensor(x, device=device, requires_grad=cotangent is not None) for x in arrays]
+    seed = None if cotangent is None else torch.tensor(cotangent, device=device)
 
     def call(f: Callable) -> list:
         result = f(*tensors)
         return [result] if seed is None else [result, *torch.autograd.grad(result, tensors, seed)]
 
-    return {name: partial(call, f) for name, f in functions.items()}
+    def awaited(f: Callable) -> list:
+        found = call(f)
+        torch.accelerator.synchronize()
+        return found
+
+    return {name: partial(call if device == "cpu" else awaited, f) for name, f in functions.items()}
 
 
-def _on_jax(functions: dict[str, Callable], arrays: list, cotangent: Any) -> Calls:
+def _on_jax(functions: dict[str, Callable], arrays: list, cotangent: Any, device: str) -> Calls:
     """Values: tnad is eager, and the peers are jitted. Gradients: all are jitted."""
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    arrays = [jax.numpy.asarray(x) for x in arrays]
+    jax.config.update("jax_default_matmul_precision", "highest")  # as tnad's products have
+    arrays, seed = jax.device_put((arrays, cotangent), jax.devices(device)[0])
     if cotangent is None:
         staged = {name: f if name == "tnad" else jax.jit(f) for name, f in functions.items()}
         return {name: lambda f=f: [f(*arrays).block_until_ready()] for name, f in staged.items()}
@@ -114,6 +123,5 @@ def _on_jax(functions: dict[str, Callable], arrays: list, cotangent: Any) -> Cal
         result, pull_back = jax.vjp(f, *operands)
         return [result, *pull_back(seed)]
 
-    seed = jax.numpy.asarray(cotangent)
     staged = {name: jax.jit(partial(with_gradient, f)) for name, f in functions.items()}
     return {name: lambda f=f: jax.block_until_ready(f(seed, *arrays)) for name, f in staged.items()}

@@ -28,19 +28,17 @@ def check_agreement(calls: Calls, dtype: str) -> None:
                 raise SystemExit(f"{name} differs from tnad by {error:.1e}")
 
 
-def quickest_square(backend: str, dtype: str) -> Callable:
+def quickest_square(backend: str, dtype: str, device: str) -> Callable:
     """A large square product, whose speed stands for the machine's peak."""
     square = Workload("square", "large", [[-1, 1], [1, -2]], [(SIDE, SIDE)] * 2)
-    calls = contenders(square, backend, "value", dtype)
+    calls = contenders(square, backend, "value", dtype, device)
     times = interleaved({name: calls[name] for name in ("tnad", "opt_einsum")}, 3)
     return calls[min(times, key=times.__getitem__)]
 
 
 def measure(
-    workload: Workload, backend: str, mode: str, dtype: str, rounds: int, square: Callable | None
+    workload: Workload, calls: Calls, backend: str, mode: str, rounds: int, square: Callable | None
 ) -> dict:
-    calls = contenders(workload, backend, mode, dtype)
-    check_agreement(calls, dtype)
     race = partial(interleaved, own_threads=("pytblis", "torch.einsum") * (backend == "numpy"))
     first = race(calls, 1 if workload.size == "large" else 2)
     quickest = min(time for name, time in first.items() if name != "tnad")
@@ -60,16 +58,18 @@ def measure(
 
 
 def run_table(options: argparse.Namespace, backend: str, mode: str, dtype: str) -> list[dict]:
-    print(f"\n{options.set} networks on {backend}, {mode}, {dtype}")
+    print(f"\n{options.set} networks on {backend}, {mode}, {dtype}, {options.device}")
     print_row(("network", "size", "tnad µs", "best peer", "its µs", "ratio", "of peak"), WIDTHS)
-    square = quickest_square(backend, dtype) if "large" in options.size else None
+    square = quickest_square(backend, dtype, options.device) if "large" in options.size else None
     rows = []
     for workload in load(options.set, options.size):
         if not any(part in workload.name for part in options.only):
             continue
         rounds = options.rounds or {"small": 20, "medium": 20, "large": 4}[workload.size]
         is_large = workload.size == "large"
-        row = measure(workload, backend, mode, dtype, rounds, square if is_large else None)
+        calls = contenders(workload, backend, mode, dtype, options.device)
+        check_agreement(calls, dtype)
+        row = measure(workload, calls, backend, mode, rounds, square if is_large else None)
         cells = [workload.name, workload.size, f"{row['tnad'] * 1e6:.1f}", row["peer"]]
         cells += [f"{row['peer_time'] * 1e6:.1f}", f"{row['ratio']:.2f}"]
         if is_large:
@@ -89,20 +89,22 @@ def run_table(options: argparse.Namespace, backend: str, mode: str, dtype: str) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--backend", nargs="+", default=["numpy"], choices=["numpy", "torch", "jax"]
-    )
+    parser.add_argument("--backend", nargs="+", choices=["numpy", "torch", "jax"])
     parser.add_argument("--mode", nargs="+", default=["value"], choices=["value", "gradient"])
-    parser.add_argument(
-        "--dtype", nargs="+", default=["float64"], choices=["float64", "float32", "complex128"]
-    )
+    parser.add_argument("--dtype", nargs="+", choices=["float64", "float32", "complex128"])
+    parser.add_argument("--device", default="cpu", help="such as cuda or mps")
     parser.add_argument("--size", nargs="+", default=SIZES, choices=SIZES)
     parser.add_argument("--set", default="physics", choices=SETS)
     parser.add_argument("--only", nargs="+", default=[""], help="parts of networks' names")
     parser.add_argument("--rounds", type=int)
     parser.add_argument("--json", type=Path, help="append the rows to this file, one a line")
     options = parser.parse_args()
-    for backend, mode, dtype in itertools.product(options.backend, options.mode, options.dtype):
+    backends = options.backend or ["numpy" if options.device == "cpu" else "torch"]
+    dtypes = options.dtype or ["float32" if options.device == "mps" else "float64"]
+    if "numpy" in backends and options.device != "cpu":
+        parser.error("numpy runs only on the CPU")
+    tnad.show_config()
+    for backend, mode, dtype in itertools.product(backends, options.mode, dtypes):
         rows = run_table(options, backend, mode, dtype)
         if options.json:
             with options.json.open("a") as file:

@@ -47,9 +47,16 @@ def suits_the_toy(item):
     return is_contraction and not item.get_closest_marker("not_on_toy")
 
 
+def suits_a_device(item):
+    is_general = backend_of(item) in ("torch", "jax") and not item.get_closest_marker("cpu_only")
+    return is_general or item.path.name == "on_an_accelerator.py"
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if backend_of(item) != "toy" or suits_the_toy(item)]
+    if DEVICE:
+        items[:] = filter(suits_a_device, items)
     for item in items:
         if backend_of(item) == "jax" and item.get_closest_marker("slow_on_jax"):
             item.add_marker("slow")
@@ -60,9 +67,8 @@ def backend(request, monkeypatch):
     """Runs a test once on each backend, chosen by name."""
     if request.param == "toy":  # a test ends where it comes to derivatives
         monkeypatch.setattr("toy_backend.ToyBackend._lacks", lambda _, what: pytest.skip(what))
-    if DEVICE and request.param not in ("torch", "jax"):
-        pytest.skip("it has no devices")
-    with tnad.config(backend=request.param, device=DEVICE and device_named(request.param, DEVICE)):
+    device = DEVICE and device_named(request.param, DEVICE, needs_doubles=True)
+    with tnad.config(backend=request.param, device=device):
         yield request.param
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import tnad
 import tnad.numpy as tnp
-from tnad import linalg
+from tnad import linalg, symmetric
 
 HOST = np.cos(np.arange(16.0)).reshape(4, 4).astype("float32")
 CHAIN, RING = [[-1, 1], [1, 2], [2, -2]], [[1, 2], [2, 3], [3, 1]]
@@ -42,6 +42,32 @@ def projected(x):
     return product((v, values, tnp.conj(v).T))
 
 
+FERMIONS = symmetric.Symmetry(0, parity=0)
+LEG = symmetric.Leg(FERMIONS, [0, 1, 1, 0])
+ALLOWED = np.equal.outer([0, 1, 1, 0], [0, 1, 1, 0])
+
+
+def on_blocks(f):
+    """`f` of the symmetric part of a matrix."""
+
+    def call(x):
+        found = f(symmetric.from_dense(tnp.where(ALLOWED, x, 0), [LEG, LEG.conj()], 0))
+        return found.to_dense() if isinstance(found, symmetric.Tensor) else found
+
+    return call
+
+
+def fused_and_split(t):
+    pair = tnad.ncon([t, symmetric.twist(t, [0])], [[-1, -3], [-2, -4]])
+    left, right = linalg.split(symmetric.unfuse(symmetric.fuse(pair, [0, 1]), 0), [0, 2], 9)
+    return tnad.ncon([left, right], [[-1, -2, 1], [1, -3, -4]])
+
+
+def bridged(x):
+    p, q = linalg.projectors(x, HOST + np.eye(4, dtype="float32"), 2)
+    return x @ p @ q
+
+
 square = tnad.custom_op(lambda x: x * x, lambda g, y, x: (2 * tnp.conj(x) * g,), shape=lambda s: s)
 
 CALLS = {
@@ -73,6 +99,22 @@ CALLS = {
     "checkpoint": lambda x: tnad.checkpoint(lambda a, b: tnp.sin(a * b))(HOST, x),
     "custom_op": square,
     "fixed_point": settled,
+    "approximate": lambda x: tnad.approximate(
+        [x[:, :, None] * x, HOST[:, :, None] * HOST, x[:, None] * x, x[:, :, None] + x],
+        [[1, 2, 3], [1, 4, 5], [2, 4, 6], [3, 5, 6]],
+        3,
+    ),
+    "linalg.projectors": bridged,
+    "like=": lambda x: product(linalg.truncated_svd(x, 2, like=linalg.truncated_svd(x + 0.01, 2))),
+    "symmetric.from_blocks": lambda x: symmetric.from_blocks(
+        {(0, 0): x[:2, :2], (1, 1): HOST[2:, 2:]}, [LEG, LEG.conj()]
+    ).to_dense(),
+    "a symmetric ncon": on_blocks(lambda t: tnad.ncon([t, t, t], CHAIN, conj=[False] * 3)),
+    "symmetric arithmetic": on_blocks(lambda t: t @ t.conj().transpose() / tnp.linalg.norm(t) - t),
+    "a symmetric trace": on_blocks(tnad.trace),
+    "a symmetric split": on_blocks(fused_and_split),
+    "a symmetric qr": on_blocks(lambda t: linalg.qr(t)[0]),
+    "a symmetric expm": on_blocks(linalg.expm),
     "linalg.svd": lambda x: product(linalg.svd(x)),
     "linalg.svdvals": linalg.svdvals,
     "linalg.truncated_svd": lambda x: product(linalg.truncated_svd(x, 2)),

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import pytest
 
+import tnad
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^ *```+(?P<language>[^\n`]*)\n(?P<code>.*?)^ *```+ *$", re.M | re.S)
@@ -40,7 +42,7 @@ def run_python_blocks(markdown, folder):
     return subprocess.run(
         [sys.executable, "page.py"],
         cwd=folder,
-        env=os.environ | {"MPLBACKEND": "Agg", "PYTHONPATH": str(ROOT)},
+        env=os.environ | {"MPLBACKEND": "Agg", "PYTHONPATH": str(Path(tnad.__file__).parents[1])},
         capture_output=True,
         text=True,
         timeout=600,
@@ -81,4 +83,4 @@ def test_commands_name_scripts_and_targets_that_exist(page):
     for script in re.findall(r"\b(?:examples|benchmarks|tests)/[\w/]+\.py", commands):
         assert (ROOT / script).is_file()
     for target in re.findall(r"^(?:\$ )?make (\w[\w-]*)", commands, re.M):
-        assert re.search(rf"^{target}:", (ROOT / "Makefile").read_text(), re.M)
+        assert re.search(rf"^([\w-]+ )*{target}[ :]", (ROOT / "Makefile").read_text(), re.M)

@@ -30,7 +30,7 @@ from tnad._kernel import requests as kernel
 from tnad._planner import fusion, kernel_costs, layout, programs
 from tnad._program.products import MOST_OPERANDS
 
-pytestmark = [has_kernel, pytest.mark.not_on_toy]
+pytestmark = [has_kernel, pytest.mark.not_on_toy, pytest.mark.cpu_only]
 
 
 @pytest.fixture(params=[32, 64] if platform.machine() == "x86_64" else [16])

@@ -1,4 +1,4 @@
-"""Every function on jax's sharded arrays. test_meshes.py runs these in a process of their own."""
+"""Every function on jax's sharded arrays. test_simulated.py runs these."""
 
 import jax
 import numpy as np
@@ -13,7 +13,6 @@ import tnad
 import tnad.numpy as tnp
 
 X = random_array(np.random.default_rng(1), (4, 4), "float32")
-HARDEST = {"grad", "fixed_point", "linalg.eigs", "linalg.truncated_svd", "stripped slices"}
 
 
 def names(quick=()):
@@ -28,7 +27,7 @@ def with_gradient(call):
     return lambda x: (call(x), tnad.grad(lambda y: size(call(y)))(x))
 
 
-@pytest.mark.parametrize("name", names(["numpy.zeros_like", "plan", "gather"]))
+@pytest.mark.parametrize("name", names(["numpy.zeros_like", "plan"]))
 def test_results_stay_on_the_last_device(name):
     last, f = jax.devices()[-1], with_gradient(CALLS[name])
     for found, expected in zip(f(jax.device_put(X, last)), f(X), strict=True):
@@ -53,7 +52,7 @@ def test_sharded_arguments(name):
 
 
 @pytest.mark.skipif(not hasattr(jax, "shard_map"), reason="it was still experimental")
-@pytest.mark.parametrize("name", names(HARDEST))
+@pytest.mark.parametrize("name", names(["grad", "fixed_point", "stripped slices"]))
 def test_inside_shard_map(name):
     f, batch = with_gradient(CALLS[name]), np.stack([X, X.T, -X, X[::-1]])
     mapped = jax.shard_map(

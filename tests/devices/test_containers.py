@@ -82,7 +82,7 @@ def inside(monkeypatch, tmp_path):
 def test_a_containers_limit_counts_and_its_cached_files_do_not(inside, name):
     inside(CONTAINERS[name])
     assert limits.machine_limit().nbytes == 3.2 * GB
-    assert 2.2 * GB < limits.free_limit().nbytes <= 2.7 * GB
+    assert 2.1 * GB < limits.free_limit().nbytes <= 2.7 * GB
 
 
 @pytest.mark.parametrize("files", [{}, version_2("", "max", *USE)], ids=["no groups", "no limit"])

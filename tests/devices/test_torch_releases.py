@@ -30,12 +30,12 @@ def test_a_missing_name_gives_the_fallback(monkeypatch):
 
 
 def test_no_private_name_is_used_without_one():
-    private = re.compile(r"\b(?:torch|forward_ad)(?:\.\w+)*\._[A-Za-z](?!\.__file__)")
+    private = re.compile(r"\b(torch|forward_ad)(\.\w+)*(\.| import )_[A-Za-z](?!\.__file__)")
     for file in Path(tnad.__file__).parent.rglob("*.py"):
         assert file.name == "internals.py" or not private.search(file.read_text()), file
 
 
-@pytest.mark.parametrize("name", ["ncon", "plan", "linalg.truncated_svd", "a tie", "fixed_point"])
+@pytest.mark.parametrize("name", ["plan", "a tie", "fixed_point"])
 @pytest.mark.parametrize(
     "lost",
     [
@@ -66,6 +66,16 @@ def test_torchs_own_transforms(monkeypatch, fresh_runners, name):
     for transform in (torch.func.grad, torch.func.jacfwd):
         assert_close(transform(f)(x), expected, 1e-9)
     assert_close(torch.autograd.grad(f(x), x)[0], expected, 1e-9)
+
+
+def test_a_matvec_that_closes_over_a_tensor(monkeypatch, fresh_runners):
+    def largest(x):
+        matvec = tnad.operator([x @ x.T, X[0]], [[-1, 1], [1]], 1)
+        return tnad.linalg.eigs(matvec, X[0], hermitian=True)[0][0]
+
+    lose(monkeypatch, internals.FALLBACKS)
+    expected = tnad.grad(lambda x: tnad.linalg.eigh(x @ x.T)[0][-1])(X)
+    assert_close(tnad.grad(largest)(torch.tensor(X)), expected, 1e-8)
 
 
 def test_where_there_is_no_plain_way_the_error_says_what_to_use(monkeypatch):

@@ -5,11 +5,9 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
 from tnad._backends.operation import Array, Arrays, Opened
-from tnad._backends.torch import graph
+from tnad._backends.torch import graph, internals
 from tnad._errors import DerivativeError
 
 
@@ -19,15 +17,17 @@ class _Swapping(TorchFunctionMode):
         self.swap = swap
 
     def __torch_function__(self, f: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(torch.Tensor, self.swap, (args, kwargs or {}))
-        return f(*args, **kwargs)
+        return f(*self.swapped(args), **{k: self.swapped(x) for k, x in (kwargs or {}).items()})
 
+    def swapped(self, x: Any) -> Any:
+        if isinstance(x, list | tuple) and not isinstance(x, torch.Size):
+            return (list if isinstance(x, list) else tuple)(map(self.swapped, x))
+        return self.swap(x) if isinstance(x, torch.Tensor) else x
 
-class _Watching(TorchDispatchMode):
-    """A watched contraction runs as torch's own steps. Its `Function` would escape the swap."""
-
-    def __torch_dispatch__(self, f: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return f(*args, **kwargs or {})
+    def call(self, f: Callable[[Array], Array], x: Array) -> Array:
+        # A watched contraction runs as torch's own steps. Its `Function` would escape the swap.
+        with internals.watching(), self:
+            return f(x)
 
 
 def opened(f: Callable[[Array], Array], x: Array) -> Opened:
@@ -41,11 +41,9 @@ def opened(f: Callable[[Array], Array], x: Array) -> Opened:
 
     def replayed(x: Array, arrays: Arrays) -> Array:
         others = dict(zip(captured, arrays, strict=True))
-        with _Watching(), _Swapping(lambda y: others.get(id(y), y)):
-            return f(x)
+        return _Swapping(lambda y: others.get(id(y), y)).call(f, x)
 
-    with _Watching(), _Swapping(noted):
-        f(x)
+    _Swapping(noted).call(f, x)
     stand_ins = [y.detach().requires_grad_() for y in captured.values()]
     for y in stand_ins:
         y.tnad_leaf = "stand-in"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from operator import attrgetter
 from typing import Any
 
@@ -65,6 +66,27 @@ def has_forward_mode() -> bool:
 def is_intercepted() -> bool:
     """Whether a mode or a tracer may be watching torch's operations."""
     return True
+
+
+def _idle_mode(base: Any) -> Callable:
+    class Idle(base):
+        def __torch_dispatch__(self, f: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return f(*args, **kwargs or {})
+
+    return Idle
+
+
+@_unless_torch_has("utils._python_dispatch.TorchDispatchMode", adapted=_idle_mode)
+def watching() -> AbstractContextManager:
+    """A mode that changes no result, and in which `is_intercepted` holds."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    return FlopCounterMode(display=False)
+
+
+@_unless_torch_has("utils._pytree.register_pytree_node")
+def register_container(kind: type, flatten: Callable, unflatten: Callable) -> None:
+    """Only torch's own transforms need this: tnad's take containers apart themselves."""
 
 
 @_unless_torch_has("_C._autograd._get_current_graph_task_keep_graph")

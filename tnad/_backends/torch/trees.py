@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from torch.utils import _pytree
+from tnad._backends.torch import internals
 
 
 def register(kind: Any) -> None:
-    _pytree.register_pytree_node(
+    internals.register_container(
         kind, lambda x: ([x._data], x._structure), lambda xs, structure: kind._of(structure, *xs)
     )

@@ -1,4 +1,7 @@
-"""Every function on an accelerator, in single precision. Unless one is named, it is simulated."""
+"""Every function on an accelerator, in single precision. Unless one is named, it is simulated.
+
+`make test-device` runs these, and so does test_simulated.py.
+"""
 
 import os
 from functools import partial
@@ -21,7 +24,7 @@ NEED_NO_CALL = {"config", "get_backend", "set_backend", "show_config", "release_
 TESTED_BELOW = {"check_grads", "minimize", "to_numpy", "diagonal"}
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)  # as it must exist before the first backward pass
 def put():
     device = device_named("torch", NAME)
     return lambda x: torch.as_tensor(x).to(device)
@@ -44,11 +47,13 @@ def reads():
 
 def test_no_function_is_left_out():
     public = {*tnad.__all__, *(f"linalg.{name}" for name in tnad.linalg.__all__)}
-    functions = {x for x in public - {"linalg", "numpy"} if x.rpartition(".")[2].islower()}
+    functions = {
+        x for x in public - {"linalg", "numpy", "symmetric"} if x.rpartition(".")[2].islower()
+    }
     assert functions - CALLS.keys() == NEED_NO_CALL | TESTED_BELOW
 
 
-@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("dtype", [pytest.param("float32", marks=pytest.mark.slow), "complex64"])
 @pytest.mark.parametrize("name", CALLS)
 def test_results_and_gradients_stay_on_the_device(put, name, dtype):
     x, call = random_array(np.random.default_rng(1), (4, 4), dtype), CALLS[name]

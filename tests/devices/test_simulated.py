@@ -1,4 +1,4 @@
-"""jax counts its devices once, so the tests on several need a new process."""
+"""torch and jax count their devices once, so tests on simulated ones need a new process."""
 
 import os
 import subprocess
@@ -9,8 +9,9 @@ import pytest
 
 
 @pytest.mark.parametrize("which", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
-def test_on_four_devices(which):
-    file = Path(__file__).with_name("on_four_devices.py")
+@pytest.mark.parametrize("name", ["on_an_accelerator.py", "on_four_devices.py"])
+def test_in_a_new_process(name, which):
+    file = Path(__file__).with_name(name)
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", which, file]
     variables = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
