@@ -91,11 +91,7 @@ def boundary(state, chi):
     places, d = 4 * state.shape[0] * state.shape[1], state.shape[3]
     corners, edges = np.zeros((places, chi, chi)), np.zeros((places, chi, d * d, chi))
     corners[:, 0, 0], edges[:, 0, :, 0] = 1, np.eye(d).reshape(-1)
-    return (
-        corners,
-        edges,
-        (np.zeros((places, chi * d * d, chi)), np.zeros((places, chi, chi * d * d))),
-    )
+    return corners, edges, None
 
 
 @tnad.jit

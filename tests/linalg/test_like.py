@@ -106,6 +106,7 @@ def test_a_value_that_hovers_at_the_cutoff_does_not_change_the_rank(backend, cal
     assert ranks == [3, 3, 3, 2, 2, 2, 3]
 
 
+@pytest.mark.slow_on_jax
 def test_the_hovering_value_may_lie_amid_the_wanted_ones(backend):
     def kept(value, like=None):
         return truncated_eigh(np.diag([1, value, -1, 1e-4]), None, 0.01, "smallest", like=like)

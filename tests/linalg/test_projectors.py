@@ -89,12 +89,14 @@ def test_a_product_of_zero_leaves_an_empty_bond(backend):
 
 
 @pytest.mark.parametrize("scales", [(1e-120, 1e-120), (1e150, 1e-150), (1e120, 1e120)])
+@pytest.mark.slow_on_jax
 def test_the_projector_and_its_gradient_do_not_depend_on_scale(backend, scales):
     left, right = halves([1, 0.5, 0.2])
     scaled = tnad.grad(lambda x: loss(2)(x * scales[0], right * scales[1]))(left)
     assert_close(scaled, tnad.grad(loss(2))(left, right))
 
 
+@pytest.mark.slow_on_jax
 def test_single_precision_stays_single(backend):
     left, right = (x.astype("float32") for x in halves([1, 0.5, 0.5, 0]))
     p, q = projectors(left, right, like=projectors(*halves([1, 0.5, 0.5, 0])))
@@ -110,6 +112,7 @@ def test_two_orders_of_derivative(backend, kind, values):
 
 
 @pytest.mark.parametrize("how", [{}, {"max_rank": 6, "cutoff": 0.05, "pad": True}])
+@pytest.mark.slow_on_jax
 def test_the_frameworks_own_gradient_is_right_at_ties(backend, how):
     left, right = halves([1, 0.5, 0.5, 0.01], complex)
 
@@ -125,6 +128,7 @@ def test_the_frameworks_own_gradient_is_right_at_ties(backend, how):
     assert np.vdot(framework_gradient(backend, f, left), direction).real == pytest.approx(slope)
 
 
+@pytest.mark.slow_on_jax
 def test_zeros_that_a_change_would_lift_have_their_derivative_or_raise(backend):
     def f(left):
         p, q = projectors(left, tnp.eye(2))

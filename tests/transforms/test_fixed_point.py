@@ -262,3 +262,13 @@ def test_a_gradient_that_does_not_read_the_fixed_point_still_checks_it(backend):
     slope = tnad.jit(tnad.grad(lambda c: tnad.fixed_point(lambda x: 2 * x + c, 1.0, max_steps=9)))
     with pytest.raises(RuntimeError, match="did not converge"):
         tnad.to_numpy(slope(1.0))
+
+
+def test_a_none_may_be_filled_in_on_the_way(backend):
+    def solved(c):
+        def step(x):
+            return {"now": x["now"] / 2 + c, "before": (x["now"],)}
+
+        return tnad.fixed_point(step, {"now": 0.0, "before": None})["before"][0]
+
+    assert tnad.jit(tnad.value_and_grad(solved))(1.5) == pytest.approx((3, 2))

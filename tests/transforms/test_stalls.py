@@ -60,7 +60,7 @@ def test_each_way_to_stall_is_named(complaint, step, start, expected):
 
 
 def test_shapes_that_keep_changing_are_named(backend):
-    with pytest.raises(RuntimeError, match="shapes were still changing at step 20"):
+    with pytest.raises(RuntimeError, match="Shapes or sectors were still changing at step 20"):
         tnad.fixed_point(lambda x: tnp.ones(3 - len(x)), np.ones(1), max_steps=20)
 
 

@@ -25,7 +25,7 @@ from tnad._transforms.arguments import (
     on_their_device,
     split_arrays,
 )
-from tnad._transforms.containers import Tree, leaves_like, rebuild
+from tnad._transforms.containers import Tree, has_grown, leaves_like, rebuild
 from tnad._transforms.control import checked, kernel, known_value, report
 from tnad._transforms.norms import epsilon
 from tnad._transforms.packing import Packing
@@ -58,9 +58,9 @@ def fixed_point(
     gradients; `x0` gets none.
 
     Args:
-        step: Takes and returns an array, or nested lists, tuples and dicts of arrays. Their
-            shapes may grow on the way. It must converge element by element, so fix its gauge
-            with `like=` or `fix_gauge`.
+        step: Takes and returns an array or a symmetric tensor, or nested lists, tuples and dicts
+            of them. On the way, shapes and sectors may change, and a None may be filled in. It
+            must converge element by element, so fix its gauge with `like=` or `fix_gauge`.
         x0: Where to start.
         *params: Further arguments of `step`, of any kind.
         tol: The largest change of any element that counts as converged. By default it follows
@@ -139,10 +139,14 @@ class _Iteration:
         monitor, watch = Monitor(self.tol), None
         for steps in range(1, self.max_steps + 1):
             result = self.step(x, *params)
+            if is_new := has_grown(x, result):
+                x = rebuild(result, self._arrays_like(result, result))
             arrays, template = split_arrays(x)
             new = self._arrays_like(x, result)
             constants = constant(new)
-            if all(a.shape == b.shape for a, b in zip(arrays, constants, strict=True)):
+            if not is_new and all(
+                a.shape == b.shape for a, b in zip(arrays, constants, strict=True)
+            ):
                 change = known_value(self.backend, _largest_change(self.backend, arrays, constants))
                 # A real start may have a complex step, and a single-precision one a double.
                 arrays = [promoted([a, b])[1][0] for a, b in zip(arrays, constants, strict=True)]

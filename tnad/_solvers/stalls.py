@@ -84,8 +84,9 @@ def diagnosis(
     goal = share * size if tol is None else tol
     if count < min(steps, steps_to_watch(steps)):
         return (
-            f"The shapes were still changing at step {steps - count}. If a value hovers at a "
-            "cutoff, pass like= to its decomposition; otherwise raise max_steps"
+            f"Shapes or sectors were still changing at step {steps - count}. If a value hovers at "
+            "a cutoff, pass like= to its decomposition; if sectors take turns, fix them with a Leg "
+            "as max_rank; otherwise raise max_steps"
         )
     rate = _steady_rate(peaks, count // _SPANS)
     # An x that alternates as it dies away changes its magnitudes little too, but does converge.

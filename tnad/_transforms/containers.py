@@ -118,6 +118,17 @@ def leaves_like(template: Tree, tree: Tree, what: str) -> list[Any]:
     return [leaf for pair in pairs for leaf in leaves_like(*pair, what)]
 
 
+def has_grown(template: Tree, tree: Tree) -> bool:
+    """Whether `tree` has something where `template` has None, or a Tensor with other sectors."""
+    if isinstance(template, BlockSparse) and isinstance(tree, BlockSparse):
+        return template._structure is not tree._structure
+    if isinstance(template, dict) and isinstance(tree, dict) and template.keys() == tree.keys():
+        return any(has_grown(child, tree[key]) for key, child in template.items())
+    if _are_sequences(template, tree) and len(template) == len(tree):
+        return any(map(has_grown, template, tree))
+    return template is None and tree is not None
+
+
 def _are_sequences(*nodes: Any) -> bool:
     return all(isinstance(node, list | tuple) for node in nodes)
 

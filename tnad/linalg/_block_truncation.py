@@ -32,18 +32,23 @@ def svd_of_blocks(
     truncation: Truncation,
     absorb: str | None,
     shares: Sequence[int] | None,
+    ranks: Sequence[int] | None = None,
 ) -> Truncated:
-    """`[u, s, vh]` of each block, or two factors. `shares` fixes the new bond."""
+    """`[u, s, vh]` of each block, or two factors.
+
+    `shares` fixes the new bond. No change can raise a block's rank beyond its entry in `ranks`.
+    """
     xp, how = backend_owning(blocks[0]), truncation.resolution(blocks[0])
     triples = [xp.svd(xp.stop_gradient(a)) for a in blocks]
-    across = _Across(name, blocks, [x[1] for x in triples], "magnitude", truncation, shares)
+    across = _Across(name, blocks, [x[1] for x in triples], "magnitude", truncation, shares, ranks)
 
     def form(i: int) -> dict[str, bool]:
         (rows, columns), is_whole = blocks[i].shape, across.cuts_nothing
         carries = is_whole and min(rows, columns) == {"right": rows, "left": columns}.get(
             absorb or ""
         )
-        return {"holds_zeros": is_whole and absorb is None and rows == columns, "carries": carries}
+        holds_zeros = is_whole and absorb is None and truncation.zero_level is None
+        return {"holds_zeros": holds_zeros and rows == columns, "carries": carries}
 
     def factors(i: int, a: Array, count: int, rank: Any) -> list[Array]:
         options = {"count": count, "absorb": absorb, "carries": form(i)["carries"]}
@@ -92,12 +97,14 @@ class _Across:
         which: str,
         truncation: Truncation,
         shares: Sequence[int] | None,
+        ranks: Sequence[int] | None = None,
     ) -> None:
         self.xp = xp = backend_owning(blocks[0])
         self.name, self.blocks, self.spectra, self.truncation = name, blocks, spectra, truncation
         self.which, self.size = which, max(max(a.shape) for a in blocks)
         self.values = xp.concatenate(spectra, 0)
         lengths = [len(x) for x in spectra]
+        self.ranks = ranks or lengths
         # Whether any value that is dropped would be kept, beside the others, if it grew.
         self.has_room = False
         if truncation.method != "dense" or (truncation.pad and shares is None):
@@ -143,7 +150,9 @@ class _Across:
         truncation, cuts = self.truncation, []
         if truncation.max_discarded is not None or truncation.keep_multiplets:
             raise TypeError("with a Leg as max_rank, only cutoff can drop further values")
-        level, floor = truncation.threshold(abs(self.values)), noise_floor(self.values, self.size)
+        fits = [positions(len(x), x) < n for x, n in zip(self.spectra, shares, strict=True)]
+        level = truncation.threshold(abs(self.values), self.xp.concatenate(fits, 0))
+        floor = noise_floor(self.values, self.size)
         for values, share in zip(self.spectra, shares, strict=True):
             rank: Any = min(share, len(values))
             if truncation.cutoff is not None:
@@ -187,7 +196,7 @@ class _Across:
     def _bond(self, i: int, traits: dict[str, bool]) -> Bond:
         values, truncation = self.spectra[i], self.truncation
         rank, columns, splits_tie = self.cuts[i]
-        most = len(values) if self.has_room else min(columns, len(values))
+        most = min(len(values) if self.has_room else columns, len(values), self.ranks[i])
         form = Form(
             self.name,
             self.size,
@@ -198,6 +207,8 @@ class _Across:
         )
         # With the largest value of all among those dropped, it sets what is tiny in this block too.
         largest = 2 * abs(self.values).max().reshape(1)
+        if self.xp.known_value(values) is not None:  # Bond judges these on the host
+            rank, splits_tie = int(rank), bool(splits_tie)
         return Bond(form, self.xp.concatenate([values, largest], 0), rank, splits_tie)
 
     def finished(

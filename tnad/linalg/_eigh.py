@@ -9,7 +9,7 @@ from tnad.linalg._bond import Bond, Form
 from tnad.linalg._guard import Role
 from tnad.linalg._input import checked_hermitian, for_each_matrix
 from tnad.linalg._iterative import leading_eigenpairs
-from tnad.linalg._like import old_columns, remembering, turn_to_match
+from tnad.linalg._like import continued, old_columns, remembering
 from tnad.linalg._matrices import adjoint, conj, diagonal_matrix, padded, positions, reciprocal
 from tnad.linalg._remainder import Remainder
 from tnad.linalg._subspace import Frame, standard_phases
@@ -22,6 +22,8 @@ from tnad.linalg._ties import (
     within_spread,
 )
 from tnad.linalg._truncation import Truncation, TruncationInfo, discarded_weight
+
+ROLES = Role.MATRIX, Role.COLUMNS
 
 
 @sees_values
@@ -76,7 +78,7 @@ def truncated_eigh(
         raise ValueError(f"which must be 'magnitude', 'smallest' or 'largest', not {which!r}")
     a = checked_hermitian(a, "truncated_eigh")
     xp = backend_owning(a)
-    old = old_columns(like, (Role.MATRIX, Role.COLUMNS), a, "truncated_eigh")
+    old = old_columns(like, ROLES, a, "truncated_eigh")
     truncation = remembering(truncation, old)
     if found := leading_eigenpairs(a, which, truncation):
         values, basis, cut, remainder = found
@@ -97,11 +99,9 @@ def truncated_eigh(
     watched, rank = bond.watched(a) if bond else a, cut.rank if truncation.pad else None
     w, v = xp.expand(_series, watched, values, basis, widths, rank, remainder, count=count)
     if bond:
-        w, v = bond.guarded([w, v], (Role.MATRIX, Role.COLUMNS))
+        w, v = bond.guarded([w, v], ROLES)
     w, v = padded(padded(w, 0, cut.columns), 1, cut.columns), padded(v, 1, cut.columns)
-    if old:
-        turn = turn_to_match([v], old, w, truncation.width(a))
-        w, v = adjoint(turn) @ w @ turn, v @ turn
+    w, v = continued([w, v], ROLES, old, truncation.width(a))
     if not truncation.return_info:
         return w, v
     spectrum = _whole("truncated_eigh", a, values, basis, remainder)[0] if bond else values

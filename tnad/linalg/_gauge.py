@@ -46,8 +46,15 @@ def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
         )
     if old.shape != tensor.shape:
         return values, tensor
-    xp = backend_owning(tensor)
-    multiplets = xp.compiled(_multiplets)(xp.stop_gradient(values))
+    return aligned(values, tensor, old)
+
+
+def aligned(
+    values: Array, tensor: Array, old: Array, in_one_sector: Any = True
+) -> tuple[Array, Array]:
+    """`fix_gauge` of checked arrays, whose first value leads. Only columns of a sector may mix."""
+    xp, size = backend_owning(tensor), len(values)
+    multiplets = xp.compiled(_multiplets)(xp.stop_gradient(values)) & in_one_sector
     known = xp.known_value(multiplets)
     only_signs = known is not None and known.sum() == size and not is_complex(tensor)
     align = xp.compiled(_by_signs if only_signs else _by_rotation)

@@ -48,17 +48,40 @@ def old_columns(like: Any, roles: tuple[Role, ...], a: Array, caller: str) -> Ar
     return found
 
 
-def remembering(truncation: Truncation, old: Arrays) -> Truncation:
-    """The truncation, with the rank of the old columns. Padding does not count."""
-    if not old or truncation.cutoff is None:
+def remembering(truncation: Truncation, *sectors: Arrays) -> Truncation:
+    """The truncation, with the rank of all sectors' old columns. Padding does not count."""
+    if not any(sectors) or truncation.cutoff is None:
         return truncation
-    rank = (old[0] != 0).any(0).sum()
-    known = backend_owning(old[0]).known_value(rank)
+    rank = sum((old[0] != 0).any(0).sum() for old in sectors)
+    known = backend_owning(sectors[0][0]).known_value(rank)
     return replace(truncation, old_rank=rank if known is None else int(known))
 
 
-def turn_to_match(
-    new: Arrays, old: Arrays, values: Array, width: float, is_generous: bool = False
+def continued(
+    factors: Arrays,
+    roles: tuple[Role, ...],
+    old: Arrays,
+    width: float,
+    hidden_values: Array | None = None,
+) -> Arrays:
+    """The factors, with their bond turned to match the `old_columns`, if there are any.
+
+    The bond's values are one of the factors, or else are hidden from the caller.
+    """
+    if not old:
+        return factors
+    pairs = list(zip(roles, factors, strict=True))
+    new = [
+        x if role is Role.COLUMNS else adjoint(x) for role, x in pairs if role is not Role.MATRIX
+    ]
+    values = factors[roles.index(Role.MATRIX)] if hidden_values is None else hidden_values
+    turn = _turn_to_match(new, old, values, width, is_generous=hidden_values is not None)
+    pairs = [(role, x if role is Role.COLUMNS else adjoint(turn) @ x) for role, x in pairs]
+    return [x if role is Role.ROWS else x @ turn for role, x in pairs]
+
+
+def _turn_to_match(
+    new: Arrays, old: Arrays, values: Array, width: float, is_generous: bool
 ) -> Array:
     """The unitary t that mixes only tied values, and brings each `new @ t` closest to its `old`.
 

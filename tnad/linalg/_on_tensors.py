@@ -9,7 +9,7 @@ import numpy as np
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.overloads import overloads
 from tnad._blocks.charges import as_codes, reduced
-from tnad._blocks.leg import Leg, new_leg
+from tnad._blocks.leg import Leg, bond_fault, new_leg
 from tnad._config import config
 from tnad._doubts import Severity, doubt
 from tnad._transforms.arguments import split_arrays
@@ -17,16 +17,18 @@ from tnad.linalg._block_truncation import Truncated, eigh_of_blocks, svd_of_bloc
 from tnad.linalg._eigh import eigh, truncated_eigh
 from tnad.linalg._expm import expm
 from tnad.linalg._functions import funm, matrix_power
+from tnad.linalg._guard import Role
+from tnad.linalg._like import continued, old_factors, remembering
 from tnad.linalg._matrices import adjoint, identity, padded, precision
 from tnad.linalg._polar import polar
 from tnad.linalg._qr import qr
 from tnad.linalg._split import checked_absorb, sides, split
-from tnad.linalg._svd import svd, svdvals, truncated_svd
+from tnad.linalg._svd import ROLES, svd, svdvals, truncated_svd
 from tnad.linalg._ties import resolution
 from tnad.linalg._truncation import Truncation
 from tnad.symmetric._data import data_of
 from tnad.symmetric._matrices import SectorMatrices, square_fault
-from tnad.symmetric._tensor import Tensor
+from tnad.symmetric._tensor import Tensor, checked_tensor
 
 
 def for_tensors(public: Callable, runs_users_code: bool = False) -> Callable[[Callable], Callable]:
@@ -67,7 +69,7 @@ def matrices_of(a: Tensor, caller: str, *groups: tuple[int, ...]) -> SectorMatri
     return found
 
 
-def _square(a: Tensor, caller: str) -> SectorMatrices:
+def square_matrices_of(a: Tensor, caller: str) -> SectorMatrices:
     found = matrices_of(a, caller)
     if fault := square_fault(a._structure):
         raise ValueError(
@@ -78,7 +80,7 @@ def _square(a: Tensor, caller: str) -> SectorMatrices:
 
 def _hermitian(a: Tensor, caller: str) -> SectorMatrices:
     """The Hermitian parts. The rest must be small beside the largest entry of any sector."""
-    found = _square(a, caller)
+    found = square_matrices_of(a, caller)
     if not found.matrices:
         return found
     xp, found.matrices = found.xp, [x * 0.5 + adjoint(x) * 0.5 for x in found.matrices]
@@ -170,7 +172,7 @@ def _polar(a: Tensor, side: str = "right") -> tuple[Tensor, Tensor]:
 
 @for_tensors(expm)
 def _expm(a: Tensor) -> Tensor:
-    found = _square(a, "expm")
+    found = square_matrices_of(a, "expm")
     return found.alike([expm(x) for x in found.matrices])
 
 
@@ -198,19 +200,53 @@ def _matrix_power(a: Tensor, p: Any, cutoff: float | None = None) -> Tensor:
     return found.alike([power(x) for x in found.matrices])
 
 
+def old_sectors(
+    like: Any, roles: tuple[Role, ...], found: SectorMatrices, caller: str
+) -> dict[int, Arrays]:
+    """The `old_columns` of each sector of `like`'s bond, by its code."""
+    if like is None:
+        return {}
+    xp, bonds, by_factor = found.xp, [], []
+    for role, x in zip(roles, old_factors(like, len(roles), caller), strict=True):
+        x = checked_tensor(x, f"like, if {caller} is given one,")
+        data = xp.astype(xp.stop_gradient(xp.asarray(x.data, like=found.data)), found.data.dtype)
+        old = matrices_of(x._with(data), f"{caller}'s like")
+        if old.symmetry != found.symmetry:
+            raise ValueError(f"like has the symmetry {old.symmetry}, not {found.symmetry}")
+        if role is Role.COLUMNS:
+            bonds.append(x.legs[1])
+            by_factor.append(dict(zip(old.bond_codes.tolist(), old.matrices, strict=True)))
+        elif role is Role.ROWS:
+            bonds.append(x.legs[0])
+            by_factor.append(
+                dict(zip(old.row_codes.tolist(), map(adjoint, old.matrices), strict=True))
+            )
+    if len(bonds) > 1 and (fault := bond_fault(*bonds)):
+        raise ValueError(f"the factors in like must share a bond, but {fault}")
+    return {code: [x[code] for x in by_factor] for code in by_factor[0] if code in by_factor[-1]}
+
+
 def _truncated(
     found: SectorMatrices,
     max_rank: Any,
     cutoff: Any,
     how: dict[str, Any],
     decompose: Callable[..., Truncated],
+    roles: tuple[Role, ...],
+    old: dict[int, Arrays],
 ) -> tuple[list[Any], Leg, tuple[Any, ...]]:
     """Each factor's parts, the new bond, and the info if it is wanted."""
     fixed = max_rank if isinstance(max_rank, Leg) else None
     truncation = Truncation.of(None if fixed else max_rank, cutoff, how)
     if not found.matrices:
         raise ValueError("the Tensor has no blocks, as its legs cannot add up to its charge")
-    factors, sizes, info = decompose(truncation, fixed and found.shares_of(fixed))
+    factors, sizes, info = decompose(
+        remembering(truncation, *old.values()), fixed and found.shares_of(fixed)
+    )
+    factors = [
+        x and continued(x, roles, old.get(code, []), truncation.width(found.data))
+        for code, x in zip(found.bond_codes.tolist(), factors, strict=True)
+    ]
     bond = (fixed.conj() if fixed.dual else fixed) if fixed else found.bond(sizes)
     parts = [[x and x[i] for x in factors] for i in (0, 1, -1)]
     return parts, bond, (info,) * truncation.return_info
@@ -223,6 +259,7 @@ def _split_matrices(
     cutoff: Any,
     absorb: str | None,
     how: dict[str, Any],
+    like: Any = None,
 ) -> tuple[Any, ...]:
     (u, s, vh), bond, info = _truncated(
         found,
@@ -230,6 +267,8 @@ def _split_matrices(
         cutoff,
         how,
         lambda x, shares: svd_of_blocks(name, found.matrices, x, absorb, shares),
+        ROLES,
+        old_sectors(like, ROLES, found, name),
     )
     middle = [] if absorb else [found.middle(s, bond)]
     return found.left(u, bond), *middle, found.right(vh, bond), *info
@@ -250,16 +289,22 @@ def _split(
 
 @for_tensors(truncated_svd)
 def _truncated_svd(
-    a: Tensor, max_rank: Any = None, cutoff: Any = None, **how: Any
+    a: Tensor, max_rank: Any = None, cutoff: Any = None, *, like: Any = None, **how: Any
 ) -> tuple[Any, ...]:
     return _split_matrices(
-        "truncated_svd", matrices_of(a, "truncated_svd"), max_rank, cutoff, None, how
+        "truncated_svd", matrices_of(a, "truncated_svd"), max_rank, cutoff, None, how, like
     )
 
 
 @for_tensors(truncated_eigh)
 def _truncated_eigh(
-    a: Tensor, max_rank: Any = None, cutoff: Any = None, which: str = "magnitude", **how: Any
+    a: Tensor,
+    max_rank: Any = None,
+    cutoff: Any = None,
+    which: str = "magnitude",
+    *,
+    like: Any = None,
+    **how: Any,
 ) -> tuple[Any, ...]:
     if which not in ("magnitude", "smallest", "largest"):
         raise ValueError(f"which must be 'magnitude', 'smallest' or 'largest', not {which!r}")
@@ -270,5 +315,7 @@ def _truncated_eigh(
         cutoff,
         how,
         lambda x, shares: eigh_of_blocks(found.matrices, x, which, shares),
+        (Role.COLUMNS, Role.MATRIX),
+        old_sectors(like, (Role.MATRIX, Role.COLUMNS), found, "truncated_eigh"),
     )
     return found.middle(w, bond), found.left(v, bond), *info

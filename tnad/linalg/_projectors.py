@@ -7,18 +7,20 @@ Vanderstraeten, Zauner-Stauber, Haegeman and Verstraete, Phys. Rev. B 98, 235148
 from dataclasses import replace
 from typing import Any
 
-from tnad._backends.operation import Array
+from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import sees_values
 from tnad.linalg._guard import Role
 from tnad.linalg._input import checked_matrix
-from tnad.linalg._like import old_columns, remembering, turn_to_match
+from tnad.linalg._like import continued, old_columns, remembering
 from tnad.linalg._matrices import adjoint, diagonal_matrix, padded, reciprocal
 from tnad.linalg._svd import truncate
 from tnad.linalg._svd_series import shift_of_root
 from tnad.linalg._ties import noise_floor
 from tnad.linalg._truncation import Truncation
 from tnad.numpy._dispatch import promoted
+
+ROLES = Role.COLUMNS, Role.ROWS
 
 
 @sees_values
@@ -37,7 +39,7 @@ def projectors(
     Singular values of `left @ right` that are zero, up to its rounding, are always dropped.
 
     Args:
-        left: A matrix whose columns are the bond.
+        left: A matrix whose columns are the bond, or a symmetric tensor with two legs.
         right: A matrix whose rows are the bond.
         max_rank: The largest size of the new bond.
         cutoff: Drop singular values of `left @ right` below this share of the largest.
@@ -59,8 +61,8 @@ def projectors(
             f"{tuple(left.shape)} and {tuple(right.shape)}"
         )
     xp, product = backend_owning(left), checked_matrix(left @ right, "projectors")
-    old = old_columns(like, (Role.COLUMNS, Role.ROWS), product, "projectors")
-    level = xp.compiled(_rounding)(xp.stop_gradient(left), xp.stop_gradient(right))
+    old = old_columns(like, ROLES, product, "projectors")
+    level = rounding(left, right)
     known = xp.known_value(level)
     # Zeros beyond the old bond's size stay zeros, so no derivative need doubt them.
     limits = replace(
@@ -75,11 +77,7 @@ def projectors(
         floor = xp.maximum(level, noise_floor(values, max(product.shape)))
         s = xp.raise_if(s, values[-1] <= floor, _refuse_zeros)
 
-    (weights,) = xp.expand(_inverse_root, s, xp.stop_gradient(s), level)
-    p, q = right @ (adjoint(vh) @ weights), (weights @ adjoint(u)) @ left
-    if old:
-        turn = turn_to_match([p, adjoint(q)], old, s, truncation.width(s), is_generous=True)
-        p, q = p @ turn, adjoint(turn) @ q
+    p, q = pair_from(left, right, [u, s, vh], level, old, truncation)
     if truncation.pad:
         size = truncation.max_rank or len(q)
         p, q = padded(p, 1, size), padded(q, 0, size)
@@ -88,8 +86,23 @@ def projectors(
     return (p, q, info) if truncation.return_info else (p, q)
 
 
-def _rounding(left: Array, right: Array) -> Array:
+def pair_from(
+    left: Array, right: Array, factors: Arrays, level: Array, old: Arrays, truncation: Truncation
+) -> Arrays:
+    """p and q, from the truncated SVD of left @ right, in which values up to `level` are zero."""
+    xp, (u, s, vh) = backend_owning(left), factors
+    (weights,) = xp.expand(_inverse_root, s, xp.stop_gradient(s), level)
+    p, q = right @ (adjoint(vh) @ weights), (weights @ adjoint(u)) @ left
+    return continued([p, q], ROLES, old, truncation.width(s), hidden_values=s)
+
+
+def rounding(left: Array, right: Array) -> Array:
     """The noise in left @ right. Where its terms cancel, that is more than its size suggests."""
+    xp = backend_owning(left)
+    return xp.compiled(_rounding)(xp.stop_gradient(left), xp.stop_gradient(right))
+
+
+def _rounding(left: Array, right: Array) -> Array:
     xp = backend_owning(left)
     columns, rows = (xp.max(abs(x), axis=(0,), keepdims=False) for x in (left, right.T))
     return noise_floor(columns * rows, len(right))

@@ -11,12 +11,14 @@ from tnad.linalg._bond import Bond, Form
 from tnad.linalg._guard import Role
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._iterative import leading_singular_triples
-from tnad.linalg._like import old_columns, remembering, turn_to_match
-from tnad.linalg._matrices import adjoint, padded
+from tnad.linalg._like import continued, old_columns, remembering
+from tnad.linalg._matrices import padded
 from tnad.linalg._remainder import Remainder
 from tnad.linalg._svd_series import svd_series
 from tnad.linalg._ties import resolution
 from tnad.linalg._truncation import Truncation, TruncationInfo, discarded_weight
+
+ROLES = Role.COLUMNS, Role.MATRIX, Role.ROWS
 
 
 @sees_values
@@ -89,11 +91,9 @@ def truncated_svd(
     """
     truncation = Truncation.of(max_rank, cutoff, how)
     a = checked_matrix(a, "truncated_svd")
-    old = old_columns(like, (Role.COLUMNS, Role.MATRIX, Role.ROWS), a, "truncated_svd")
-    (u, s, vh), info = truncate("truncated_svd", a, remembering(truncation, old))
-    if old:
-        turn = turn_to_match([u, adjoint(vh)], old, s, truncation.width(a))
-        u, s, vh = u @ turn, adjoint(turn) @ s @ turn, adjoint(turn) @ vh
+    old = old_columns(like, ROLES, a, "truncated_svd")
+    factors, info = truncate("truncated_svd", a, remembering(truncation, old))
+    u, s, vh = continued(factors, ROLES, old, truncation.width(a))
     return (u, s, vh, info) if truncation.return_info else (u, s, vh)
 
 

@@ -103,12 +103,12 @@ class Truncation:
             return None
         return max(self.cutoff or 0, math.sqrt(self.max_discarded or 0))
 
-    def threshold(self, sizes: Array) -> Array:
+    def threshold(self, sizes: Array, is_eligible: Any = True) -> Array:
         """The magnitude below which `cutoff` drops one of these, which may be in any order."""
         xp, level = backend_owning(sizes), (self.cutoff or 0.0) * sizes.max()
         if self.old_rank is None:
             return level
-        places = positions(len(sizes), sizes)
+        places, sizes = positions(len(sizes), sizes), sizes * is_eligible
         last = (sizes[xp.argsort(-sizes, 0)] * (places + 1 == self.old_rank)).max()
         held = xp.minimum(xp.maximum(last, level / _HOVERING), level * _HOVERING)
         rank = (places < (sizes >= level).sum())[: self.max_rank].sum()
