@@ -5,7 +5,6 @@ On Debian these need the packages clang, g++-aarch64-linux-gnu and qemu-user.
 
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import jax
@@ -31,15 +30,15 @@ pytestmark = has_kernel
 HERE = Path(__file__).parent
 FLAGS = ["-std=c++17", "-fno-exceptions", "-pthread", f"-I{HERE.parents[1] / 'tnad/_kernel'}"]
 ARM, QEMU = "aarch64-linux-gnu", ["qemu-aarch64"]
-# The compiler, what runs its programs, and the bytes of a vector.
+# The compiler, what runs its programs, and the widths of vector that take turns.
 BUILDS = {
-    "gcc for Arm": ([f"{ARM}-g++", "-static"], QEMU, 16),
-    "clang for Arm, as on macOS": (
+    "gcc for Arm": ([f"{ARM}-g++", "-static"], QEMU, [16]),
+    "clang for Arm, not Linux": (
         ["clang++", f"--target={ARM}", "-static", "-U__linux__"],
         QEMU,
-        16,
+        [16],
     ),
-    "clang": (["clang++"], [], kernel.VECTOR_BYTES),
+    "clang": (["clang++"], [], [kernel.VECTOR_BYTES, min(kernel.VECTOR_BYTES, 32)]),
 }
 
 
@@ -51,20 +50,19 @@ def require(*tools):
 @pytest.fixture(params=BUILDS)
 def other_build(request, tmp_path, monkeypatch, fresh_runners):
     """Sends numpy's products to it, and lists them."""
-    compiler, runner, vector_bytes = BUILDS[request.param]
+    compiler, runner, widths = BUILDS[request.param]
     require(compiler[0], *runner, *[f"{ARM}-g++"] * bool(runner))
     source, program = HERE / "serve_requests.cpp", tmp_path / "kernel"
     subprocess.run([*compiler, *FLAGS, "-O2", source, "-o", program], check=True)
     served = []
 
     def multiply(described, team, *arrays):
-        header = len(described).to_bytes(8, sys.byteorder)
-        server.stdin.writelines([header, described, *(x.tobytes() for x in arrays[:-1])])
+        header = np.array([len(described), widths[len(served) % len(widths)]])
+        server.stdin.writelines([header, described[8:], *(x.tobytes() for x in arrays[:-1])])
         server.stdin.flush()
         assert server.stdout.readinto(arrays[-1]) == arrays[-1].nbytes
         served.append(described)
 
-    monkeypatch.setattr(kernel, "VECTOR_BYTES", vector_bytes)
     monkeypatch.setattr(kernel._compiled, "multiply", multiply)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([*runner, program], **pipes) as server:

@@ -53,7 +53,8 @@ private:
 
     template <int WIDTH>
     void multiply(const Vector *panel, Index depth, Index vector, bool adds) const {
-        Vector sum[WIDTH][HEIGHT];
+        // A Vector may lie anywhere, but clang forgets that of those in an array.
+        alignas(BYTES) Vector sum[WIDTH][HEIGHT];
 #pragma GCC unroll 8
         for (int r = 0; r < HEIGHT; r++)  // an initialiser can become a slow memset
 #pragma GCC unroll 4
@@ -93,7 +94,7 @@ private:
             }
             return;
         }
-        Vector spilled[WIDTH][HEIGHT];
+        alignas(BYTES) Vector spilled[WIDTH][HEIGHT];
 #pragma GCC unroll 4
         for (int v = 0; v < WIDTH; v++)
 #pragma GCC unroll 8
