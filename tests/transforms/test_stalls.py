@@ -44,7 +44,7 @@ def test_a_slow_fall_is_told_with_the_steps_that_it_needs(complaint, step, start
 @pytest.mark.parametrize(
     ("step", "start", "expected"),
     [
-        (lambda x: -x / tnp.sqrt(abs(x)), 3.0, "signs and phases are ignored.*like="),
+        (lambda x: -x / tnp.sqrt(abs(x)), 3.0, "signs and phases are ignored.*like=.*two steps"),
         (lambda x: x * np.exp(1j), np.ones(2, complex), "signs and phases are ignored"),
         (lambda x: -0.9999 * x, 1.0, "falling by 0.01% a step"),
         (lambda x: 3.2 * x * (1 - x), 0.4, "comes back every 2 steps"),

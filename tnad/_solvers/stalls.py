@@ -92,7 +92,8 @@ def diagnosis(
     # An x that alternates as it dies away changes its magnitudes little too, but does converge.
     is_dying = rate is not None and unsigned <= 2 * (1 - rate) * change
     if unsigned <= max(goal, _NEGLIGIBLE * change) and not is_dying:
-        return f"If signs and phases are ignored it is only {unsigned:.3g}, so {_ALIGN}"
+        trapped = "; if signs still alternate, take two steps in each call" * (period == 2)
+        return f"If signs and phases are ignored it is only {unsigned:.3g}, so {_ALIGN}{trapped}"
     if rate is not None and rate < 1:
         trend = f"It is falling by {100 * (1 - rate):.2g}% a step"
         if goal == 0:
