@@ -177,3 +177,25 @@ def test_autocast_does_not_reach_decompositions(name):
         found = f(x)
     for a, b in zip(found, f(x), strict=True):
         assert_close(a, tnad.to_numpy(b), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("setting", "on", "off"), [("allow_tf32", True, False), ("fp32_precision", "tf32", "ieee")]
+)
+def test_nor_does_tf32(put, setting, on, off):
+    matmul, seen = torch.backends.cuda.matmul, set()
+    if not hasattr(matmul, setting):
+        pytest.skip("this torch has no such setting")
+
+    def matvec(v, h):
+        seen.add(getattr(matmul, setting))
+        return h @ v
+
+    setattr(matmul, setting, on)
+    try:
+        tnad.grad(lambda h: tnad.linalg.eigs(matvec, HOST[0], h + h.T, hermitian=True)[0][0])(
+            put(HOST)
+        )
+        assert (seen, getattr(matmul, setting)) == ({off}, on)
+    finally:
+        torch.set_float32_matmul_precision("highest")

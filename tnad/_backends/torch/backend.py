@@ -1,7 +1,6 @@
 """PyTorch."""
 
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from autoray import get_lib_fn
 from tnad._backends.backend import SlicedPass
 from tnad._backends.host import holds, host_array
 from tnad._backends.operation import Array, Arrays
-from tnad._backends.torch import functions, internals, reverse
+from tnad._backends.torch import functions, internals, precision, reverse
 from tnad._backends.torch.arrays import can_share, has_doubles, native_dtype, unwrapped_values
 from tnad._backends.torch.decompositions import TorchDecompositions
 from tnad._backends.torch.instructions import TEAM, TorchInstructions
@@ -27,13 +26,13 @@ _CPU = with_kernel(TORCH, KERNEL_BELOW, on_wide_amd=ANY_SIDE)
 # A copy takes 25 axes on CUDA, and 16 on ROCm and Apple's MPS.
 _ACCELERATOR = TORCH._replace(is_host=False, most_axes=16)
 _NARROWER = {torch.float64: torch.float32, torch.complex128: torch.complex64}
-_AUTOCAST = [x for x in ("cpu", "cuda", "mps", "xpu") if torch.amp.is_autocast_available(x)]
 
 
 class TorchBackend(TorchTransforms, TorchDecompositions):
     name, instructions = "torch", TorchInstructions
     kernel_pool, threads = POOLS[TEAM.pool], staticmethod(TEAM.count_threads)
     diagonal, embed = staticmethod(torch.diagonal), staticmethod(torch.diag_embed)
+    full_precision = staticmethod(precision.full_precision)
 
     def asarray(self, x: Any, dtype: Any = None, like: Array = None) -> Array:
         if holds(x, torch.Tensor):
@@ -81,10 +80,6 @@ class TorchBackend(TorchTransforms, TorchDecompositions):
             f"cuda:{i} ({torch.cuda.get_device_name(i)})" for i in range(torch.cuda.device_count())
         ]
         return ["cpu", *cards, *["mps"] * torch.backends.mps.is_available()]
-
-    def full_precision(self) -> AbstractContextManager | None:
-        kinds = internals.is_intercepted() and list(filter(torch.is_autocast_enabled, _AUTOCAST))
-        return torch.autocast(kinds[0], enabled=False) if kinds else None
 
     def place_of(self, arrays: Sequence[Array]) -> Hashable:
         for x in arrays:
