@@ -2,8 +2,15 @@
 
 import numpy as np
 
+import tnad
+from tnad.symmetric import Leg, Symmetry, from_dense
+
 ONE, X, Z = np.eye(2), np.array([[0.0, 1.0], [1.0, 0.0]]), np.diag([1.0, -1.0])
 RAISE = np.array([[0.0, 1.0], [0.0, 0.0]])
+
+U1 = Symmetry(0)  # its charge is twice Sᶻ
+SPIN = Leg(U1, [1, -1])
+CHANNELS = Leg(U1, [0, 2, -2, 0, 0])  # of the Heisenberg operator: what each has added to a state
 
 # By exact diagonalisation, for each number of sites.
 HEISENBERG_ENERGIES = {
@@ -12,6 +19,11 @@ HEISENBERG_ENERGIES = {
     16: -6.911737145575,
     20: -8.682473334399,
 }
+
+
+def tensor_maker(is_symmetric):
+    """A function of an array and its legs. Dense tensors have no use for the legs."""
+    return lambda array, *legs: from_dense(array, legs) if is_symmetric else tnad.asarray(array)
 
 
 def mpo(bond_terms, site_term):

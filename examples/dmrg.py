@@ -1,99 +1,129 @@
-"""Ground states of open spin chains by two-site DMRG (White, 1992).
+"""Ground states of open spin chains by two-site DMRG (White, 1992), on dense or U(1) tensors.
 
 The Heisenberg chain is Σ S·S, and the transverse-field Ising chain is −Σ σᶻσᶻ − field Σ σˣ.
 State tensors have axes [left, spin, right], and environments [ket, operator, bra].
 """
 
-from chains import HEISENBERG_ENERGIES, heisenberg_mpo, ising_energy, ising_mpo
+from functools import partial
+
+import numpy as np
+from chains import CHANNELS, HEISENBERG_ENERGIES, SPIN, heisenberg_mpo, ising_energy, ising_mpo
 from command_line import Parser, figure, integer, real, report
 
 import tnad
 import tnad.numpy as tnp
 from tnad.linalg import eigs, split
+from tnad.symmetric import Leg, from_dense, twist
 
 DEFAULT_SITES = {"heisenberg": 20, "ising": 32}
+BRA = [False, False, False, True]  # the last tensor is conjugated
 
 
-def effective_hamiltonian(pair, left, operator, right):
-    return tnad.ncon(
-        [left, pair, operator, operator, right],
-        [[1, 2, -1], [1, 3, 5, 6], [2, 4, -2, 3], [4, 7, -3, 5], [6, 7, -4]],
-    )
+def two_site_hamiltonian(pair, left, first, second, right):
+    labels = [[1, 2, -1], [1, 3, 5, 6], [2, 4, -2, 3], [4, 7, -3, 5], [6, 7, -4]]
+    return tnad.ncon([left, pair, first, second, right], labels)
 
 
 def grow_left(left, site, operator):
-    return tnad.ncon(
-        [left, site, operator, site], [[1, 2, 4], [1, 3, -1], [2, -2, 5, 3], [4, 5, -3]]
-    )
+    labels = [[1, 2, 4], [1, 3, -1], [2, -2, 5, 3], [4, 5, -3]]
+    return tnad.ncon([left, site, operator, site], labels, conj=BRA)
 
 
 def grow_right(right, site, operator):
-    return tnad.ncon(
-        [right, site, operator, site], [[1, 2, 4], [-1, 3, 1], [-2, 2, 5, 3], [-3, 5, 4]]
-    )
+    labels = [[1, 2, 4], [-1, 3, 1], [-2, 2, 5, 3], [-3, 5, 4]]
+    return tnad.ncon([right, site, operator, site], labels, conj=BRA)
 
 
-@tnad.jit
-def optimise_pair(first, second, left, operator, right, chi):
+def optimise_pair(sites, operators, left, right, chi, tol):
     """The lowest energy on two sites, and their state as isometry, Schmidt values, isometry."""
-    guess = tnad.ncon([first, second], [[-1, -2, 1], [1, -3, -4]])
-    # The energy's error is the square of the vector's, so a loose tolerance is enough.
-    energies, pairs = eigs(
-        effective_hamiltonian,
-        guess,
-        left,
-        operator,
-        right,
-        which="smallest",
-        hermitian=True,
-        tol=1e-8,
-    )
-    return energies[0], *split(pairs[0], [0, 1], max_rank=chi, absorb=None)
+    guess = tnad.ncon(sites, [[-1, -2, 1], [1, -3, -4]])
+    # The norm of fermions twists the pair's dual leg. Spins are left as they are.
+    around = left, *operators, twist(right, 2)
+    lowest = partial(eigs, which="smallest", hermitian=True, tol=tol, krylov_dim=6)
+    (energy,), (pair,) = lowest(two_site_hamiltonian, guess, *around)
+    return float(energy), *split(pair, [0, 1], max_rank=chi, absorb=None, return_info=True)
+
+
+def sweeps_of(state, operators, left_end, right_end, chi):
+    """Sweeps for ever. After each it yields the energy, and each bond's Schmidt values.
+
+    All but the first tensor of `state` are isometries, before and after. It is changed in place.
+    """
+    last = len(state) - 1
+    lefts, rights = {0: left_end}, {last: right_end}
+    for i in range(last, 1, -1):
+        rights[i - 1] = grow_right(rights[i], state[i], operators[i])
+
+    there_and_back = [(i, True) for i in range(last - 1)]
+    there_and_back += [(i, False) for i in range(last - 1, -1, -1)]
+    schmidts, discarded, previous, tol = [None] * last, [0.0] * last, 0.0, 1e-2
+    while True:
+        for i, rightwards in there_and_back:
+            pair = slice(i, i + 2)
+            energy, a, s, b, info = optimise_pair(
+                state[pair], operators[pair], lefts[i], rights[i + 1], chi, tol
+            )
+            schmidts[i], discarded[i] = s, float(info.discarded_weight)
+            if rightwards:
+                state[pair] = a, tnp.tensordot(s, b, 1)
+                lefts[i + 1] = grow_left(lefts[i], a, operators[i])
+            else:
+                state[pair] = tnp.tensordot(a, s, 1), b
+                rights[i] = grow_right(rights[i + 1], b, operators[i + 1])
+        yield energy, schmidts
+        # A vector need be little better than the sweeps and the truncation leave it.
+        errors = 1e-3 * abs(energy - previous) / last, max(discarded), 1e-22
+        tol, previous = min(max(errors) ** 0.5, 1e-2), energy
+
+
+def ground_state(chain, chi, most_sweeps):
+    """The energy, and the entanglement entropy across each bond."""
+    previous = np.inf
+    for sweep, (energy, schmidts) in enumerate(sweeps_of(*chain, chi), 1):  # noqa: B007
+        print(f"  sweep {sweep}: energy {energy:.12f}", flush=True)
+        if abs(previous - energy) < 1e-12 * len(schmidts):
+            break
+        if sweep == most_sweeps:
+            print("  the energy was still changing at the last sweep; --sweeps allows more")
+            break
+        previous = energy
+    return energy, [entropy(s) for s in schmidts]
 
 
 def entropy(schmidt):
-    weights = tnp.diagonal(schmidt) ** 2 / tnp.sum(schmidt**2)
-    return float(-tnp.sum(weights * tnp.log(tnp.maximum(weights, 1e-300))))
+    weights = tnad.to_numpy(schmidt).diagonal() ** 2
+    weights = weights[weights > 0] / weights.sum()
+    return float(-weights @ np.log(weights))
 
 
-def random_state(sites, chi, seed):
-    """A state whose tensors are all isometries from the right."""
-    rng = tnp.random.default_rng(seed)
+def dense_chain(mpo, sites, chi):
+    """A random state of isometries, the operator on each site, and the two ends' environments."""
+    operator, left_end, right_end = map(tnad.asarray, mpo)
+    rng = tnp.random.default_rng(0)
     bonds = [min(chi, 2**i, 2 ** (sites - i)) for i in range(sites + 1)]
     tensors = [rng.normal(size=(bonds[i], 2, bonds[i + 1])) for i in range(sites)]
-    return [split(tensor, [0], absorb="left")[1] for tensor in tensors]
+    state = [split(tensor, [0], absorb="left")[1] for tensor in tensors]
+    return state, [operator] * sites, left_end[None, :, None], right_end[None, :, None]
 
 
-def ground_state(mpo, sites, chi, sweeps, seed=0):
-    """The energy, and the entanglement entropy across each bond."""
-    operator, left_end, right_end = map(tnad.asarray, mpo)
-    state = random_state(sites, chi, seed)
-    lefts, rights = {0: left_end[None, :, None]}, {sites - 1: right_end[None, :, None]}
-    for i in range(sites - 1, 1, -1):
-        rights[i - 1] = grow_right(rights[i], state[i], operator)
+def symmetric_chain(operators, site, occupied):
+    """Likewise, with site i in the basis state `occupied[i]`. That sets the total charge."""
+    charges = np.array(list(site.sectors))[occupied]
+    bonds = [Leg(site.symmetry, [charges[:i].sum(0)]) for i in range(len(occupied) + 1)]
+    state = [
+        from_dense(np.eye(site.dim)[k].reshape(1, -1, 1), [bonds[i], site, bonds[i + 1].conj()])
+        for i, k in enumerate(occupied)
+    ]
+    first, last, channels = bonds[0], bonds[-1], operators[0].legs[0]
+    ends = np.eye(channels.dim)[:, None, :, None]
+    left_end = from_dense(ends[0], [first.conj(), channels.conj(), first])
+    right_end = twist(from_dense(ends[-1], [last, channels, last.conj()]), 2)
+    return state, operators, left_end, right_end
 
-    there_and_back = [(i, True) for i in range(sites - 2)]
-    there_and_back += [(i, False) for i in range(sites - 2, -1, -1)]
-    entropies, previous = [0.0] * (sites - 1), float("inf")
-    for sweep in range(1, sweeps + 1):
-        for i, rightwards in there_and_back:
-            energy, a, s, b = optimise_pair(
-                state[i], state[i + 1], lefts[i], operator, rights[i + 1], chi
-            )
-            entropies[i] = entropy(s)
-            if rightwards:
-                state[i], state[i + 1] = a, tnp.tensordot(s, b, 1)
-                lefts[i + 1] = grow_left(lefts[i], a, operator)
-            else:
-                state[i], state[i + 1] = tnp.tensordot(a, s, 1), b
-                rights[i] = grow_right(rights[i + 1], b, operator)
-        print(f"  sweep {sweep}: energy {float(energy):.12f}", flush=True)
-        if abs(previous - energy) < 1e-11 * sites:
-            break
-        previous = energy
-    else:
-        print("  the energy was still changing at the last sweep; --sweeps allows more")
-    return float(energy), entropies
+
+def neel_chain(sites):
+    operator = from_dense(heisenberg_mpo()[0], [CHANNELS, CHANNELS.conj(), SPIN, SPIN.conj()])
+    return symmetric_chain([operator] * sites, SPIN, [i % 2 for i in range(sites)])
 
 
 def plot(profiles, file):
@@ -112,10 +142,14 @@ def main(args=None):
     parser.add_argument("--field", type=real(), default=1.0, help="the Ising chain's field")
     parser.add_argument("--chi", type=integer(2), default=64, help="the largest bond dimension")
     parser.add_argument("--sweeps", type=integer(1), default=10, help="the most sweeps to make")
+    parser.add_argument("--symmetric", action="store_true", help="conserve Sᶻ, with U(1) tensors")
     options = parser.parse_args(args)
+    if options.symmetric and options.model == "ising":
+        parser.error("the Ising chain does not conserve Sᶻ, so it cannot be --symmetric")
+    chosen = "heisenberg" if options.symmetric else options.model
 
     profiles = {}
-    for model in [options.model] if options.model else DEFAULT_SITES:
+    for model in [chosen] if chosen else DEFAULT_SITES:
         sites = options.sites or DEFAULT_SITES[model]
         if model == "ising":
             mpo, exact = ising_mpo(options.field), ising_energy(sites, options.field)
@@ -123,7 +157,8 @@ def main(args=None):
             mpo, exact = heisenberg_mpo(), HEISENBERG_ENERGIES.get(sites)
         title = f"{model.capitalize()} chain, {sites} sites"
         print(f"{title}, χ = {options.chi}")
-        energy, profiles[title] = ground_state(mpo, sites, options.chi, options.sweeps)
+        chain = neel_chain(sites) if options.symmetric else dense_chain(mpo, sites, options.chi)
+        energy, profiles[title] = ground_state(chain, options.chi, options.sweeps)
         report("energy", energy, exact)
     if options.plot:
         plot(profiles, options.plot)

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tnad._backends.containers import introduce_containers
 from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array
+from tnad._backends.selection import backend_for
 from tnad._blocks.charges import ByCharge, Charge, spelled
 from tnad._blocks.checks import structure_fault
 from tnad._blocks.leg import Leg
@@ -186,14 +187,18 @@ def checked_tensor(x: Any, caller: str) -> Tensor:
     return x
 
 
-def twist(tensor: Tensor, axes: int | Iterable[int]) -> Tensor:
-    """The tensor, times −1 on the odd states of each of these legs. Bosons have none."""
-    structure = checked_tensor(tensor, "twist")._structure
+def twist(tensor: Any, axes: int | Iterable[int]) -> Any:
+    """The tensor, times −1 on the odd states of each of these legs.
+
+    Bosons and dense arrays have no odd states, so one algorithm can serve all three.
+    """
+    if not isinstance(tensor, Tensor):
+        tensor = backend_for([tensor]).asarray(tensor)
     signs = Signs.of_twist(normalize_axis_tuple(axes, tensor.ndim))
-    if not structure.symmetry.parity:
+    if not (isinstance(tensor, Tensor) and tensor._structure.symmetry.parity):
         return tensor
     xp, data = data_of(tensor)
-    return tensor._with(signed(xp, structure, data, signs))
+    return tensor._with(signed(xp, tensor._structure, data, signs))
 
 
 def data_of_both(action: str, x: Any, y: Any) -> list[Array]:
