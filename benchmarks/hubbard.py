@@ -67,7 +67,9 @@ def run_here(sites: int, chi: int, settings: list) -> None:
 
 
 def run(sites: int, chi: int, *settings: object, threads: int = 0) -> list:
-    limits = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"] * bool(threads), str(threads))
+    limits = dict.fromkeys(
+        ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"] * bool(threads), str(threads)
+    )
     command = [sys.executable, __file__, "--here", json.dumps([sites, chi, settings])]
     return json.loads(subprocess.check_output(command, env=os.environ | limits))
 
@@ -98,7 +100,13 @@ def main() -> None:
                 raise SystemExit(f"{name} ended at {history[-1][0]}, above {goal}")
             sweeps, energy, seconds, peak = reached[0]
             ours = ours or seconds
-            cells = f"{energy:.10f}", sweeps, f"{seconds:.2f}", f"{peak:.0f}", f"{seconds / ours:.2f}"
+            cells = (
+                f"{energy:.10f}",
+                sweeps,
+                f"{seconds:.2f}",
+                f"{peak:.0f}",
+                f"{seconds / ours:.2f}",
+            )
             print_row([chi, name, *cells], WIDTHS)
 
 

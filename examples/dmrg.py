@@ -79,7 +79,7 @@ def sweeps_of(state, operators, left_end, right_end, chi):
 def ground_state(chain, chi, most_sweeps):
     """The energy, and the entanglement entropy across each bond."""
     previous = np.inf
-    for sweep, (energy, schmidts) in enumerate(sweeps_of(*chain, chi), 1):  # noqa: B007
+    for sweep, (energy, schmidts) in enumerate(sweeps_of(*chain, chi), 1):
         print(f"  sweep {sweep}: energy {energy:.12f}", flush=True)
         if abs(previous - energy) < 1e-12 * len(schmidts):
             break

@@ -103,7 +103,10 @@ def evolve_exactly(chain, coupling, time, steps):
     from scipy.sparse.linalg import expm_multiply
 
     def placed(matrix, i):
-        left, right = sparse.eye_array(2**i), sparse.eye_array(2 ** (chain.sites - i) // len(matrix))
+        left, right = (
+            sparse.eye_array(2**i),
+            sparse.eye_array(2 ** (chain.sites - i) // len(matrix)),
+        )
         return sparse.kron(sparse.kron(left, tnad.to_numpy(matrix)), right, format="csr")
 
     hamiltonian = sum(placed(chain.hamiltonian(i, coupling), i) for i in range(chain.sites - 1))

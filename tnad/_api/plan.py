@@ -15,14 +15,15 @@ from tnad._backends.host import name_of_dtype
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_named
 from tnad._blocks.costs import ordered
-from tnad._blocks.lowering import Lowered
+from tnad._blocks.lowering import lowered
+from tnad._blocks.recipe import Filled
 from tnad._blocks.structure import BlockSparse, Structure
 from tnad._errors import NetworkError
 from tnad._network.network import Network, Shape, Shapes
 from tnad._network.tree import Path, path_from_tree, tree_cost
 from tnad._notation.ncon import conjugated, label_lists, read_labels
 from tnad._notation.subscripts import read_subscripts
-from tnad._run.block_sparse import programs_of, schedule_of, structures_of, value_peak
+from tnad._run.block_sparse import checked, programs_of, structures_of, value_peak
 from tnad._run.calls import Reader, contract, current_options, schedule_for
 from tnad._schedule.formatting import scientific
 from tnad._schedule.ordering import choose_tree
@@ -150,8 +151,8 @@ class _BlockPlan(Plan):
 
     @cached_property
     def peak_bytes(self) -> int:
-        lowered = Lowered(self._schedule.network, self._structures)
-        return value_peak(programs_of(lowered, self._dtype), backend_named("numpy"))
+        filled = Filled(lowered(self._schedule.network, self._structures), self._structures)
+        return value_peak(programs_of(filled, self._dtype), backend_named("numpy"))
 
     def _least_cost(self, network: Network, optimize: Any) -> int:
         return Steps(Schedule(ordered(network, self._structures, optimize)), self._structures).cost
@@ -195,7 +196,7 @@ def plan(
         **options: As for `ncon`.
     """
     shapes = list(shapes)
-    checked = tuple(_shape(shape, tensor) for tensor, shape in enumerate(shapes))
+    sizes = tuple(_shape(shape, tensor) for tensor, shape in enumerate(shapes))
     name = name_of_dtype(dtype)
     read: Reader
     notation: Hashable
@@ -207,14 +208,14 @@ def plan(
             )
         read, notation = _read_conjugated, (network, None if conj is None else tuple(conj))
     else:
-        read, notation = read_labels, label_lists(network, len(checked), order, forder, conj, hyper)
+        read, notation = read_labels, label_lists(network, len(sizes), order, forder, conj, hyper)
     settled = current_options(options)
     options.pop("optimize", None)
     if any(isinstance(x, BlockSparse) for x in shapes):
-        return _BlockPlan(
-            *schedule_of(read, notation, structures_of(shapes), settled), name, options
-        )
-    return Plan(schedule_for(read, notation, checked, name, settled), name, options)
+        schedule, structures = checked(read, notation, structures_of(shapes))
+        found = ordered(schedule.network, structures, settled.optimize, settled.progress)
+        return _BlockPlan(Schedule(found, limit=settled.memory_limit), structures, name, options)
+    return Plan(schedule_for(read, notation, sizes, name, settled), name, options)
 
 
 def _read_conjugated(notation: tuple[str, Any], shapes: Shapes) -> Network:

@@ -47,7 +47,7 @@ def multiply_in_batches(xp: Any, group: Products, a: Array, b: Array) -> Array:
 
     order, *positions = _beside(xp, group, a, make)
     zero = a[:0].sum().reshape(1)
-    a, b = (a, b) if group.oriented()[0] is group.arrays[0] else (b, a)
+    a, b = (b, a) if group.is_reversed else (a, b)
     a, b = (xp.concatenate([x, zero], 0) for x in (a, b))
     pairs = zip(positions[::2], positions[1::2], strict=True)
     parts = [xp.matmul(a[left], b[right]).reshape(-1) for left, right in pairs]

@@ -27,7 +27,7 @@ class Symmetry:
     """
 
     __module__ = "tnad.symmetric"
-    __slots__ = "_bias", "_digits", "_dtype", "_key"
+    __slots__ = "_bias", "_cycles", "_digits", "_dtype", "_key"
 
     def __init__(self, moduli: int | Iterable[int], parity: int | Iterable[int] | None = None):
         factors = _integers(moduli, "a modulus")
@@ -49,6 +49,9 @@ class Symmetry:
         self._digits = [(sum(widths[i + 1 :]), 1 << (x - 1)) for i, x in enumerate(widths)]
         self._bias = sum(half << shift for shift, half in self._digits)
         self._dtype = np.int64 if sum(widths) <= _CODE_BITS else object
+        # The Z_n factors as block_layout.hpp reads them, unless the codes are too long for it.
+        cycles = [(n, *x, self._bias) for n, x in zip(factors, self._digits, strict=True) if n]
+        self._cycles = None if self._dtype is object else np.array(cycles, np.int64).tobytes()
 
     @property
     def moduli(self) -> tuple[int, ...]:
@@ -124,7 +127,7 @@ def charges_of(symmetry: Symmetry, codes: Any) -> list[Charge]:
 
 def reduced(symmetry: Symmetry, codes: Any) -> Any:
     """The proper codes of sums and differences of codes, which may be one integer or an array."""
-    for i, n in enumerate(symmetry.moduli):
+    for i, n in enumerate(symmetry._key[0]):
         if n:
             codes = codes - ((_component(symmetry, codes, i) // n * n) << symmetry._digits[i][0])
     return codes

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tnad._blocks.charges import spelled
-from tnad._blocks.leg import Leg, bond_fault, difference
+from tnad._blocks.leg import Leg, are_plain_partners, bond_fault, difference
 from tnad._blocks.structure import Structure
 from tnad._errors import NetworkError
 from tnad._network.network import Network
@@ -12,6 +12,8 @@ from tnad._network.network import Network
 
 def check_bonds(network: Network, structures: Sequence[Structure]) -> None:
     """The structures are those of the tensors once they are conjugated."""
+    if _are_plainly_right(network, structures):
+        return
     ends: defaultdict[int, list[tuple[Leg, int, int]]] = defaultdict(list)
     for tensor, (x, labels) in enumerate(zip(structures, network.inputs, strict=True)):
         for axis, (label, leg) in enumerate(zip(labels, x.legs, strict=True)):
@@ -38,6 +40,21 @@ def check_bonds(network: Network, structures: Sequence[Structure]) -> None:
                 f"tensor {tensor} has the symmetry {x.symmetry}, unlike the "
                 f"{structures[0].symmetry} of those before it"
             )
+
+
+def _are_plainly_right(network: Network, structures: Sequence[Structure]) -> bool:
+    """The usual case, with no fused legs, which a sweep meets at every bond."""
+    waiting, closed, symmetry = dict[int, Leg](), set(), structures[0].symmetry
+    for x, labels in zip(structures, network.inputs, strict=True):
+        for label, leg in zip(labels, x.legs, strict=True):
+            if label not in waiting:
+                waiting[label] = leg
+            elif label in closed or not are_plain_partners(waiting[label], leg):
+                return False
+            else:
+                closed.add(label)
+    is_one = all([x.symmetry is symmetry for x in structures])
+    return is_one and sorted(waiting.keys() - closed) == sorted(network.output)
 
 
 def structure_fault(first: Structure, second: Structure) -> str | None:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tnad._blocks.charges import as_codes, reduced
+from tnad._blocks.layout import Places, fill_strides
 from tnad._blocks.leg import Leg, new_leg
 from tnad._blocks.pattern import Axes, Signs
-from tnad._blocks.structure import Places, Structure, fill_strides, structure_of
+from tnad._blocks.structure import Structure, structure_of
 from tnad._blocks.tables import Copy, Moves, moves_table
 
 

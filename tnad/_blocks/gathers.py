@@ -1,11 +1,11 @@
 """Copies and products of blocks as gathers and a few batched products, for where no kernel runs."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tnad._blocks.structure import Places
-from tnad._blocks.tables import Copy, Matrices, Products, entry_positions
+from tnad._blocks.layout import Places
+from tnad._blocks.tables import Copy, Products, entry_positions
 
 # Padding may add this share to a batch's multiplications, and so many more, to save a call.
 _WASTE, _CALL = 0.5, 1 << 15
@@ -31,22 +31,17 @@ def gather_of(copy: Copy) -> tuple[np.ndarray, np.ndarray | None]:
 
 def batches_of(group: Products) -> tuple[list[Batch], np.ndarray]:
     """Also where the result's entries are in all the products, laid end to end, and a last zero."""
-    left, right, result, summed = group.oriented()
-    rows, columns = result.sides
-    batches, order, done = [], np.full(result.size + 1, -1), 0
-    for sectors in _of_similar_sizes(group.lengths):
-        lengths = group.lengths[:, sectors]
-        a, b, c = (
-            _positions(x, sectors, lengths, sides)
-            for x, sides in (
-                (left, (rows, summed)),
-                (right, (summed, columns)),
-                (result, (rows, columns)),
-            )
-        )
-        batches.append(Batch(a, b))
-        order[c.ravel()] = done + np.arange(c.size)
-        done += c.size
+    first, second, size = (x.size for x in group.arrays)
+    sizes = (second, first) if group.is_reversed else (first, second)
+    table = np.array(group.sectors(), np.int64).reshape(-1, 10).T
+    batches, order, done = [], np.full(size + 1, -1), 0
+    for sectors in _of_similar_sizes(table[:3]):
+        m, n, k, left, right, start, *strides = table[:, sectors, None, None]
+        a = _positions(left, (m, k), strides[:2], sizes[0])
+        batches.append(Batch(a, _positions(right, (k, n), strides[2:], sizes[1])))
+        results = _positions(start, (m, n), [n, 1], size).ravel()
+        order[results] = done + np.arange(len(results))
+        done += len(results)
     order[order < 0] = done
     return batches, _narrow(order[:-1], done)
 
@@ -63,14 +58,11 @@ def _of_similar_sizes(lengths: np.ndarray) -> list[list[int]]:
     return groups
 
 
-def _positions(
-    x: Matrices, sectors: list[int], lengths: np.ndarray, sides: tuple[int, int]
-) -> np.ndarray:
-    heights, widths = (lengths[side][:, None, None] for side in x.sides)
-    row, column = np.arange(heights.max())[:, None], np.arange(widths.max())
-    inside = x.starts[sectors][:, None, None] + row * widths + column
-    found = _narrow(np.where((row < heights) & (column < widths), inside, x.size), x.size)
-    return found if sides == x.sides else found.transpose(0, 2, 1).copy()
+def _positions(starts: np.ndarray, shapes: Any, strides: Any, size: int) -> np.ndarray:
+    """Of the entries of a stack of matrices, each padded to the largest."""
+    row, column = np.arange(shapes[0].max())[:, None], np.arange(shapes[1].max())
+    inside = starts + row * strides[0] + column * strides[1]
+    return _narrow(np.where((row < shapes[0]) & (column < shapes[1]), inside, size), size)
 
 
 def _narrow(positions: np.ndarray, most: int) -> np.ndarray:

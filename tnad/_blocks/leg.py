@@ -11,6 +11,7 @@ import numpy as np
 from tnad._blocks.charges import (
     ByCharge,
     Symmetry,
+    are_odd,
     as_codes,
     charges_of,
     code_of,
@@ -36,11 +37,13 @@ class Leg:
     """
 
     __module__ = "tnad.symmetric"
-    __slots__ = "__weakref__", "_flows", "_key", "_sizes"
+    __slots__ = "__weakref__", "_dim", "_flows", "_key", "_sizes", "_words"
     _key: tuple[Symmetry, Runs, bool, tuple["Leg", ...]]  # the last are what it was fused from
     # By sector, in the order of the charges: what each adds to a block's code, and its size.
     _flows: tuple[int, ...]
     _sizes: np.ndarray
+    _dim: int
+    _words: bytes  # the sectors, as block_layout.hpp reads them
 
     def __new__(cls, symmetry: Symmetry, sectors: Any, dual: bool = False) -> "Leg":
         if not isinstance(symmetry, Symmetry):
@@ -69,7 +72,7 @@ class Leg:
     @property
     def dim(self) -> int:
         """The size of the dense axis."""
-        return sum(self._sizes.tolist())
+        return self._dim
 
     def conj(self) -> "Leg":
         """The same leg in the other direction."""
@@ -95,7 +98,10 @@ def leg_of(symmetry: Symmetry, runs: Runs, dual: bool, parts: tuple[Leg, ...] = 
         leg, sectors = object.__new__(Leg), sorted(_sizes_by_code(runs).items())
         codes = as_codes(symmetry, [code for code, _ in sectors])
         leg._key, leg._sizes = key, np.array([size for _, size in sectors], np.int64)
-        leg._flows = tuple((reduced(symmetry, -codes) if dual else codes).tolist())
+        flows = reduced(symmetry, -codes) if dual else codes
+        leg._flows, leg._dim = tuple(flows.tolist()), sum([size for _, size in sectors])
+        if symmetry._cycles is not None:
+            leg._words = np.array([flows, leg._sizes, are_odd(symmetry, flows)]).T.tobytes()
         leg = _legs.setdefault(key, leg)
     return leg
 
@@ -138,6 +144,10 @@ def difference(first: Leg, second: Leg) -> str | None:
     if parts_of(first) and parts_of(alike) and parts_of(first) != parts_of(alike):
         return "they were fused from legs that do not match"
     return None
+
+
+def are_plain_partners(first: Leg, second: Leg) -> bool:
+    return first._key == (*second._key[:2], not second._key[2], ()) and not second._key[3]
 
 
 def bond_fault(first: Leg, second: Leg) -> str | None:

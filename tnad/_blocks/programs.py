@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from tnad._blocks.lowering import Step
+from tnad._blocks.recipe import Step
 from tnad._blocks.requests import BlockRequest
 from tnad._blocks.tables import Copy
 from tnad._kernel import requests

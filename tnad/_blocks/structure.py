@@ -1,62 +1,66 @@
-"""Where a tensor's blocks lie in its one flat array."""
+"""All of a symmetric tensor but its entries."""
 
 from collections.abc import Sequence
 from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tnad._blocks.charges import Charge, Symmetry, charges_of, code_of, reduced
+from tnad._blocks.layout import MOST_ENTRIES, Layout
 from tnad._blocks.leg import Leg
-from tnad._blocks.pattern import Axes, pattern_of
+from tnad._blocks.pattern import Axes, Pattern, pattern_of
 from tnad._errors import NetworkError
 
 _structures: WeakValueDictionary[Any, "Structure"] = WeakValueDictionary()
-MOST_LEGS, _MOST_ENTRIES = 64, 1 << 56
-
-
-class Places(NamedTuple):
-    """Of each block in a flat array."""
-
-    starts: np.ndarray
-    strides: np.ndarray  # [axis, block]
+_MOST_LEGS, _MOST_BLOCKS = 64, 1 << 25
 
 
 class Structure:
-    """Legs and a total charge. Equal ones are one object."""
+    """Legs and a total charge. Equal ones from `structure_of` are one object."""
 
     def __init__(self, symmetry: Symmetry, legs: tuple[Leg, ...], code: int) -> None:
         self.symmetry, self.legs, self.code = symmetry, legs, code
-        self.pattern = pattern_of(symmetry, tuple([leg._flows for leg in legs]), code)
+        self.shape, counts = tuple([leg._dim for leg in legs]), [len(leg._flows) for leg in legs]
         self._layouts: dict[tuple[Axes, Axes], Layout] = {}
+        if len(legs) > _MOST_LEGS:
+            raise ValueError(f"a tensor has at most {_MOST_LEGS} legs, not {len(legs)}")
+        self.most_blocks = blocks = prod(counts) // (max(counts, default=1) or 1)
+        if blocks > _MOST_BLOCKS:
+            raise NetworkError(
+                f"a tensor with {len(legs)} legs would have up to {blocks:,} blocks, and the "
+                f"limit is {_MOST_BLOCKS:,}; fuse some of its legs"
+            )
+
+    @property
+    def pattern(self) -> Pattern:
+        return pattern_of(self.symmetry, self.legs, self.code)
 
     @cached_property
     def charge(self) -> Charge:
         return charges_of(self.symmetry, [self.code])[0]
 
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        return tuple([leg.dim for leg in self.legs])
-
     def dims(self) -> np.ndarray:
         """[axis, block]. It is not kept, as plans hold many structures."""
-        dims = np.empty(self.pattern.sectors.shape, np.int64)
-        for leg, sectors, row in zip(self.legs, self.pattern.sectors, dims, strict=True):
+        dims = np.empty((by_leg := self.pattern.sectors).shape, np.int64)
+        for leg, sectors, row in zip(self.legs, by_leg, dims, strict=True):
             leg._sizes.take(sectors, out=row, mode="clip")
         return dims
 
-    def layout(self, rows: Axes, columns: Axes) -> "Layout":
+    def layout(self, rows: Axes, columns: Axes) -> Layout:
         if (found := self._layouts.get((rows, columns))) is None:
-            found = self._layouts[rows, columns] = Layout(self, rows, columns)
+            found = Layout(self.symmetry, self.legs, self.code, rows, columns)
+            if found.size > MOST_ENTRIES:
+                raise NetworkError(f"a tensor of shape {self.shape} is too large for any memory")
+            found = self._layouts.setdefault((rows, columns), found)
         return found
 
     @cached_property
-    def stored(self) -> "Layout":
+    def stored(self) -> Layout:
         """That of a Tensor's data."""
-        axes, half = tuple(range(len(self.legs))), (len(self.legs) + 1) // 2
-        return self.layout(axes[:half], axes[half:])
+        return self.layout(*stored_split(tuple(range(len(self.legs)))))
 
     def conj(self) -> "Structure":
         legs = tuple([leg.conj() for leg in self.legs])
@@ -66,69 +70,19 @@ class Structure:
         return _unpickled, (self.symmetry, self.legs, self.charge)
 
 
+def stored_split(axes: Axes) -> tuple[Axes, Axes]:
+    half = (len(axes) + 1) // 2
+    return axes[:half], axes[half:]
+
+
 def structure_of(symmetry: Symmetry, legs: Sequence[Leg], code: int) -> Structure:
     if (found := _structures.get(key := (symmetry, tuple(legs), code))) is None:
-        if len(legs) > MOST_LEGS:
-            raise ValueError(f"a tensor has at most {MOST_LEGS} legs, not {len(legs)}")
         found = _structures.setdefault(key, Structure(*key))
     return found
 
 
 def _unpickled(symmetry: Symmetry, legs: tuple[Leg, ...], charge: Charge) -> Structure:
     return structure_of(symmetry, legs, code_of(symmetry, charge))
-
-
-class Layout:
-    """A structure's entries as one row-major matrix for each charge that its rows add up to.
-
-    Such a matrix is the tensor's whole coupling between those rows and columns, so a contraction
-    is one product for each.
-    """
-
-    def __init__(self, structure: Structure, rows: Axes, columns: Axes) -> None:
-        self.rows, self.columns = rows, columns
-        self.grouping = grouping = structure.pattern.grouping(rows, columns)
-        order, _, row_starts, sector_starts, self.codes = grouping
-        dims = structure.dims().take(order, 1)
-        if prod(structure.shape) > _MOST_ENTRIES < dims.prod(0, float).sum():
-            raise NetworkError(f"a tensor of shape {structure.shape} is too large for any memory")
-        widths = np.multiply.reduce(dims.take(columns, 0))
-        heights = np.multiply.reduce(dims.take(rows, 0).take(row_starts[:-1], 1))
-        self._lefts = _running(widths)
-        edges = self._lefts[row_starts]
-        self._row_widths = edges[1:] - edges[:-1]
-        tops = _running(heights * self._row_widths)
-        self._row_bases = tops[:-1] - edges[:-1]
-
-        first_rows = row_starts.searchsorted(sector_starts)
-        bounds = tops[first_rows]
-        self.size = int(tops[-1])
-        # Of each matrix.
-        self.starts, self.widths = bounds[:-1], self._row_widths[first_rows[:-1]]
-        self.heights = (bounds[1:] - self.starts) // self.widths
-
-    def places(self, dims: np.ndarray) -> Places:
-        order, row_of = self.grouping[:2]
-        starts, stride, strides = np.empty_like(order), np.empty_like(order), np.empty_like(dims)
-        starts[order] = self._row_bases[row_of] + self._lefts[:-1]
-        stride[order] = self._row_widths[row_of]
-        fill_strides(strides, dims, self.columns, 1)
-        fill_strides(strides, dims, self.rows, stride)
-        return Places(starts, strides)
-
-
-def fill_strides(strides: np.ndarray, dims: np.ndarray, axes: Axes, innermost: Any) -> None:
-    """Those of axes that lie row-major."""
-    if axes:
-        strides[axes[-1]] = innermost
-    for outer, inner in zip(axes[-2::-1], axes[::-1], strict=False):
-        np.multiply(strides[inner], dims[inner], out=strides[outer])
-
-
-def _running(sizes: np.ndarray) -> np.ndarray:
-    totals = np.zeros(len(sizes) + 1, np.int64)
-    np.add.accumulate(sizes, out=totals[1:])
-    return totals
 
 
 def identity_data(leg: Leg) -> np.ndarray:

@@ -8,16 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tnad._blocks.layout import Layout, Matrices, Places
 from tnad._blocks.pattern import Signs
-from tnad._blocks.structure import Layout, Places, Structure
+from tnad._blocks.structure import Structure
 
 
 class Moves:
     """Blocks that go from some places to others, and fill an array of the same size."""
 
-    def __init__(self, size: int, table: Callable[[], np.ndarray]) -> None:
-        """`table()` is as `moves_table` gives it. It is large, and so made anew for each form."""
-        self.size, self.table = size, table
+    def __init__(self, size: int, table: Callable[[], np.ndarray], layouts: Any = None) -> None:
+        """`table()` is as `moves_table` gives it. It is large, and so made anew for each form.
+
+        If they go from one layout to another, the kernel needs only those two, and the signs.
+        """
+        self.size, self.table, self.layouts = size, table, layouts
         self.forms: dict[Any, Any] = {}  # what those who run it have made of it
 
 
@@ -31,10 +35,9 @@ def moves_table(dims: np.ndarray, source: Places, target: Places, negated: Any) 
 def rearrangement(structure: Structure, source: Layout, target: Layout, signs: Signs) -> Moves:
     def table() -> np.ndarray:
         dims, negated = structure.dims(), structure.pattern.negated(signs)
-        found = moves_table(dims, source.places(dims), target.places(dims), negated)
-        return found.take(target.grouping.order, 1)
+        return moves_table(dims, source.places(dims), target.places(dims), negated)
 
-    return Moves(source.size, table)
+    return Moves(source.size, table, (source, target, signs))
 
 
 def entry_positions(dims: np.ndarray, places: Places) -> np.ndarray:
@@ -60,17 +63,16 @@ class Copy(NamedTuple):
         return Copy(self.moves, not self.is_backwards)
 
 
-class Matrices(NamedTuple):
+class Factor(NamedTuple):
     """One array of a group of products."""
 
     size: int
-    starts: np.ndarray
-    sides: tuple[int, int]  # which of the three lengths its rows have, and its columns
+    matrices: Matrices  # by a code that the three arrays share
+    sides: tuple[int, int]  # which of a product's three lengths its rows have, and its columns
 
 
 class Products(NamedTuple):
-    lengths: np.ndarray  # [3, sector]; each array has two of a sector's three
-    arrays: tuple[Matrices, Matrices, Matrices]  # the two operands, and the result
+    arrays: tuple[Factor, Factor, Factor]  # the two operands, and the result
     forms: dict[Any, Any]  # as for `Moves`, and shared with its transposes
 
     @property
@@ -82,22 +84,36 @@ class Products(NamedTuple):
         arrays = self.arrays
         return self._replace(arrays=(arrays[2], arrays[1 - operand], arrays[operand]))
 
-    def oriented(self) -> tuple[Matrices, Matrices, Matrices, int]:
-        """The operand with the result's rows, the other, the result, and the summed side."""
+    @property
+    def is_reversed(self) -> bool:
+        """Whether it is the second operand that has the result's rows."""
+        return self.arrays[2].sides[0] not in self.arrays[0].sides
+
+    def sectors(self) -> list[tuple[int, ...]]:
+        """A row for each of the result's matrices, as block_products.hpp reads it, dearest first.
+
+        It has the three lengths and starts, and then the operands' strides.
+        """
         first, second, result = self.arrays
-        pair = (first, second) if result.sides[0] in first.sides else (second, first)
-        return *pair, result, 3 - sum(result.sides)
+        left, right = (second, first) if self.is_reversed else (first, second)
+        is_left_plain, is_right_plain = (
+            left.sides[0] == result.sides[0],
+            right.sides[1] == result.sides[1],
+        )
+        rows = []
+        for code, (start, m, n) in result.matrices.items():
+            a, b = left.matrices.get(code), right.matrices.get(code)
+            if a is None or b is None:
+                rows.append((m, n, 0, 0, 0, start, 0, 0, 0, 0))
+            else:
+                k = a[2] if is_left_plain else a[1]
+                strides = ((k, 1) if is_left_plain else (1, m)) + (
+                    (n, 1) if is_right_plain else (1, k)
+                )
+                rows.append((m, n, k, a[0], b[0], start, *strides))
+        return sorted(rows, key=work_of, reverse=True)
 
 
-def products(*arrays: tuple[Layout, np.ndarray, tuple[int, int]]) -> Products:
-    """Each array comes as a layout, a code for each matrix by which they meet, and its sides."""
-    known = np.unique(np.concatenate([codes for _, codes, _ in arrays]))
-    lengths, starts = np.zeros((2, 3, len(known)), np.int64)
-    for (layout, codes, sides), row in zip(arrays, starts, strict=True):
-        at = known.searchsorted(codes)
-        row[at] = layout.starts
-        lengths[sides[0], at], lengths[sides[1], at] = layout.heights, layout.widths
-    a, b, c = (
-        Matrices(x.size, row, sides) for (x, _, sides), row in zip(arrays, starts, strict=True)
-    )
-    return Products(lengths, (a, b, c), {})
+def work_of(sector: tuple[int, ...]) -> int:
+    """Multiplications, and some more for writing the result."""
+    return sector[0] * sector[1] * (sector[2] + 8)

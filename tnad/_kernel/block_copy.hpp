@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "team.hpp"
@@ -72,34 +73,47 @@ struct BlockCopy {
     }
 };
 
-// Turns a table of blocks into a BlockCopy, with as few and as long loops as each block allows.
+// Turns blocks into a BlockCopy, with as few and as long loops as each block allows.
 class CopyCompiler {
     static constexpr Index TASK = 1 << 13;  // real numbers
     static constexpr Index LONGEST_STRIDED = 256;  // so many cache lines stay near until reused
     static constexpr Index MOVE_COST = 24, SHORT = 4, SMALL_PLANE = 32;
-    static constexpr int MOST_AXES = 66;
 
     std::vector<Index> bounds{0}, moves;
-    Index work = 0;
+    Index work = 0, parts;
 
 public:
+    static constexpr int MOST_AXES = 66;
+
+    // An entry is `parts` real numbers.
+    explicit CopyCompiler(Index parts) : parts(parts) {}
+
+    // Its starts and strides count entries.
+    void add_block(Index from, Index to, Index coefficient, const CopyAxis *given, Index rank) {
+        CopyAxis axes[MOST_AXES];
+        Index count = 0;
+        if (parts > 1) axes[count++] = {parts, {1, 1}};
+        for (const CopyAxis *axis = given; axis < given + rank; axis++)
+            if (axis->size > 1)
+                axes[count++] = {axis->size, {axis->stride[0] * parts, axis->stride[1] * parts}};
+        count = order(axes, count);
+        add({{from * parts, to * parts}, std::int32_t(coefficient), std::int32_t(count)}, axes);
+    }
+
     // The table has a column for each block. Its rows are the two starts, the coefficient, and for
-    // each axis in turn the size, then the strides in the source, then those in the target. An
-    // entry is `parts` real numbers.
-    CopyCompiler(const Index *table, Index rank, Index blocks, Index parts) {
-        moves.reserve(10 * blocks);
+    // each axis in turn the size, then the strides in the source, then those in the target.
+    void add_table(const Index *table, Index rank, Index blocks) {
         for (const Index *column = table; column < table + blocks; column++) {
             const auto row = [&](Index i) { return column[i * blocks]; };
             CopyAxis axes[MOST_AXES];
-            Index count = 0;
-            if (parts > 1) axes[count++] = {parts, {1, 1}};
-            for (Index i = 3; i < 3 + rank; i++)
-                if (row(i) > 1)
-                    axes[count++] = {row(i), {row(i + rank) * parts, row(i + 2 * rank) * parts}};
-            count = order(axes, count);
-            add({{row(0) * parts, row(1) * parts}, std::int32_t(row(2)), std::int32_t(count)}, axes);
+            for (Index i = 0; i < rank; i++)
+                axes[i] = {row(3 + i), {row(3 + rank + i), row(3 + 2 * rank + i)}};
+            add_block(row(0), row(1), row(2), axes, rank);
         }
-        if (work) bounds.push_back(moves.size());
+    }
+
+    void finish() {
+        if (std::exchange(work, 0)) bounds.push_back(moves.size());
     }
 
     Index bytes() const { return (1 + bounds.size() + moves.size()) * sizeof(Index); }

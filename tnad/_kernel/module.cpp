@@ -1,6 +1,7 @@
 // The Python module.
 #include <Python.h>
 
+#include "block_layout.hpp"
 #include "block_request.hpp"
 #include "pool.hpp"
 #include "xla.hpp"
@@ -94,6 +95,13 @@ PyObject *py_on_blocks(PyObject *, PyObject *const *args, Py_ssize_t count) {
     return table ? serve(*request, args + 2, count - 2, run) : nullptr;
 }
 
+PyObject *bytes_of(CopyCompiler &compiler) {
+    compiler.finish();
+    PyObject *const compiled = PyBytes_FromStringAndSize(nullptr, compiler.bytes());
+    if (compiled) compiler.write(reinterpret_cast<Index *>(PyBytes_AsString(compiled)));
+    return compiled;
+}
+
 PyObject *py_compile_copy(PyObject *, PyObject *args) {
     PyObject *array;
     Py_ssize_t rank, blocks, parts;
@@ -101,10 +109,67 @@ PyObject *py_compile_copy(PyObject *, PyObject *args) {
     if (!PyArg_ParseTuple(args, "Onnn", &array, &rank, &blocks, &parts) ||
         !table.open(array, 3 * (1 + rank) * blocks * sizeof(Index), PyBUF_SIMPLE))
         return nullptr;
-    const CopyCompiler compiler(static_cast<const Index *>(table.buf), rank, blocks, parts);
-    PyObject *const compiled = PyBytes_FromStringAndSize(nullptr, compiler.bytes());
-    if (compiled) compiler.write(reinterpret_cast<Index *>(PyBytes_AsString(compiled)));
-    return compiled;
+    CopyCompiler compiler(parts);
+    compiler.add_table(static_cast<const Index *>(table.buf), rank, blocks);
+    return bytes_of(compiler);
+}
+
+template <class Item>
+Items<Item> items_of(PyObject *bytes) {
+    return {reinterpret_cast<const Item *>(PyBytes_AsString(bytes)), PyBytes_Size(bytes) / Index(sizeof(Item))};
+}
+
+// A tuple of integers.
+struct Integers : std::vector<Index> {
+    explicit Integers(PyObject *tuple) {
+        for (Py_ssize_t i = 0; i < PyTuple_Size(tuple); i++)
+            push_back(PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(tuple, i)));
+    }
+    operator Items<Index>() const { return {data(), Index(size())}; }
+};
+
+// Reads the arguments (cycles, legs, code), with which a tensor's layouts can be made.
+struct SymmetricTensor {
+    Items<Cycle> cycles;
+    std::vector<Leg> legs;
+    Index code;
+
+    explicit SymmetricTensor(PyObject *const *args)
+        : cycles(items_of<Cycle>(args[0])), code(PyLong_AsLongLong(args[2])) {
+        for (Py_ssize_t i = 0; i < PyTuple_Size(args[1]); i++)
+            legs.push_back(items_of<Sector>(PyTuple_GetItem(args[1], i)));
+    }
+    BlockLayout layout(const Integers &rows, const Integers &columns) const {
+        return {cycles, legs.data(), code, rows, columns};
+    }
+};
+
+PyObject *py_matrices(PyObject *, PyObject *const *args, Py_ssize_t count) {
+    if (count != 5) return PyErr_Format(PyExc_TypeError, "five arguments are needed");
+    const SymmetricTensor tensor(args);
+    const Integers rows(args[3]), columns(args[4]);
+    PyObject *found = PyErr_Occurred() ? nullptr : PyDict_New();
+    if (!found) return nullptr;
+    const BlockLayout layout = tensor.layout(rows, columns);
+    for (const auto [row, column, start] : layout.matrices) {
+        PyObject *const code = PyLong_FromLongLong(layout.rows.states.codes[row]);
+        PyObject *const place = Py_BuildValue("nnn", start, layout.rows.sizes[row], layout.columns.sizes[column]);
+        if (!code || !place || PyDict_SetItem(found, code, place) < 0) Py_CLEAR(found);
+        Py_XDECREF(code), Py_XDECREF(place);
+        if (!found) break;
+    }
+    return found;
+}
+
+PyObject *py_plan_copy(PyObject *, PyObject *const *args, Py_ssize_t count) {
+    if (count != 10) return PyErr_Format(PyExc_TypeError, "ten arguments are needed");
+    const SymmetricTensor tensor(args);
+    const Integers axes[] = {Integers(args[3]), Integers(args[4]), Integers(args[5]), Integers(args[6])};
+    const Integers pairs(args[7]);
+    CopyCompiler compiler(PyLong_AsLong(args[9]));
+    if (PyErr_Occurred()) return nullptr;
+    plan_copy(tensor.layout(axes[0], axes[1]), tensor.layout(axes[2], axes[3]), pairs, args[8] == Py_True, compiler);
+    return bytes_of(compiler);
 }
 
 PyObject *py_allow_cpu(PyObject *, PyObject *number) {
@@ -129,6 +194,10 @@ PyMethodDef methods[] = {
      "on_blocks(request, table, team, *operands, result) fills the result."},
     {"compile_copy", py_compile_copy, METH_VARARGS,
      "compile_copy(table, rank, blocks, parts) gives the table of a copy for on_blocks."},
+    {"matrices", reinterpret_cast<PyCFunction>(py_matrices), METH_FASTCALL,
+     "matrices(cycles, legs, code, rows, columns) gives those of a layout."},
+    {"plan_copy", reinterpret_cast<PyCFunction>(py_plan_copy), METH_FASTCALL,
+     "plan_copy(cycles, legs, code, *source, *target, pairs, is_negative, parts) is as compile_copy."},
     {"allow_cpu", py_allow_cpu, METH_O, "Lets tnad's own threads, once started, run on this CPU."},
     {"vector_bytes", py_vector_bytes, METH_NOARGS,
      "The widest vectors that the kernels can use on this processor, or 0."},

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,11 @@ from tnad._backends.selection import backend_for, first_array
 from tnad._blocks.charges import reduced
 from tnad._blocks.checks import check_bonds
 from tnad._blocks.costs import ordered
-from tnad._blocks.lowering import Lowered, Step
+from tnad._blocks.lowering import lowered, traits
 from tnad._blocks.programs import BlockPrograms, adjoint
+from tnad._blocks.recipe import Filled, Recipe, Step
 from tnad._blocks.structure import BlockSparse, Structure, identity_data, structure_of
+from tnad._cache import BoundedCache
 from tnad._errors import NetworkError
 from tnad._network.network import Network, Shapes
 from tnad._program.generate import generated
@@ -30,8 +31,9 @@ from tnad._schedule.schedule import Schedule
 
 Reader = Callable[[Any, Shapes], Network | Schedule]
 
-_BLOCKS_PER_WEIGHT = 8  # in the cache of calls; each takes some 150 bytes
-_lowered = lru_cache(maxsize=16)(Lowered)  # shared by the traced and the plain call
+# In the cache of calls, where a unit of weight stands for some 400 bytes.
+_STEP_WEIGHT, _BLOCKS_PER_WEIGHT, _MOST_WEIGHT = 15, 8, 20_000
+_shared = BoundedCache(20_000)  # networks and recipes, which hold for other sizes too
 
 
 def structures_of(operands: Sequence[Any]) -> tuple[Structure, ...]:
@@ -51,51 +53,57 @@ def structures_of(operands: Sequence[Any]) -> tuple[Structure, ...]:
     )
 
 
-def schedule_of(
-    read: Reader, notation: Hashable, given: tuple[Structure, ...], options: Options
+def checked(
+    read: Reader, notation: Hashable, given: tuple[Structure, ...]
 ) -> tuple[Schedule, tuple[Structure, ...]]:
-    """Also the structures, conjugated where the network says so."""
-    # Legs are compared below, by their charges. Only a plan has sizes of its own.
-    is_plan = not isinstance(notation, str | tuple)
-    found = read(notation, tuple([x.shape if is_plan else (2,) * len(x.legs) for x in given]))
-    network = found.network if isinstance(found, Schedule) else found
-    structures = tuple(
-        [x.conj() if conj else x for x, conj in zip(given, network.conj, strict=True)]
-    )
-    check_bonds(network, structures)
-    sizes = list(network.sizes)
-    for labels, x in zip(network.inputs, structures, strict=True):
-        for label, size in zip(labels, x.shape, strict=True):
-            sizes[label] = size
-    network = replace(network, sizes=tuple(sizes))
-    network = ordered(network, structures, options.optimize, options.progress)
-    limit = options.memory_limit or (found.limit if isinstance(found, Schedule) else None)
-    return Schedule(network, limit=limit), structures
+    """The network, perhaps with no order; and the structures, conjugated where it says so."""
+    if isinstance(notation, str | tuple):  # legs are compared below, by their charges
+        shapes = tuple([(2,) * len(x.legs) for x in given])
+        found = _shared.remembered(
+            (read, notation, shapes), len(given), lambda: read(notation, shapes)
+        )
+    else:  # a plan has sizes of its own
+        found = read(notation, tuple([x.shape for x in given]))
+    schedule = found if isinstance(found, Schedule) else Schedule(found)
+    pairs = zip(given, schedule.network.conj, strict=True)
+    structures = tuple([x.conj() if conj else x for x, conj in pairs])
+    check_bonds(schedule.network, structures)
+    return schedule, structures
 
 
 def prepare(
     read: Reader, notation: Hashable, tensors: Sequence[Any], options: Options
 ) -> tuple[Callable, int]:
     """A runner for operands of these kinds, and its weight."""
-    schedule, structures = schedule_of(read, notation, structures_of(tensors), options)
-    network, options = schedule.network, options._replace(memory_limit=schedule.limit)
-    symmetry, total = structures[0].symmetry, sum(x.code for x in structures)
-    if network.environments and reduced(symmetry, total):
+    schedule, structures = checked(read, notation, structures_of(tensors))
+    if schedule.limit and not options.memory_limit:
+        options = options._replace(memory_limit=schedule.limit)
+    network, symmetry = schedule.network, structures[0].symmetry
+    if network.environments and reduced(symmetry, sum(x.code for x in structures)):
         return _charged_environments(network, structures, options), 0
-    runner = _Runner(network, structures, tensors, options)
-    return runner.run, runner.lowered.blocks // _BLOCKS_PER_WEIGHT
+    steps = _steps(network, structures, options)
+    weight = _STEP_WEIGHT * len(steps.steps) + steps.most_blocks // _BLOCKS_PER_WEIGHT
+    return _Runner(network, steps, structures, tensors, options).run, min(weight, _MOST_WEIGHT)
 
 
-def programs_of(lowered: Lowered, dtype: str) -> BlockPrograms:
+def _steps(network: Network, structures: tuple[Structure, ...], options: Options) -> Filled:
+    def make() -> Recipe:
+        return lowered(ordered(network, structures, options.optimize, options.progress), structures)
+
+    key = network, options.optimize, structures[0].symmetry, *map(traits, structures)
+    return Filled(_shared.remembered(key, len(structures), make), structures)
+
+
+def programs_of(filled: Filled, dtype: str) -> BlockPrograms:
     """For environments, the last argument is the number 1."""
-    count, wanted = len(lowered.sizes) - len(lowered.steps), lowered.network.environments
+    sizes, wanted, count = filled.argument_sizes, filled.environments, len(filled.argument_sizes)
     if not wanted:
-        return BlockPrograms(lowered.sizes[:count], lowered.steps, dtype)
-    steps = [Step(how, tuple([x + (x >= count) for x in xs])) for how, xs in lowered.steps]
+        return BlockPrograms(sizes, filled.steps, dtype)
+    steps = [Step(how, tuple([x + (x >= count) for x in xs])) for how, xs in filled.steps]
     back, cotangents = adjoint(steps, count + 1, count, wanted)
-    steps += [*back, *(Step(lowered.as_environment(i), (cotangents[i],)) for i in wanted)]
+    steps += [*back, *(Step(copy, (cotangents[i],)) for i, copy in wanted.items())]
     end = count + 1 + len(steps)
-    return BlockPrograms([*lowered.sizes[:count], 1], steps, dtype, range(end - len(wanted), end))
+    return BlockPrograms([*sizes, 1], steps, dtype, range(end - len(wanted), end))
 
 
 def value_peak(programs: BlockPrograms, backend: Backend) -> int:
@@ -107,11 +115,12 @@ class _Runner:
     def __init__(
         self,
         network: Network,
+        filled: Filled,
         structures: tuple[Structure, ...],
         tensors: Sequence[Any],
         options: Options,
     ) -> None:
-        self.lowered = lowered = _lowered(network, structures)
+        self.gives_list = bool(network.environments)
         self.wrap = next(x for x in tensors if isinstance(x, BlockSparse))._of
         data = [x._checked_data() if isinstance(x, BlockSparse) else x for x in tensors]
         self.backend = backend = backend_for(data, options.backend)
@@ -122,10 +131,10 @@ class _Runner:
                 f"symmetric tensors are contracted in {', '.join(BLAS_DTYPES)}, not {dtype}"
             )
         self.conj = [x and is_complex(dtype) for x in network.conj]
-        self.constants = [identity_data(leg) for leg in lowered.identities]
+        self.constants = [identity_data(leg) for leg in filled.identities]
         self.constants += [np.ones(1)] * bool(network.environments)
-        self.results = [structures[i].conj() for i in network.environments] or [lowered.structure]
-        self.programs, self.limit = programs_of(lowered, dtype), options.memory_limit
+        self.results = [structures[i].conj() for i in network.environments] or [filled.result]
+        self.programs, self.limit = programs_of(filled, dtype), options.memory_limit
         self.strips = options.strip_exponent
         self._check_memory(arrays)
 
@@ -140,9 +149,11 @@ class _Runner:
             for x, y in zip(tensors, arrays, strict=True)
         )
         is_plain = not (self.strips or self.limit or self.constants or any(self.conj))
-        self.run = (
-            self._direct if is_ready and is_plain and lowered.structure.legs else self._general
-        )
+        self.is_direct = is_ready and is_plain and bool(filled.result.legs)
+
+    @property
+    def run(self) -> Callable:
+        return self._direct if self.is_direct else self._general
 
     def _direct(self, *tensors: BlockSparse) -> Any:
         return self.wrap(self.results[0], self.on_data(*[x._data for x in tensors]))
@@ -165,7 +176,7 @@ class _Runner:
             self.wrap(structure, x) if structure.legs else x.sum()
             for structure, x in zip(self.results, found, strict=True)
         ]
-        result = results if self.lowered.network.environments else results[0]
+        result = results if self.gives_list else results[0]
         return (result, exponent) if self.strips else result
 
     def _check_memory(self, arrays: Sequence[Any]) -> None:
@@ -211,7 +222,8 @@ def _charged_environments(
         conj = tuple([x and j != i for j, x in enumerate(network.conj)])
         alone = replace(network, conj=conj, environments=(i,))
         given = [stand_in if j == i else x for j, x in enumerate(tensors)]
-        runner = _Runner(alone, (*structures[:i], own, *structures[i + 1 :]), given, options)
-        return runner.run(*given)[0]
+        changed = (*structures[:i], own, *structures[i + 1 :])
+        steps = _steps(alone, changed, options)
+        return _Runner(alone, steps, changed, given, options).run(*given)[0]
 
     return lambda *tensors: [environment(i, tensors) for i in network.environments]

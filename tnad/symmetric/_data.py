@@ -12,9 +12,10 @@ from tnad._backends.blocks import BlockStep
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_for
 from tnad._blocks.charges import Charge, charges_of
+from tnad._blocks.layout import Layout, Places, fill_strides
 from tnad._blocks.leg import codes_of, dense_positions
 from tnad._blocks.pattern import Signs
-from tnad._blocks.structure import Layout, Places, Structure, fill_strides
+from tnad._blocks.structure import Structure
 from tnad._blocks.tables import Copy, entry_positions, rearrangement
 
 
@@ -29,9 +30,9 @@ def copied(xp: Backend, copy: Copy | None, data: Array) -> Array:
     return data if copy is None else BlockStep(xp, copy, xp.dtype_name(data))(data)
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=32)
 def copy_between(structure: Structure, source: Layout, target: Layout, signs: Signs) -> Copy | None:
-    if source is target and structure.pattern.negated(signs) is None:
+    if source is target and not signs.matter_to(structure.symmetry):
         return None
     return Copy(rearrangement(structure, source, target, signs))
 

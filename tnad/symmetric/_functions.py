@@ -7,8 +7,8 @@ import numpy as np
 import tnad.numpy as tnp
 from tnad._backends.operation import Array
 from tnad._backends.overloads import overloads
+from tnad._blocks.layout import Places
 from tnad._blocks.leg import dense_positions, difference
-from tnad._blocks.structure import Places
 from tnad._blocks.tables import entry_positions
 from tnad._notation.subscripts import read_sublists
 from tnad._program.types import BLAS_DTYPES

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tnad._backends.operation import Array
-from tnad._blocks.charges import reduced
+from tnad._blocks.charges import as_codes, reduced
 from tnad._blocks.leg import Leg, codes_of, difference, new_leg
 from tnad._blocks.pattern import Axes, Signs
 from tnad._blocks.structure import Structure, structure_of
@@ -25,12 +25,10 @@ class SectorMatrices:
         self.rows, self.columns = ([tensor.legs[i] for i in axes] for axes in (rows, columns))
         layout, signs = structure.layout(rows, columns), Signs.of_permutation(rows + columns)
         data = copied(self.xp, copy_between(structure, structure.stored, layout, signs), self.data)
-        places = zip(
-            layout.starts.tolist(), layout.heights.tolist(), layout.widths.tolist(), strict=True
-        )
+        places = layout.matrices.values()
         self.matrices = [data[start : start + m * n].reshape(m, n) for start, m, n in places]
-        self.row_codes = layout.codes
-        self.bond_codes = reduced(self.symmetry, layout.codes - self.code)
+        self.row_codes = as_codes(self.symmetry, list(layout.matrices))
+        self.bond_codes = reduced(self.symmetry, self.row_codes - self.code)
 
     def bond(self, sizes: Sequence[int]) -> Leg:
         return new_leg(self.symmetry, self.bond_codes, sizes, False)
@@ -65,11 +63,9 @@ class SectorMatrices:
         axes = tuple(range(len(structure.legs)))
         given = dict(zip(row_codes.tolist(), parts, strict=True))
         layout, flat = structure.layout(axes[: len(rows)], axes[len(rows) :]), []
-        for row_code, size in zip(
-            layout.codes.tolist(), layout.heights * layout.widths, strict=True
-        ):
+        for row_code, (_, height, width) in layout.matrices.items():
             part = given.get(row_code)
-            flat.append(self.zeros(size) if part is None else part.reshape(-1))
+            flat.append(self.zeros(height * width) if part is None else part.reshape(-1))
         copy = copy_between(structure, layout, structure.stored, Signs())
         return Tensor._of(structure, copied(self.xp, copy, self._joined(flat)))
 
