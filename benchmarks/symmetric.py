@@ -23,6 +23,7 @@ from workloads import SIZES
 import tnad
 
 WIDTHS = (-24, -6, 11, -14, 11, 6, 10)
+THREADS = symmray.packed.parallel.get_num_threads()
 Calls = dict[str, Callable]
 
 
@@ -93,14 +94,17 @@ def glance(calls: Calls) -> dict[str, float]:
 
 
 def race(calls: Calls, rounds: int) -> dict[str, float]:
-    """Each peer also runs on one thread."""
-    pools, threads = ThreadpoolController(), symmray.packed.parallel.get_num_threads()
-    times = interleaved(calls, rounds, own_threads=["symmray"])
-    symmray.packed.parallel.set_num_threads(1)
-    with pools.limit(limits=1):
-        alone = interleaved({x: calls[x] for x in calls if x not in ("tnad", "forward")}, rounds)
-    symmray.packed.parallel.set_num_threads(threads)
-    return {name: min(time, alone.get(name, time)) for name, time in times.items()}
+    """Threads are set for each turn, since symmray lowers BLAS's for the whole process."""
+    best, pools = dict.fromkeys(calls, np.inf), ThreadpoolController()
+    own = {"TeNPy": [(1, 1)], "symmray": [(1, THREADS), (1, 1)]}
+    turns = [(name, *x) for name in calls for x in [(THREADS, THREADS), *own.get(name, [])]]
+    for name, of_blas, of_symmray in turns * rounds:
+        if name == "symmray" and of_symmray != symmray.packed.parallel.get_num_threads():
+            symmray.packed.parallel.set_num_threads(of_symmray)
+        with pools.limit(limits=of_blas):
+            best[name] = min(best[name], interleaved({name: calls[name]}, 1, 0.01, [name])[name])
+    symmray.packed.parallel.set_num_threads(THREADS)
+    return best
 
 
 def run_table(mode: str, networks: list[BlockNetwork]) -> None:

@@ -305,6 +305,10 @@ class Backend(ABC):
         """Of a constant matrix. If gesdd does not converge, gesvd takes over."""
         raise self._lacks("decompositions")
 
+    def each(self, f: Callable[[Array], Any], matrices: Arrays) -> list[Any]:
+        """`f`, which is a decomposition and reads no setting, of each of these constants."""
+        return [f(a) for a in matrices]
+
     def svdvals(self, a: Array) -> Array:
         return self.svd(a)[1]
 

@@ -85,7 +85,8 @@ class BlockStep:
         self.xp, self.how, self.dtype = backend, how, dtype
 
     def __call__(self, *xs: Array) -> Array:
-        if self.xp.compiler() and not any(map(self.xp.is_differentiated, xs)):
+        is_plain = type(xs[0]) is type(xs[-1]) is np.ndarray
+        if is_plain or (self.xp.compiler() and not any(map(self.xp.is_differentiated, xs))):
             return self.evaluate(list(xs))[0]
         return self.xp.apply(self, list(xs))[0]
 

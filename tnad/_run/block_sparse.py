@@ -153,10 +153,11 @@ class _Runner:
 
     @property
     def run(self) -> Callable:
-        return self._direct if self.is_direct else self._general
-
-    def _direct(self, *tensors: BlockSparse) -> Any:
-        return self.wrap(self.results[0], self.on_data(*[x._data for x in tensors]))
+        """The usual call needs nothing of the plan but its tables, so the rest can go."""
+        if not self.is_direct:
+            return self._general
+        wrap, (structure,), on_data = self.wrap, self.results, self.on_data
+        return lambda *tensors: wrap(structure, on_data(*[x._data for x in tensors]))
 
     def _general(self, *tensors: Any) -> Any:
         xp, dtype = self.backend, self.dtype

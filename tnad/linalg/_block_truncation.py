@@ -1,7 +1,7 @@
 """Truncating a block-diagonal matrix: a decomposition of each block, and one cut across them."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import matmul
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ def svd_of_blocks(
     `shares` fixes the new bond. No change can raise a block's rank beyond its entry in `ranks`.
     """
     xp, how = backend_owning(blocks[0]), truncation.resolution(blocks[0])
-    triples = [xp.svd(xp.stop_gradient(a)) for a in blocks]
+    triples = xp.each(xp.svd, [xp.stop_gradient(a) for a in blocks])
     across = _Across(name, blocks, [x[1] for x in triples], "magnitude", truncation, shares, ranks)
 
     def form(i: int) -> dict[str, bool]:
@@ -51,6 +51,8 @@ def svd_of_blocks(
         return {"holds_zeros": holds_zeros and rows == columns, "carries": carries}
 
     def factors(i: int, a: Array, count: int, rank: Any) -> list[Array]:
+        if type(a) is np.ndarray:
+            return list(svd_series(None, 0, *triples[i], how, rank, count=count, absorb=absorb))
         options = {"count": count, "absorb": absorb, "carries": form(i)["carries"]}
         return list(xp.expand(svd_series, a, *triples[i], how, rank, None, **options))
 
@@ -65,9 +67,8 @@ def eigh_of_blocks(
 ) -> Truncated:
     """`[v, w]` of each Hermitian block."""
     xp, how, name = backend_owning(blocks[0]), truncation.resolution(blocks[0]), "truncated_eigh"
-    pairs = [
-        xp.compiled(_eigh._ranked_eigenpairs)(xp.stop_gradient(a), which=which) for a in blocks
-    ]
+    ranked = partial(xp.compiled(_eigh._ranked_eigenpairs), which=which)
+    pairs = xp.each(ranked, [xp.stop_gradient(a) for a in blocks])
     if truncation.cutoff is not None and which != "magnitude":
         level = truncation.threshold(abs(xp.concatenate([w for w, _ in pairs], 0)))
         orders = [xp.argsort((abs(w) < level) * 1, 0) for w, _ in pairs]

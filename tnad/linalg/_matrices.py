@@ -38,6 +38,10 @@ def identity(size: int, like: Array) -> Array:
 
 
 def diagonal_matrix(values: Array, like: Array) -> Array:
+    if type(values) is np.ndarray is type(like):
+        matrix = np.zeros((len(values),) * 2, like.dtype)
+        matrix.flat[:: len(values) + 1] = values
+        return matrix
     xp = backend_owning(like)
     return xp.astype(xp.diag(values), like.dtype)
 

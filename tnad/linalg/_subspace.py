@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
 from tnad.linalg._matrices import adjoint, conj, is_complex, positions
@@ -61,6 +63,10 @@ def standard_phases(columns: Array) -> Array:
     The leading entry is the first within 1% of the largest in size. Symmetry often makes
     several equally large, and rounding must not choose among them.
     """
+    if type(columns) is np.ndarray:  # as below, in a third of the time: a Tensor has many sectors
+        sizes = abs(columns)
+        leading = columns[(sizes >= 0.99 * sizes.max(0)).argmax(0), np.arange(columns.shape[1])]
+        return np.sign(leading).conj()
     xp = backend_owning(columns)
     plain = xp.stop_gradient(columns)
     sizes = abs(plain)

@@ -15,7 +15,7 @@ from tnad._backends.host import NUMBERS, holds, host_array, svd_by_gesvd
 from tnad._backends.numpy import functions, primitives, reverse
 from tnad._backends.numpy.instructions import TEAM, NumpyInstructions
 from tnad._backends.numpy.transforms import Autograd
-from tnad._backends.operation import Array
+from tnad._backends.operation import Array, Arrays
 from tnad._config import settings
 from tnad._kernel.requests import with_kernel
 from tnad._kernel.teams import POOLS
@@ -96,6 +96,11 @@ class NumpyBackend(Autograd):
             return np.linalg.svd(a, full_matrices=False)
         except np.linalg.LinAlgError:
             return svd_by_gesvd(a)
+
+    def each(self, f: Callable[[Array], Any], matrices: Arrays) -> list[Any]:
+        from tnad._backends.numpy.sectors import each_on_a_thread
+
+        return each_on_a_thread(f, matrices)
 
     def svdvals(self, a: Array) -> Array:
         try:
