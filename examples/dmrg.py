@@ -39,7 +39,7 @@ def optimise_pair(sites, operators, left, right, chi, tol):
     guess = tnad.ncon(sites, [[-1, -2, 1], [1, -3, -4]])
     # The norm of fermions twists the pair's dual leg. Spins are left as they are.
     around = left, *operators, twist(right, 2)
-    lowest = partial(eigs, which="smallest", hermitian=True, tol=tol, krylov_dim=6)
+    lowest = partial(eigs, which="smallest", hermitian=True, tol=tol, krylov_dim=8)
     (energy,), (pair,) = lowest(two_site_hamiltonian, guess, *around)
     return float(energy), *split(pair, [0, 1], max_rank=chi, absorb=None, return_info=True)
 
@@ -72,21 +72,21 @@ def sweeps_of(state, operators, left_end, right_end, chi):
                 rights[i] = grow_right(rights[i + 1], b, operators[i + 1])
         yield energy, schmidts
         # A vector need be little better than the sweeps and the truncation leave it.
-        errors = 1e-3 * abs(energy - previous) / last, max(discarded), 1e-22
+        errors = 1e-6 * abs(energy - previous) / last, max(discarded), 1e-22
         tol, previous = min(max(errors) ** 0.5, 1e-2), energy
 
 
 def ground_state(chain, chi, most_sweeps):
     """The energy, and the entanglement entropy across each bond."""
-    previous = np.inf
-    for sweep, (energy, schmidts) in enumerate(sweeps_of(*chain, chi), 1):
+    sweeps, previous = sweeps_of(*chain, chi), np.inf
+    for sweep in range(1, most_sweeps + 1):
+        energy, schmidts = next(sweeps)
         print(f"  sweep {sweep}: energy {energy:.12f}", flush=True)
-        if abs(previous - energy) < 1e-12 * len(schmidts):
-            break
-        if sweep == most_sweeps:
-            print("  the energy was still changing at the last sweep; --sweeps allows more")
+        if abs(previous - energy) < 1e-11 * len(schmidts):
             break
         previous = energy
+    else:
+        print("  the energy was still changing at the last sweep; --sweeps allows more")
     return energy, [entropy(s) for s in schmidts]
 
 

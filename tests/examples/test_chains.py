@@ -6,6 +6,7 @@ from functools import reduce
 import chains
 import circuit_vqe
 import dmrg
+import hubbard_dmrg
 import ising_mera
 import numpy as np
 import pytest
@@ -46,9 +47,43 @@ def test_dmrg(errors_of):
 )
 def test_dmrg_reaches_the_known_energies(backend, mpo, sites, energy):
     chi = 24 if len(mpo[0]) == 3 else 64
-    found, entropies = dmrg.ground_state(mpo, sites, chi, 10)
+    found, entropies = dmrg.ground_state(dmrg.dense_chain(mpo, sites, chi), chi, 10)
     assert abs(found - energy) < 1e-10
     assert_close(entropies, entropies[::-1], 1e-6)
+
+
+def test_symmetric_dmrg(errors_of):
+    (error,) = errors_of(dmrg, "--symmetric --sites 10")
+    assert abs(error) < 1e-11
+
+
+@pytest.mark.slow_on_jax
+def test_the_hubbard_ladder_has_its_signs(errors_of):
+    energy, double_occupancy = errors_of(hubbard_dmrg, "")
+    assert abs(energy) < 1e-10 and abs(double_occupancy) < 1e-8
+
+
+@on_numpy
+@pytest.mark.parametrize("sites", [8, 12, pytest.param(16, marks=pytest.mark.slow)])
+def test_hubbard_chains(errors_of, sites):
+    (error,) = errors_of(hubbard_dmrg, f"--length {sites} --width 1")
+    assert abs(error) < 1e-8
+
+
+@pytest.mark.parametrize(("length", "width"), [(3, 1), (3, 2), (2, 3)])
+def test_free_electrons_fill_the_lowest_levels(length, width):
+    def row(count):
+        return -2 * np.cos(np.pi * np.arange(1, count + 1) / (count + 1))
+
+    levels = np.sort(np.repeat(np.add.outer(row(length), row(width)), 2))
+    found, _ = dmrg.ground_state(hubbard_dmrg.half_filled_chain(length, width, 0.0), 64, 10)
+    assert_close(found, levels[: length * width].sum(), 1e-10)
+
+
+@pytest.mark.slow_on_jax
+def test_symmetric_tebd(errors_of):
+    value, slope = errors_of(tebd, "--symmetric --sites 4 --chi 8 --time 0.4 --steps 4")
+    assert abs(value) < 3e-5 and abs(slope) < 1e-4
 
 
 def test_tebd(errors_of):
@@ -59,7 +94,7 @@ def test_tebd(errors_of):
 @on_numpy
 def test_tebds_derivative_through_a_real_truncation(backend):
     def history(coupling):
-        return tebd.evolve(coupling, 1.5, sites=6, chi=3, time=0.8, steps=3)
+        return tebd.evolve(tebd.Chain("ising", 6, 1.5), coupling, chi=3, time=0.8, steps=3)
 
     tnad.check_grads(history, (1.0,), modes=("fwd", "rev"))
 
@@ -103,6 +138,7 @@ def test_the_circuits_network_is_the_state_vectors_energy():
     ("script", "smallest", "senseless"),
     [
         (dmrg, "--sites 2", "--sites 1"),
+        (hubbard_dmrg, "--length 2 --width 1", "--width 0"),
         (tebd, "--sites 2 --steps 1 --chi 1", "--time -1"),
         (ising_mera, "--layers 1 --chi 1 --updates 1", "--chi 0"),
         (circuit_vqe, "--qubits 2 --depth 1", "--field nan"),

@@ -1,4 +1,4 @@
-"""The examples that contract a whole lattice exactly, and U(1) DMRG."""
+"""The examples that contract a whole lattice exactly."""
 
 import importlib
 import os
@@ -69,30 +69,9 @@ def test_independent_sets_agree_with_a_list_of_them(backend, example):
     assert_close(sets.mean_occupation_by_rows(3, 2.5), expected.mean())
 
 
-@pytest.mark.parametrize(
-    ("sites", "energy"), [(10, -4.258035207283), (12, -5.142090632841), (16, -6.911737145575)]
-)
-def test_u1_dmrg_gives_the_heisenberg_energies(example, sites, energy):
-    assert_close(example("dmrg_u1").ground_state(sites, 96, 6)[0], energy, 1e-12)
-
-
-@pytest.mark.slow_on_jax
-def test_u1_dmrg_on_each_backend(backend, example):
-    energy, entropies = example("dmrg_u1").ground_state(3, 4, 1)
-    assert_close(energy, -1.0)
-    assert_close(entropies[0], -np.log(5 / 6) * 5 / 6 - np.log(1 / 6) / 6)
-
-
-@pytest.mark.parametrize(
-    ("name", "arguments", "line"),
-    [
-        ("independent_sets", ["--side", "3"], "63                    63       0"),
-        ("dmrg_u1", ["--sites", "2"], "-0.750000000000"),
-    ],
-)
-def test_a_run_prints_and_plots(example, capsys, tmp_path, name, arguments, line):
-    example(name).main([*arguments, "--plot", str(tmp_path / "plot.png")])
-    assert line in capsys.readouterr().out
+def test_a_run_prints_and_plots(example, capsys, tmp_path):
+    example("independent_sets").main(["--side", "3", "--plot", str(tmp_path / "plot.png")])
+    assert "63                    63       0" in capsys.readouterr().out
     assert (tmp_path / "plot.png").stat().st_size > 5000
 
 
@@ -103,7 +82,6 @@ def test_a_run_prints_and_plots(example, capsys, tmp_path, name, arguments, line
         "ising_exact --side 1",
         "independent_sets --side 11",
         "independent_sets --fugacity 0",
-        "dmrg_u1 --chi 0",
     ],
 )
 def test_senseless_values_are_refused(example, capsys, command):
