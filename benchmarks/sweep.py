@@ -18,12 +18,12 @@ WIDTHS = (5, 12, 12, 6)
 
 def seconds_of_a_sweep(chi: int) -> float:
     sys.path.append(str(Path(__file__).parents[1] / "examples"))
-    from dmrg import ground_state, heisenberg_mpo
+    from dmrg import dense_chain, ground_state, heisenberg_mpo
 
     with contextlib.redirect_stdout(io.StringIO()):
-        ground_state(heisenberg_mpo(), 24, chi, sweeps=1)  # which plans
+        ground_state(dense_chain(heisenberg_mpo(), 24, chi), chi, 1)  # which plans
         start = time.perf_counter()
-        ground_state(heisenberg_mpo(), 24, chi, sweeps=1)
+        ground_state(dense_chain(heisenberg_mpo(), 24, chi), chi, 1)
     return time.perf_counter() - start
 
 

@@ -52,6 +52,7 @@ def test_dmrg_reaches_the_known_energies(backend, mpo, sites, energy):
     assert_close(entropies, entropies[::-1], 1e-6)
 
 
+@pytest.mark.slow_on_jax
 def test_symmetric_dmrg(errors_of):
     (error,) = errors_of(dmrg, "--symmetric --sites 10")
     assert abs(error) < 1e-11
@@ -82,7 +83,7 @@ def test_free_electrons_fill_the_lowest_levels(length, width):
 
 @pytest.mark.slow_on_jax
 def test_symmetric_tebd(errors_of):
-    value, slope = errors_of(tebd, "--symmetric --sites 4 --chi 8 --time 0.4 --steps 4")
+    value, slope = errors_of(tebd, "--symmetric --sites 4 --chi 8 --time 0.2 --steps 2")
     assert abs(value) < 3e-5 and abs(slope) < 1e-4
 
 

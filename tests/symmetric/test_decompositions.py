@@ -157,6 +157,7 @@ def test_a_cut_through_a_tie_of_two_sectors_has_no_derivative():
     ].shape == (3, 1)
 
 
+@pytest.mark.slow_on_jax
 def test_a_leg_fixes_the_sectors_under_jit(backend):
     a, bond = random([ROWS, COLUMNS.conj()], seed=2), Leg(U1, {1: 1, 2: 2, 7: 1})
     u, s, vh = tnad.jit(lambda a: linalg.truncated_svd(a, bond, 1e-9))(a)

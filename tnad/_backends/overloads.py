@@ -5,7 +5,6 @@ from functools import wraps
 from inspect import unwrap
 from typing import Any, TypeVar, cast
 
-from tnad._backends.torch.compiling import sees_values
 from tnad._blocks.structure import BlockSparse
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,4 +27,4 @@ def overloaded(f: F) -> F:
 
 def overloads(f: Callable) -> Callable[[F], F]:
     """Makes a function the second form of `f`."""
-    return lambda form: _forms.setdefault(unwrap(f), sees_values(form))  # type: ignore[return-value]
+    return lambda form: _forms.setdefault(unwrap(f), form)  # type: ignore[return-value]

@@ -52,7 +52,8 @@ def svd_of_blocks(
 
     def factors(i: int, a: Array, count: int, rank: Any) -> list[Array]:
         if type(a) is np.ndarray:
-            return list(svd_series(None, 0, *triples[i], how, rank, count=count, absorb=absorb))
+            u, s, vh = triples[i]
+            return list(svd_series(None, 0, u, s, vh, how, rank, count=count, absorb=absorb))
         options = {"count": count, "absorb": absorb, "carries": form(i)["carries"]}
         return list(xp.expand(svd_series, a, *triples[i], how, rank, None, **options))
 
