@@ -1,32 +1,27 @@
 """Weights and projectors from `tnad.linalg`: on any backend, and right to second order."""
 
-import numpy as np
-
 from tnad._api.conversion import to_numpy
-from tnad._api.ncon import ncon
-from tnad._approximate.cuts import Cut, Limits
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
 from tnad.linalg import matrix_power, split, svdvals, truncated_svd
-from tnad.numpy import conj
+from tnad.linalg._matrices import adjoint, conj
 
 
-def weight(tensor: Array, bond_axes: int) -> tuple[Array, float]:
-    """As `first_order.weight`. `split` judges the rank for itself."""
-    if tensor.ndim == bond_axes:
-        return tensor[None], 1.0
-    return split(tensor, range(tensor.ndim - bond_axes), absorb="right")[1], 1.0
+def weight(matrix: Array) -> Array:
+    """As `first_order.weight`."""
+    return split(matrix, [0], absorb="right")[1]
 
 
-def projectors(left: Array, right: Array, limits: Limits) -> tuple[Arrays, Cut]:
-    """As `first_order.projectors`."""
-    bond = [*range(1, left.ndim)]
-    product = ncon([left, right], [[-1, *bond], [-2, *bond]])
-    values = to_numpy(svdvals(backend_owning(product).stop_gradient(product)))
-    cut = limits.cut(np.sort(values)[::-1], max(product.shape))
-    u, s, vh = truncated_svd(product, max(cut.rank, 1))
-    root, inverse = matrix_power(s, 0.5), matrix_power(s, -0.5)
-    legs = [-1 - x for x in bond]
-    p = ncon([inverse, conj(vh), right], [[1, -1], [1, 2], [2, *legs]])
-    q = ncon([inverse, conj(u), left], [[-1, 1], [2, 1], [2, *legs]])
-    return [p, q, root, root.T], cut
+class Product:
+    """As `first_order.Product`."""
+
+    def __init__(self, left: Array, right: Array) -> None:
+        self.left, self.right, self.product = left, right, left @ right.T
+        self.values = to_numpy(svdvals(backend_owning(left).stop_gradient(self.product)))
+
+    def projectors(self, rank: int) -> Arrays:
+        u, s, vh = truncated_svd(self.product, rank)
+        root, inverse = matrix_power(s, 0.5), matrix_power(s, -0.5)
+        pt, q = inverse.T @ (conj(vh) @ self.right), inverse @ (adjoint(u) @ self.left)
+        # q p is 1 but for rounding, which a derivative would divide by the least value.
+        return [pt, 2 * q - (q @ pt.T) @ q, root, root.T]

@@ -6,13 +6,23 @@ from typing import Any, NamedTuple
 
 from tnad._api.ncon import ncon
 from tnad._approximate import any_order, first_order
-from tnad._approximate.cuts import DEPENDENT, Limits
+from tnad._approximate.cuts import Cut, Limits
 from tnad._approximate.scale import brought_near_one
+from tnad._approximate.sectors import DenseBond, SymmetricBond, is_odd, weight_of
 from tnad._approximate.sketch import Act, Move
-from tnad._backends.operation import Array
+from tnad._backends.operation import Array, Arrays
+from tnad._backends.selection import backend_owning
+from tnad._doubts import Severity, doubt
 from tnad._network.network import Labels, Network
+from tnad.linalg._ties import resolution
+from tnad.symmetric import Tensor
 
 _OPEN = -1  # in place of the tensor at a label's other end
+_ZEROS = doubt(
+    Severity.GRAVE,
+    "approximate meets values of a bond that are zero or tiny, which a second derivative may lift",
+    "take finite differences of the first derivative",
+)
 
 
 class Labelled(NamedTuple):
@@ -25,24 +35,28 @@ class Report(NamedTuple):
 
     exponent: Any
     discarded_weight: Any
+    volume: Any  # as of a `Cut`, over all of them
     bond: Any
-    first_doubt: Any
+    is_delicate: Any
+    doubt: Any  # about a first derivative
     second_doubt: Any
 
 
 class Contraction:
     """A weight is a matrix that stands for all on one side of a bond, as the r of its QR does."""
 
-    def __init__(self, network: Network, arrays: Sequence[Array], limits: Limits, is_quick: bool):
-        """If it `is_quick`, the arrays are numpy's, and are differentiated once at most."""
+    def __init__(self, network: Network, tensors: Sequence[Array], limits: Limits, is_quick: bool):
+        """If it `is_quick`, the tensors are numpy's, and are differentiated once at most."""
         self.limits, self.factors = limits, first_order if is_quick else any_order
-        self.exponent = self.bond = self.first_doubt = self.second_doubt = 0
-        self.discarded_weight = 0.0
+        self.cuts: list[Cut] = []
+        self.exponent, self.has_dependent_weight = 0, False
         self.new_labels = count(len(network.sizes))
         self.tensors: dict[int, Labelled] = {}
         self.ends: dict[int, set[int]] = {}
         self.weights: dict[int, dict[int, Labelled]] = {}  # by whom they were sent to, and by whom
-        for tensor, (array, labels) in enumerate(zip(arrays, network.inputs, strict=True)):
+        self.odd = [i for i, x in enumerate(tensors) if is_odd(x)]  # in the order of the product
+        self.sign = 1
+        for tensor, (array, labels) in enumerate(zip(tensors, network.inputs, strict=True)):
             self._store(tensor, Labelled(array, labels))
             for label in labels:
                 self.ends.setdefault(label, set()).add(tensor)
@@ -52,12 +66,12 @@ class Contraction:
         for act, a, b in moves:
             acts[act](a, b)
         (last,) = self.tensors.values()
-        doubts = self.first_doubt, max(self.first_doubt, self.second_doubt)
-        report = Report(self.exponent, self.discarded_weight, self.bond, *doubts)
-        return _contracted([last], output).array, report
+        result = _contracted([last], output).array
+        return result if self.sign > 0 else -result, self._report()
 
     def merge(self, a: int, b: int) -> None:
         self.weights.clear()
+        self._bring_together(a, b)
         pair = [self.tensors[a], self.tensors.pop(b)]
         for label in pair[1].labels:
             self.ends[label] = self.ends[label] - {b} | {a}
@@ -70,24 +84,55 @@ class Contraction:
         operands = [self.tensors[a], *(w for x, w in self.weights.get(a, {}).items() if x != b)]
         rows = [label for label in _unpaired(operands) if label not in bond]
         weighted = _contracted(operands, [*rows, *bond]).array
-        weight, least_pivot = self.factors.weight(weighted, len(bond))
-        if least_pivot < self.limits.resolution.tiny:
-            self.second_doubt = DEPENDENT
-        self._deliver(a, b, brought_near_one(weight)[0], bond)
+        self._deliver(a, b, weight_of(weighted, len(bond), self._shortened), bond)
 
     def cut(self, a: int, b: int) -> None:
-        bond, new = self._bond(a, b), next(self.new_labels)
+        labels, new = self._bond(a, b), next(self.new_labels)
         sides = self.weights[b][a].array, self.weights[a][b].array
-        (for_a, for_b, of_a, of_b), cut = self.factors.projectors(*sides, self.limits)
+        bond = (SymmetricBond if isinstance(sides[0], Tensor) else DenseBond)(*sides)
+        products = [self.factors.Product(*pair) for pair in bond.pairs]
+        cut = self.limits.cut([x.values for x in products], max(x.shape[0] for x in sides))
+        parts = [x.projectors(n) if n else None for x, n in zip(products, cut.shares, strict=True)]
+        if parts and not any(parts):
+            parts[0] = _vanishing(bond.pairs[0][0])
+        for_a, for_b, of_a, of_b = bond.joined(parts)
         for tensor, projector in ((a, for_a), (b, for_b)):
             old = self.tensors[tensor]
-            labels = dict.fromkeys([new if x in bond else x for x in old.labels])
-            self._store(tensor, _contracted([old, Labelled(projector, (new, *bond))], labels))
+            kept = dict.fromkeys([new if x in labels else x for x in old.labels])
+            self._store(tensor, _contracted([old, Labelled(projector, (new, *labels))], kept))
         self.ends[new] = {a, b}
-        self._deliver(a, b, brought_near_one(of_a)[0], (new,))
-        self._deliver(b, a, brought_near_one(of_b)[0], (new,))
-        self.discarded_weight += cut.discarded_weight
-        self.bond, self.first_doubt = max(self.bond, cut.rank), max(self.first_doubt, cut.doubt)
+        self._deliver(a, b, of_a, (new,))
+        self._deliver(b, a, of_b, (new,))
+        self.cuts.append(cut)
+
+    def _shortened(self, matrix: Array) -> Array:
+        weight = self.factors.weight(matrix)
+        pivots = abs(backend_owning(weight).to_numpy(weight).diagonal())
+        self.has_dependent_weight |= bool(pivots.min() <= resolution(pivots).tiny * pivots.max())
+        return weight
+
+    def _bring_together(self, a: int, b: int) -> None:
+        """b moves to just after a, past any odd tensors between them."""
+        if b in self.odd and a in self.odd:
+            before = self.odd.index(b)
+            self.odd.remove(b)
+            self.sign *= (-1) ** abs(before - self.odd.index(a) - 1)
+            self.odd.remove(a)
+        elif b in self.odd:
+            self.odd[self.odd.index(b)] = a
+
+    def _report(self) -> Report:
+        is_delicate = any(cut.is_delicate for cut in self.cuts)
+        worst = max([0, *(cut.doubt for cut in self.cuts)])
+        return Report(
+            self.exponent,
+            float(sum(cut.discarded_weight for cut in self.cuts)),
+            sum(cut.volume for cut in self.cuts),
+            max([0, *(sum(cut.shares) or 1 for cut in self.cuts)]),
+            is_delicate,
+            worst,
+            max(worst, _ZEROS * (is_delicate or self.has_dependent_weight)),
+        )
 
     def _bond(self, a: int, b: int) -> Labels:
         return tuple(sorted(set(self.tensors[a].labels).intersection(self.tensors[b].labels)))
@@ -98,7 +143,14 @@ class Contraction:
         self.exponent += power
 
     def _deliver(self, a: int, b: int, weight: Array, bond: Labels) -> None:
-        self.weights.setdefault(b, {})[a] = Labelled(weight, (next(self.new_labels), *bond))
+        labels = next(self.new_labels), *bond
+        self.weights.setdefault(b, {})[a] = Labelled(brought_near_one(weight)[0], labels)
+
+
+def _vanishing(weight: Array) -> Arrays:
+    """Projectors and weights for a bond across which the network is zero."""
+    row = 0 * weight[:1]
+    return [row, row, row[:, :1], row[:, :1]]
 
 
 def _unpaired(operands: Iterable[Labelled]) -> list[int]:

@@ -1,66 +1,63 @@
 """Where a bond is cut, and what that means for the derivative."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tnad._doubts import Severity, doubt
-from tnad.linalg._ties import Resolution, noise_floor
+from tnad.linalg._ties import noise_floor, resolution
 
 # Kept values this near the first dropped one go with it, if they are so few. A cut through a
 # multiplet would depend on rounding, and have no derivative.
 _MULTIPLET_WIDTH, _LARGEST_MULTIPLET = 1e-3, 4
-# As for decompositions, a probe lifts zeros past the first, and with a long step past the second.
-_FINE_CUTOFF, _COARSE_CUTOFF = 1e-7, 1e-5
+# A value below this share of the largest may be a zero, which the least change would lift.
+_TINY = {8: 1e-7, 4: 1e-4}  # by the bytes of a number
+_ABOVE_ROUNDING = 1e-14
 
-_DROP = "pass a cutoff of 1e-10 or more, if the small values are to stay dropped"
-_DROPPED = "approximate drops values below its cutoff", "raise the cutoff"
-_TINY = doubt(Severity.MILD, "approximate keeps values of a bond that are tiny", _DROP)
-_ZEROS = doubt(Severity.GRAVE, "approximate cuts a bond among values that are zero or tiny", _DROP)
-_BELOW_CUTOFF = doubt(Severity.MILD, *_DROPPED)
-_BELOW_COARSE_CUTOFF = doubt(Severity.COARSE, *_DROPPED)
 _TIE = doubt(
     Severity.GRAVE, "approximate cuts a bond through many tied values", "pass another max_bond"
-)
-DEPENDENT = doubt(
-    Severity.GRAVE,
-    "approximate weighs a bond by a tensor of low rank, which a second derivative may raise",
-    "take finite differences of the first derivative",
 )
 
 
 class Cut(NamedTuple):
-    rank: int  # which is 0 if all values are
+    shares: list[int]  # of the new bond, for each sector; all are 0 if all values are
     discarded_weight: float
-    doubt: int  # about a first derivative
+    doubt: int
+    is_delicate: bool  # a tiny value is kept, or there is room for one
+    volume: float  # Σ ln s of the kept values, from the level of rounding
 
 
 class Limits(NamedTuple):
     max_bond: int
-    cutoff: float | None
-    resolution: Resolution
-    is_fine: bool  # this is a rerun that is to doubt only what rounding hides
+    cutoff: float
 
-    def cut(self, values: np.ndarray, size: int) -> Cut:
-        """For singular values in falling order, of a matrix whose longer side has this size."""
-        most, largest = min(self.max_bond, len(values)), float(values[0])
-        least = max(noise_floor(values[:1], size), np.nextafter((self.cutoff or 0) * largest, 0))
-        rank = most if values[most - 1] > least else int(np.count_nonzero(values > least))
-        code = self._doubt(float(values[most - 1]) / (largest or 1), is_short=rank < most)
+    def cut(self, spectra: Sequence[np.ndarray], size: int) -> Cut:
+        """For each sector's singular values, of matrices with no side longer than `size`."""
+        if len(spectra) == 1:
+            return self._cut(spectra[0], size)
+        if not spectra:
+            return Cut([], 0.0, 0, False, 0.0)
+        values = np.concatenate(spectra)
+        order = np.argsort(-values, kind="stable")
+        cut = self._cut(values[order], size)
+        owners = np.arange(len(spectra)).repeat([len(x) for x in spectra])[order[: cut.shares[0]]]
+        return cut._replace(shares=np.bincount(owners, minlength=len(spectra)).tolist())
+
+    def _cut(self, values: np.ndarray, size: int) -> Cut:
+        floor = noise_floor(values[:1], size)
+        if values[0] <= floor:
+            return Cut([0], 0.0, 0, True, 0.0)
+        values, floor = values / values[0], floor / values[0]
+        most, code = min(self.max_bond, len(values)), 0
+        rank = int(np.count_nonzero(values[:most] >= max(floor, self.cutoff)))
         if rank == most < len(values):
-            apart = np.count_nonzero(values[:most] > values[most] * (1 + _MULTIPLET_WIDTH))
+            apart = int(np.count_nonzero(values[:most] > values[most] * (1 + _MULTIPLET_WIDTH)))
             if apart > max(most - _LARGEST_MULTIPLET, 0):
-                rank = int(apart)
-            elif values[most - 1] <= values[most] * (1 + self.resolution.tie):
-                code = max(code, _TIE)
-        weights = (values / (largest or 1)) ** 2
-        return Cut(rank, float(weights[rank:].sum() / (weights.sum() or 1)), code)
-
-    def _doubt(self, last: float, is_short: bool) -> int:
-        """A change may lift a tiny value past `max_bond` or the cutoff, in a direction not kept."""
-        cutoff, how = self.cutoff or 0, self.resolution
-        if is_short and cutoff >= how.lost:
-            if self.is_fine or cutoff > _COARSE_CUTOFF:
-                return 0
-            return _BELOW_CUTOFF if cutoff <= _FINE_CUTOFF else _BELOW_COARSE_CUTOFF
-        return _ZEROS if is_short or last < how.lost else _TINY if last < how.tiny else 0
+                rank = apart
+            elif values[most - 1] <= values[most] * (1 + resolution(values).tie):
+                code = _TIE
+        is_delicate = max(values[most - 1], self.cutoff) <= _TINY[values.itemsize]
+        volume = np.log(np.maximum(values[:most], _ABOVE_ROUNDING) / _ABOVE_ROUNDING).sum()
+        discarded = values[rank:] @ values[rank:] / (values @ values)
+        return Cut([rank], float(discarded), code, bool(is_delicate), float(volume))

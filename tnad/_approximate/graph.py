@@ -52,7 +52,9 @@ def simple_tensors(network: Network, simple: Network, arrays: Arrays) -> Arrays:
         if len(kept) < len(labels):
             x = ncon([x], [labels], forder=[simple.names[label] for label in kept], hyper=True)
         found.append(conj(x) if is_conj else x)
-    xp, copies = backend_owning(arrays[0]), simple.shapes[len(arrays) :]
+    if not (copies := simple.shapes[len(arrays) :]):
+        return found
+    xp = backend_owning(arrays[0])
     dtype = xp.dtype_name(arrays[0])
     made = {shape: xp.constant(_copy_tensor(shape, dtype), arrays[0]) for shape in set(copies)}
     return found + [made[shape] for shape in copies]

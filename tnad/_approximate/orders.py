@@ -61,10 +61,13 @@ def _completed(sketch: Sketch, bound: float, depth: int) -> Sketch | None:
         ]
     strategies += [partial(_greedy, appetite=appetite) for appetite in (0, 1)]
     best = None
-    for strategy in [*strategies, _exactly]:
+    for strategy in strategies:
         if found := _tried(sketch, partial(strategy, bound=bound), bound, depth):
             best, bound = found, score(found)
-    return best
+    # One growing tensor needs no cuts. It may be no larger than they allow, or `max_bond` would
+    # not mean on a small network what it does on a large one.
+    is_exact = _finish_within(exact := sketch.copy(), (best or sketch).peak)
+    return exact if is_exact and score(exact) < bound else best
 
 
 def _tried(sketch: Sketch, strategy: Strategy, bound: float, depth: int) -> Sketch | None:
@@ -117,11 +120,6 @@ def _finish_within(sketch: Sketch, limit: float) -> bool:
     for tensor in order[1:]:
         sketch.merge(order[0], tensor)
     return bool(order)
-
-
-def _exactly(sketch: Sketch, bound: float) -> None:
-    if not _finish_within(sketch, 2 ** (bound / 2) if bound < 2000 else inf):
-        raise _Outdone
 
 
 # Sweeps

@@ -12,6 +12,7 @@ Graph = dict[int, dict[int, int]]  # for each tensor, the size of its bond to ea
 
 # The multiplications that take as long as writing an entry, and as an SVD does for each n³.
 _PER_ENTRY, _PER_SVD = 16, 64
+_SMALL = 2**13  # entries, of a tensor whose weights are always worth their time
 
 
 class Act(Enum):
@@ -30,6 +31,7 @@ class Sketch:
         grown: The bonds that have gained labels since they were last cut.
         cost: The multiplications so far.
         peak: The entries of the largest tensor so far.
+        widest: The largest bond that a merge has summed.
         loss: The bits that have been cut from all bonds together.
     """
 
@@ -42,6 +44,7 @@ class Sketch:
         self.moves: list[Move] = []
         self._hosts: dict[int, int] = {}
         self.cost, self.peak, self.loss = 0, max(self.sizes.values()), 0.0
+        self.widest = 1
         first_end: dict[int, int] = {}
         for a, row in enumerate(network.inputs):
             for label in row:
@@ -66,8 +69,8 @@ class Sketch:
 
     def merge(self, a: int, b: int) -> None:
         size = self.sizes[a] = self.merged_size(a, b)
-        self.cost += size * (self.bonds[a].pop(b, 1) + _PER_ENTRY)
-        self.peak = max(self.peak, size)
+        self.cost += size * ((summed := self.bonds[a].pop(b, 1)) + _PER_ENTRY)
+        self.peak, self.widest = max(self.peak, size), max(self.widest, summed)
         self.moves.append((Act.MERGE, a, b))
         self._hosts[b] = a
         del self.sizes[b]
@@ -92,7 +95,10 @@ class Sketch:
             return
         place = {tensor: i for i, tensor in enumerate(self._lined_up(region))}
         edges = [(a, b) for a in place for b in self.bonds[a] if place.get(b, -1) > place[a]]
-        moves = [(Act.SEND, b, a) for a, b in sorted(edges, key=lambda edge: -place[edge[1]])]
+        # The tensors just outside tell which of the region's own entries count.
+        outer = [(a, b) for a in place for b in self.bonds[a] if b not in place]
+        moves = [(Act.SEND, b, a) for a, b in outer if self.sizes[b] <= max(self.sizes[a], _SMALL)]
+        moves += [(Act.SEND, b, a) for a, b in sorted(edges, key=lambda edge: -place[edge[1]])]
         for a, b in edges:
             moves += [(Act.SEND, a, b), *[(Act.CUT, a, b)] * (_pair(a, b) in cuts)]
         for act, a, b in _without_idle(moves):

@@ -106,7 +106,7 @@ def _refuse_if_hopeless(best: "_Choice", limit: Limit, search: "_Search") -> Non
         least = search.lowered(best).peak
         raise NetworkError(
             f"even with every label sliced this contraction needs {in_bytes(least)}, "
-            f"too much for {limit}"
+            f"too much for {limit}; tnad.approximate may need less"
         )
 
 
