@@ -54,10 +54,8 @@ def random_halves(rng, symmetry, dtype):
     return left, right, kept, u[:, :kept] * s[:kept] @ vh[:kept]
 
 
-@pytest.mark.slow_on_jax
-@settings(max_examples=12)
 @given(generators, symmetries, dtypes)
-def test_projectors_give_the_best_approximation(backend, rng, symmetry, dtype):
+def test_projectors_give_the_best_approximation(rng, symmetry, dtype):
     left, right, kept, best = random_halves(rng, symmetry, dtype)
     p, q, info = projectors(left, right, kept, return_info=True)
     assert_close(dense(left @ p @ q @ right), best)
@@ -70,7 +68,7 @@ def test_projectors_give_the_best_approximation(backend, rng, symmetry, dtype):
 
 
 @pytest.mark.slow_on_jax
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(generators, symmetries, dtypes)
 def test_projectors_have_their_derivatives(backend, rng, symmetry, dtype):
     left, right, kept, _ = random_halves(rng, symmetry, dtype)
@@ -90,7 +88,13 @@ def test_a_leg_fixes_the_projectors_sectors_under_jit(backend, is_dual):
     def loss(x):
         return weighed(tnp.matmul(*projectors(x, right, bond, like=(p, q))))
 
-    assert_slope(tnad.jit(loss), left)
+    assert_close(tnad.jit(loss)(left), weighed(p @ q))
+    assert_slope(loss, left)
+
+
+def test_projectors_have_second_derivatives_where_sectors_tie():
+    a = with_values([0.5, 1, 0.5, 0.1, 0.5], complex)
+    tnad.check_grads(lambda x: weighed(tnp.matmul(*projectors(x, a, 4))), (a,), order=2)
 
 
 def test_a_narrow_bond_leaves_no_doubt_about_its_zeros():

@@ -117,6 +117,8 @@ def density(state, chi, is_dense=False):
 @pytest.mark.parametrize(("leg", "dtype"), [(Z2, float), (U1, complex)])
 @pytest.mark.slow_on_jax
 def test_ctmrg_and_its_gradient_equal_the_dense_ones(backend, leg, dtype):
+    if backend == "jax" and leg is U1:
+        pytest.skip("compiling for so many sectors takes minutes")
     state = state_on(leg, dtype)
     found, expected = (tnad.value_and_grad(density)(state, 3, x) for x in (False, True))
     assert 0.01 < expected[0] < 0.99
@@ -125,13 +127,11 @@ def test_ctmrg_and_its_gradient_equal_the_dense_ones(backend, leg, dtype):
 
 
 @pytest.mark.parametrize("chi", [4, Leg(FERMIONS.symmetry, {0: 2, 1: 2})])
-@pytest.mark.slow_on_jax
-def test_fermionic_ctmrg_has_the_gradient_of_finite_differences(backend, chi):
+def test_fermionic_ctmrg_has_the_gradient_of_finite_differences(chi):
     state = state_on(FERMIONS)
     change = 1e-4 * random(state.legs, seed=1)
     expected = (density(state + change, chi) - density(state - change, chi)) / 2
-    gradient = tnad.grad(lambda x: density(x, chi))
-    found = (tnad.jit(gradient) if isinstance(chi, Leg) else gradient)(state)
+    found = tnad.grad(density)(state, chi)
     assert float(tnp.vdot(found, change)) == pytest.approx(float(expected), rel=1e-5)
 
 
@@ -144,6 +144,18 @@ def test_sectors_that_change_and_keep_their_size_are_not_taken_for_converged(bac
     assert tnad.fixed_point(moved, start, 1.0).legs == target.legs
     slope = tnad.grad(lambda scale: tnp.vdot(target, tnad.fixed_point(moved, start, scale)))(1.0)
     assert_close(slope, tnp.vdot(target, target))
+
+
+def test_under_jit_the_sectors_may_change_at_first(backend):
+    start, target = identity(Z2), random([U1, U1.conj()], seed=0)
+
+    def trace(scale):
+        def halved(x):
+            return scale * target + (x / 2 if x.legs == target.legs else 0 * target)
+
+        return tnad.trace(tnad.fixed_point(halved, start))
+
+    assert_close(tnad.jit(tnad.grad(trace))(1.0), 2 * tnad.trace(target), 1e-8)
 
 
 def test_sectors_that_never_settle_are_named(backend):

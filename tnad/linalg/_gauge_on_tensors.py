@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from tnad._backends.overloads import overloads
 from tnad._blocks.leg import dense_positions, difference
 from tnad.linalg._gauge import aligned, fix_gauge
-from tnad.linalg._on_tensors import for_tensors, square_matrices_of
+from tnad.linalg._on_tensors import square_matrices_of
 from tnad.numpy._dispatch import promoted
 from tnad.symmetric._data import dense_indices
 from tnad.symmetric._tensor import Tensor, checked_tensor
 
 
-@for_tensors(fix_gauge)
+@overloads(fix_gauge)
 def _fix_gauge(values: Tensor, tensor: Any, old: Any) -> tuple[Tensor, Tensor]:
     for x in (tensor, old):
         checked_tensor(x, "fix_gauge, if values is one,")
