@@ -13,6 +13,13 @@ def assert_close(actual, expected, tol=1e-11):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tol * scale, equal_nan=False)
 
 
+def compiled_by_torch(f):
+    """As one graph, if this torch can read all of tnad's Python."""
+    import torch
+
+    return torch.compile(f, fullgraph=torch.__version__ >= "2.13", backend="aot_eager")
+
+
 def framework_gradient(backend, f, x):
     """By the framework's own reverse mode, in tnad's convention."""
     if backend == "torch":

@@ -5,9 +5,10 @@ from importlib.metadata import distributions
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 # Most of the time on jax would go to polishing code that runs once.
-QUICK_XLA = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+QUICK_XLA = "--xla_backend_optimization_level=0"
 if any(x.version.startswith("0.10.") for x in distributions(name="jaxlib")):
-    QUICK_XLA += " --xla_cpu_use_fusion_emitters=false"  # XLA aborts on a flag that it has dropped
+    # Other releases abort on these.
+    QUICK_XLA += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 os.environ.setdefault("XLA_FLAGS", QUICK_XLA)
 # sparse and symmray's packed arrays would spend minutes compiling kernels for these tiny arrays.
 os.environ.setdefault("NUMBA_DISABLE_JIT", "1")

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 import torch
-from checks import assert_close
+from checks import assert_close, compiled_by_torch
 from torch.utils.checkpoint import checkpoint
 
 import tnad
@@ -122,7 +122,7 @@ def test_torch_compile_makes_one_graph():
 
     a, b = torch.randn(2, 3, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     a.requires_grad_()
-    compiled = torch.compile(f, fullgraph=True, backend="aot_eager")(a, b)
+    compiled = compiled_by_torch(f)(a, b)
     assert_close(compiled, torch.trace(a @ b @ b.T) / 2)
     assert_close(torch.autograd.grad(compiled, a)[0], b @ b.T / 2)
 

@@ -124,6 +124,7 @@ def test_the_same_bits_every_time_and_from_many_callers(backend, kernel_calls):
 
     def run(case):
         with tnad.config(backend=backend):
+            torch.set_num_threads(2)  # which an MKL that numpy shares counts for each caller
             return tnad.to_numpy(contract(case))
 
     with threads(2), ThreadPoolExecutor(3) as pool:

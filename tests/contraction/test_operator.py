@@ -8,7 +8,7 @@ from multiprocessing import get_context
 import numpy as np
 import pytest
 import torch
-from checks import assert_close
+from checks import assert_close, compiled_by_torch
 
 import tnad
 
@@ -81,6 +81,6 @@ def test_operators_keep_their_precision_in_a_fresh_worker():
 def test_an_operator_compiles_and_its_copies_keep_gradients(kind):
     z = torch.tensor(CONSTANTS[kind], requires_grad=True)
     apply = copy.deepcopy(tnad.operator([z, z.detach(), None], CHAIN, wrt=2))
-    result = torch.compile(lambda x: apply(x), fullgraph=True, backend="aot_eager")(torch.tensor(V))
+    result = compiled_by_torch(lambda x: apply(x))(torch.tensor(V))
     result.sum().backward()
     assert_close(z.grad, np.outer(np.ones(8), CONSTANTS[kind] @ V), 1e-6)

@@ -12,6 +12,7 @@ import pytest
 import sparse
 import symmray
 import torch
+from checks import compiled_by_torch
 from hypothesis import given, settings
 from networks import random_case, seeds
 from slicing_cases import torus
@@ -211,7 +212,7 @@ def test_jax_raises_when_compiled_code_runs(form, is_batched):
 
 @pytest.mark.parametrize("form", [0, 1])
 def test_torch_raises_when_compiled_code_runs(form):
-    compiled = torch.compile(FORMS[form], fullgraph=True, backend="aot_eager")
+    compiled = compiled_by_torch(FORMS[form])
     for x in (EDGE, LARGE):
         assert_exact_or_refused(lambda: compiled(torch.tensor(x)), exact_forms(x)[form], "int8")
 

@@ -18,7 +18,7 @@ MIXED = ("float64", "complex128")
 def any_size(request, monkeypatch, fresh_runners):
     """Sends small networks down the large ones' path too: workspaces and strided results."""
     if request.param == "as if large":
-        monkeypatch.setattr(programs, "_LARGE_ENTRIES", 0)
+        monkeypatch.setattr(programs, "LARGE_ENTRIES", 0)
         monkeypatch.setattr(memory, "_WORTH_PLACING", 0)
 
 

@@ -13,6 +13,10 @@ from networks import random_array
 import tnad
 from tnad._backends.torch import internals
 
+pytestmark = pytest.mark.skipif(
+    torch.__version__ < "2.7", reason="fallbacks are for later releases"
+)
+
 X = random_array(np.random.default_rng(1), (4, 4))
 # These have no plain way under torch's own transforms.
 SOLE_WAYS = {"forward_mode_enabled", "unbatched"}

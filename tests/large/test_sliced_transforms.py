@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from checks import assert_close
+from checks import assert_close, compiled_by_torch
 
 import tnad
 
@@ -55,7 +55,7 @@ def test_torch(name):
         "grad": lambda f: func.grad(f)(a),
         "hessian": lambda f: func.jvp(func.grad(f), (a,), (b,))[1],
         "jvp twice": lambda f: func.jvp(lambda x: func.jvp(f, (x,), (b,))[1], (a,), (b,))[1],
-        "compile": lambda f: backward(torch.compile(f, fullgraph=True, backend="aot_eager")),
+        "compile": lambda f: backward(compiled_by_torch(f)),
     }
     assert_same_when_sliced(transforms[name], torch.tensor)
 
@@ -63,7 +63,7 @@ def test_torch(name):
 def test_torch_compile_strips_exponents():
     import torch
 
-    @torch.compile(fullgraph=True, backend="aot_eager")
+    @compiled_by_torch
     def log_norm(x):
         mantissa, exponent = tnad.einsum("i,i->", x, x, strip_exponent=True)
         return torch.log10(mantissa) + exponent

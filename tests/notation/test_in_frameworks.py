@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 import torch
-from checks import assert_close
+from checks import assert_close, compiled_by_torch
 
 import tnad
 
@@ -60,7 +60,7 @@ def test_torch_func(form):
 
 def test_torch_compile(form):
     torch.compiler.reset()
-    compiled = torch.compile(form, fullgraph=True, backend="aot_eager")
+    compiled = compiled_by_torch(form)
     # The second shape makes torch compile again, with symbolic sizes.
     for rows in (A, BATCH.reshape(12, 3)):
         a = torch.tensor(rows, requires_grad=True)
@@ -86,6 +86,6 @@ def test_a_compiled_formula_follows_its_scalars():
     def f(a, s):
         return tnad.tensor("y[i] := conj(2 * s) * a[i] - (1 + s) * a[i] / s + pi * a[i]", a=a, s=s)
 
-    compiled = torch.compile(f, fullgraph=True, backend="aot_eager")
+    compiled = compiled_by_torch(f)
     for s in (2.0, 3.0, 4):
         assert_close(compiled(torch.tensor(A[0]), s), (2 * s - (1 + s) / s + np.pi) * A[0])

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from checks import assert_close
+from checks import assert_close, compiled_by_torch
 
 import tnad
 import tnad.numpy as tnp
@@ -179,7 +179,7 @@ def test_fields_and_functions_inside_torch_compile():
     def f(a):
         return tnad.tensor(FUNCTIONS, t={"a": a}, s=0.7, A=[a], n=0)
 
-    assert_close(torch.compile(f, fullgraph=True, backend="aot_eager")(torch.tensor(S)), f(S))
+    assert_close(compiled_by_torch(f)(torch.tensor(S)), f(S))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int64", "float32"])

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from checks import assert_close
+from checks import assert_close, compiled_by_torch
 
 import tnad
 import tnad.numpy as tnp
@@ -192,7 +192,7 @@ def test_bad_input_is_named(backend, call, message):
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_torch_compiles_the_whole_graph():
-    import torch
+    torch = pytest.importorskip("torch", minversion="2.13")
 
     def loss(x):
         lowest = tnp.argsort(x[0])[:2]
@@ -201,7 +201,7 @@ def test_torch_compiles_the_whole_graph():
         return tnp.linalg.norm(turned) * tnp.sum(kept) / tnp.size(x)
 
     x = torch.tensor(X, requires_grad=True)
-    value = torch.compile(loss, backend="aot_eager", fullgraph=True)(x)
+    value = compiled_by_torch(loss)(x)
     expected, gradient = tnad.value_and_grad(loss)(X)
     assert_close(value, expected)
     assert_close(torch.autograd.grad(value, x)[0], gradient)

@@ -50,7 +50,7 @@ def einsum(subscripts: Any, *operands: Any, **options: Any) -> Array:
 def _with_options(
     read: Reader, notation: Any, tensors: Sequence[Any], options: dict[str, Any]
 ) -> Array:
-    if KEYWORDS.isdisjoint(options):
+    if not any([name in KEYWORDS for name in options]):
         return contract(read, notation, tensors, options)
     return contract_like_numpy(read, notation, tensors, **options)
 

@@ -12,7 +12,7 @@ from tnad._backends.selection import backend_for, owner_of
 from tnad._backends.torch.compiling import sees_values
 from tnad._run.calls import Reader, contract, on_one_backend, read_wrapping
 
-KEYWORDS = frozenset(["out", "dtype", "order", "casting"])
+KEYWORDS = ("out", "dtype", "order", "casting")
 _CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
 
 

@@ -9,7 +9,7 @@ from tnad._api.formulas import Evaluator, is_number, run_exactly
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array
 from tnad._backends.other import Library, library_for
-from tnad._backends.torch.compiling import is_compiling, is_constant
+from tnad._backends.torch.compiling import compiler, is_compiling, is_constant
 from tnad._cache import BoundedCache
 from tnad._config import get_backend
 from tnad._network.network import Shape, Shapes
@@ -62,6 +62,8 @@ def tensor(text: str, /, **tensors: Any) -> Array:
 
 
 def _run(text: str, formula: Formula, tensors: dict[str, Any]) -> Array:
+    if is_compiling() and not compiler().READS_CALLS:
+        return compiler().outside_graph(_run)(text, formula, tensors)
     operands = [_look_up(text, x, tensors) for x in formula.inputs]
     if not _OPTIONS.isdisjoint(tensors):
         _refuse_options([name for name in tensors if name not in formula.keywords])

@@ -11,7 +11,9 @@ _waiting = set(BACKENDS)
 
 
 def introduce_containers() -> None:
-    for name in [name for name in _waiting if name in sys.modules and BlockSparse.__subclasses__()]:
+    for name in [
+        name for name in _waiting if sys.modules.get(name) and BlockSparse.__subclasses__()
+    ]:
         _waiting.discard(name)
         if find_spec(module := BACKENDS[name].module.rpartition(".")[0] + ".trees"):
             for kind in BlockSparse.__subclasses__():

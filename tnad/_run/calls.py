@@ -52,7 +52,7 @@ def contract(
     With `freeze`, the notation is `freeze(*notation)`, a step that repeated calls are spared.
     """
     if COMPILER in _modules and is_compiling():
-        if any([isinstance(x, BlockSparse) for x in tensors]):
+        if not compiler().READS_CALLS or any([isinstance(x, BlockSparse) for x in tensors]):
             return compiler().outside_graph(contract)(read, notation, tensors, given, freeze)
         arguments = read, freeze(*notation) if freeze else notation, tuple((given or {}).items())
         return compiler().contract(_prepare_for_compiler, arguments, tensors)

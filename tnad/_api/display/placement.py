@@ -14,7 +14,7 @@ def place(count: int, edges: Edges) -> np.ndarray:
     """A point for each node, with distances near those along the graph, widest along x."""
     if count == 1:
         return np.zeros((1, 2))
-    ends = np.array(list(edges), dtype=int).reshape(-1, 2)
+    ends = np.array(list(edges), np.int32).reshape(-1, 2)  # older scipy takes no wider type
     graph = coo_array((list(edges.values()), (ends[:, 0], ends[:, 1])), shape=(count, count))
     distances = shortest_path(graph.tocsr(), directed=False)
     apart = np.isinf(distances)

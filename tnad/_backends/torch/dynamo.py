@@ -15,6 +15,8 @@ from tnad._backends.torch.opaque import apply as apply
 from tnad._config import transforming
 
 outside_graph = torch.compiler.disable
+# Earlier compilers stumble over tnad's Python, so there each call runs outside the graph.
+READS_CALLS = bool(torch.__version__ >= "2.13")
 
 # Compiled graphs name their functions by number, so these must outlive any cache's entries.
 _functions: dict[int, Callable] = {}
@@ -128,6 +130,8 @@ def _planned(
 def record(f: Callable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if f.__name__ in _QUERIES:
         return _QUERIES[f.__name__](torch.as_tensor(args[0]), *args[1:], **kwargs)
+    if not READS_CALLS:
+        return outside_graph(f)(*args, **kwargs)
     return _run(_numbered(f), *map(_spelled, args), **{k: _spelled(x) for k, x in kwargs.items()})
 
 

@@ -19,8 +19,10 @@ def apply(operation: Operation, xs: Arrays) -> Arrays:
     return _run(xs, number)
 
 
-@torch.library.custom_op("tnad::sliced_pass", mutates_args=())
-def _run(xs: list[torch.Tensor], number: int) -> list[torch.Tensor]:
+@torch.library.custom_op(
+    "tnad::sliced_pass", mutates_args=(), schema="(Tensor[] xs, int number) -> Tensor[]"
+)
+def _run(xs: Arrays, number: int) -> Arrays:
     return _operations[number].evaluate(xs)
 
 
