@@ -18,12 +18,15 @@ from tnad.symmetric import Leg, Symmetry, from_dense
 
 U1 = Symmetry(0)  # twice Sᶻ
 SPIN, CHANNELS = Leg(U1, [1, -1]), Leg(U1, [0, 2, -2, 0, 0])
+CUTOFF, TOL = 1e-7, 1e-9  # of the Schmidt values, and of each exponential
 # By exact evolution of 14 sites at Δ = 1: ⟨Sᶻ⟩ on site 7, and its derivative in Δ.
 EXACT = {
     1: (0.139621697705, 0.053596300),
     2: (-0.091707112014, 0.192520338),
     3: (0.016984275093, -0.065967521),
 }
+
+evolve = partial(expm_multiply, hermitian=True, tol=TOL)
 
 
 def two_site_hamiltonian(pair, left, operator, right):
@@ -46,13 +49,33 @@ def grow_right(right, site, operator):
     return tnad.ncon([right, site, operator, site], labels, conj=[False, False, False, True])
 
 
+@tnad.jit
+def evolve_pair(first, second, left, operator, right, dt, chi, pad):
+    """Two sites a time dt later, as isometry, Schmidt values, isometry."""
+    pair = tnad.ncon([first, second], [[-1, -2, 1], [1, -3, -4]])
+    pair = evolve(two_site_hamiltonian, pair, left, operator, right, t=-1j * dt)
+    return split(pair, [0, 1], max_rank=chi, cutoff=CUTOFF, absorb=None, pad=pad)
+
+
+@tnad.jit
+def evolve_site(site, left, operator, right, dt):
+    return evolve(one_site_hamiltonian, site, left, operator, right, t=-1j * dt)
+
+
 class Chain:
     """It starts as ↑↓↑↓…. Between steps, all sites but the first are isometries."""
 
-    def __init__(self, sites, delta, is_symmetric):
+    def __init__(self, sites, delta, chi, is_symmetric):
+        # Dense bonds have size χ from the start, filled with zeros, so that jax compiles only once.
+        self.truncation = chi, not is_symmetric
+        corner = np.eye(1 if is_symmetric else chi)[0]
+
         def tensor(array, *legs):
             array = tnp.asarray(array, complex)
             return from_dense(array, legs) if is_symmetric else array
+
+        def between_bonds(vector, *legs):
+            return tensor(np.einsum("a,b,c", corner, vector, corner), *legs)
 
         hopping = [(RAISE / 2, RAISE.T), (RAISE.T / 2, RAISE)]
         free, left_end, right_end = mpo([*hopping, (0 * Z, Z)], 0 * ONE)
@@ -61,41 +84,35 @@ class Chain:
         self.operator = tensor(operator, CHANNELS, CHANNELS.conj(), SPIN, SPIN.conj())
         self.sz = tensor(Z / 2, SPIN, SPIN.conj())
 
-        bonds = [Leg(U1, [i % 2]) for i in range(sites + 1)]
+        first, *_, last = bonds = [Leg(U1, [i % 2]) for i in range(sites + 1)]
         self.state = [
-            tensor(ONE[i % 2].reshape(1, 2, 1), bonds[i], SPIN, bonds[i + 1].conj())
-            for i in range(sites)
+            between_bonds(ONE[i % 2], bonds[i], SPIN, bonds[i + 1].conj()) for i in range(sites)
         ]
-        first, last = bonds[0], bonds[-1]
-        self.lefts = {0: tensor(left_end[None, :, None], first.conj(), CHANNELS.conj(), first)}
-        self.rights = {sites - 1: tensor(right_end[None, :, None], last, CHANNELS, last.conj())}
+        self.lefts = {0: between_bonds(left_end, first.conj(), CHANNELS.conj(), first)}
+        self.rights = {sites - 1: between_bonds(right_end, last, CHANNELS, last.conj())}
         for i in range(sites - 1, 1, -1):
             self.rights[i - 1] = grow_right(self.rights[i], self.state[i], self.operator)
 
-    def step(self, dt, chi, cutoff, tol):
+    def step(self, dt):
         """Half of dt from left to right, and half on the way back."""
         state, lefts, rights, operator = self.state, self.lefts, self.rights, self.operator
-        evolve, last = partial(expm_multiply, hermitian=True, tol=tol), len(state) - 2
+        last = len(state) - 2
 
-        def forward(i, time, absorb):
-            pair = tnad.ncon(state[i : i + 2], [[-1, -2, 1], [1, -3, -4]])
+        def pair_after(i, time):
             around = lefts[i], operator, rights[i + 1]
-            pair = evolve(two_site_hamiltonian, pair, *around, t=-1j * time)
-            state[i : i + 2] = split(pair, [0, 1], chi, cutoff, absorb)
+            return evolve_pair(state[i], state[i + 1], *around, time, *self.truncation)
 
-        def backward(i, time):
-            around = lefts[i], operator, rights[i]
-            state[i] = evolve(one_site_hamiltonian, state[i], *around, t=1j * time)
+        def rewound(i, site):
+            return evolve_site(site, lefts[i], operator, rights[i], -dt / 2)
 
         for i in range(last):
-            forward(i, dt / 2, "right")
+            state[i], s, b = pair_after(i, dt / 2)
             lefts[i + 1] = grow_left(lefts[i], state[i], operator)
-            backward(i + 1, dt / 2)
-        forward(last, dt, "left")
-        for i in range(last, 0, -1):
+            state[i + 1] = rewound(i + 1, tnp.tensordot(s, b, 1))
+        for i in range(last, -1, -1):
+            a, s, state[i + 1] = pair_after(i, dt if i == last else dt / 2)
             rights[i] = grow_right(rights[i + 1], state[i + 1], operator)
-            backward(i, dt / 2)
-            forward(i - 1, dt / 2, "left")
+            state[i] = rewound(i, tnp.tensordot(a, s, 1)) if i else tnp.tensordot(a, s, 1)
 
     def magnetisation(self, site):
         """⟨Sᶻ⟩ on a site, counted from 0."""
@@ -108,12 +125,12 @@ class Chain:
         return tnp.real(tnad.ncon([density, self.sz], [[1, 2, 3, 2], [3, 1]]))
 
 
-def quench(delta, sites, steps, dt, chi, is_symmetric, cutoff=1e-7, tol=1e-9):
+def quench(delta, sites, steps, dt, chi, is_symmetric):
     """⟨Sᶻ⟩ on the middle site, at the start and after each step."""
-    chain, middle = Chain(sites, delta, is_symmetric), (sites - 1) // 2
+    chain, middle = Chain(sites, delta, chi, is_symmetric), (sites - 1) // 2
     found = [chain.magnetisation(middle)]
     for _ in range(steps):
-        chain.step(dt, chi, cutoff, tol)
+        chain.step(dt)
         found.append(chain.magnetisation(middle))
     return tnp.stack(found)
 
@@ -135,14 +152,14 @@ def main(args=None):
     parser.add_argument("--sites", type=integer(2), default=14, help="the chain's length")
     parser.add_argument("--delta", type=real(), default=1.0, help="the anisotropy Δ")
     parser.add_argument("--time", type=positive, default=3.0, help="how long to evolve")
-    parser.add_argument("--dt", type=positive, default=0.1, help="the longest step")
-    parser.add_argument("--chi", type=integer(2), default=32, help="the largest bond dimension")
+    parser.add_argument("--steps", type=integer(1), default=18, help="how many to take")
+    parser.add_argument("--chi", type=integer(2), default=16, help="the largest bond dimension")
     parser.add_argument("--symmetric", action="store_true", help="conserve Sᶻ, with U(1) tensors")
     options = parser.parse_args(args)
 
-    steps = int(np.ceil(options.time / options.dt - 1e-9)) or 1
+    steps = options.steps
     times = np.linspace(0, options.time, steps + 1)
-    settings = options.sites, steps, times[1], options.chi, options.symmetric
+    settings = options.sites, steps, options.time / steps, options.chi, options.symmetric
     kind = "U(1)" if options.symmetric else "dense"
     print(f"XXZ chain, {options.sites} sites, Δ = {options.delta:g}, χ = {options.chi}, {kind}")
     # Forward mode gives the derivative at every time in one pass.
