@@ -51,6 +51,32 @@ def test_a_small_gap_and_many_restarts(way):
     assert_close(solution(way, a, random((size,))), np.linalg.solve(a, random((size,))), 1e-9)
 
 
+LARGE = {
+    "definite": lambda: with_spectrum(np.linspace(-9, -1, 300), True),
+    "indefinite": lambda: system(False, 300)[0],
+    "identity": lambda: np.eye(300),
+    "huge": lambda: 1e170 * (np.eye(300) + random((300, 300), True) / 60),
+    "rotations": lambda: np.kron(np.diag(np.linspace(1, 2, 150)), [[0, 1], [-1, 0]]),
+}
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_large_systems_whether_or_not_the_first_try_serves(backend, name):
+    a, b = LARGE[name](), random((300,), seed=3)
+    assert_close(a @ tnad.to_numpy(solution("GMRES", a, b)), b, 1e-10)
+    if name != "rotations":
+        assert_close((a + a.conj().T) @ tnad.to_numpy(solution("MINRES", a, b)), 2 * b, 1e-10)
+
+
+@pytest.mark.parametrize("way", WAYS[1:])
+def test_a_large_systems_gradient_and_one_with_no_solution(way):
+    a, b = LARGE["definite"](), random((300,), True)
+    found = tnad.grad(lambda b: tnp.real(solution(way, a, b)[0]))(b)
+    assert_close(found, np.linalg.inv(a)[:, 0], 1e-10)
+    with pytest.raises(RuntimeError, match="may have no solution"):
+        solution(way, np.diag(np.arange(300.0)), b, max_steps=600)
+
+
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize(("way", "is_complex"), list(product(WAYS, [False, True])))
 def test_derivatives_agree_with_finite_differences(backend, way, is_complex):

@@ -32,12 +32,14 @@ class AdjointSolver:
     hermitian: bool = False
     size: int = RESTART
     goal: float | None = None  # a residual below `rtol` to aim for, which rounding may not allow
+    is_hasty: bool = False
 
     def __call__(self, matvec: LinearMap, b: Array) -> Array:
         with transforming(self.backend.name):
             space, goal = Space.of(self.backend, [b], self.hermitian), self.goal or self.rtol
             matvec = space.adopted(matvec)
-            x, error, steps = solved(space, matvec, b, goal, self.max_steps, self.size)
+            how = goal, self.max_steps, self.size, None, self.is_hasty
+            x, error, steps = solved(space, matvec, b, *how)
             return checked(self.backend, x, self._check, error, steps)
 
     def _check(self, error: float, steps: int) -> None:

@@ -5,6 +5,7 @@ is differentiated. For small maps the time goes to Python, so arrays meet by bar
 """
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
@@ -108,9 +109,8 @@ class Space:
         """Above this, a sum of squares has lost nothing to underflow."""
         return float(np.finfo(self.dtype).tiny) / self.eps
 
-    def real_inner(self, x: Array, y: Array) -> Any:
-        inner = self._vdot(x, y).real
-        return float(inner) if self.is_at_hand else inner
+    def inner(self, x: Array, y: Array) -> Any:
+        return self._vdot(x, y).item() if self.is_at_hand else self._vdot(x, y)
 
     def length(self, v: Array) -> Any:
         if not self.is_at_hand:
@@ -163,25 +163,30 @@ class Space:
         """
         if not self.is_at_hand:
             return _extended_blindly(self, basis, projection, j, image)
-        rows, column = basis[: j + 1], projection[: j + 1, j]
-        if self.hermitian and j > 1:  # nearly all lies along two rows, which saves a pass
-            column[-2:] = found = self._overlaps(rows[-2:], image)
-            image = image - rows[-2:].T @ found
+        rows, new, column = basis[: j + 1], basis[j + 1], projection[: j + 1, j]
+        new[:] = image
+        column[-2:] = self._removed(rows[-2:], new)  # where most lies, which saves a pass
         for _ in range(2):
-            found = self._overlaps(rows, image)
-            image = image - rows.T @ found
-            column += found
+            column += (found := self._removed(rows, new))
             # Unless most has cancelled, rounding has left nothing to remove: Daniel, Gragg, Kaufman
             # and Stewart, Math. Comp. 30, 772 (1976).
-            if (size := self.length(image)) > self.length(found):
+            if (size := self.length(new)) > self.length(found):
                 break
         if size <= 4 * self.eps * self.length(column):
             size = 0.0
-        projection[j + 1, j], basis[j + 1] = size, image * inverse(size)
+        new *= inverse(size)
+        projection[j + 1, j] = size
         return basis, projection, size
 
-    def _overlaps(self, rows: Array, v: Array) -> Array:
-        return (rows @ v.conj()).conj() if self.is_complex else rows @ v
+    def _removed(self, rows: Array, v: Array) -> Array:
+        """The overlaps of `v` with the rows, which it loses in place."""
+        found = self._dot(rows, v.conj()).conj() if self.is_complex else self._dot(rows, v)
+        v -= self._dot(rows.T, found)
+        return found
+
+    @cached_property
+    def _dot(self) -> Callable[[Array, Array], Array]:
+        return np.ndarray.dot if self.backend is backend_named("numpy") else operator.matmul
 
 
 @cache

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tnad._backends.operation import Array
+from tnad._solvers.first_try import first_try
 from tnad._solvers.krylov import LinearMap, Space, finite, inverse
 from tnad._transforms.control import kernel
 
@@ -17,10 +18,11 @@ def solved(
     max_steps: int,
     size: int = RESTART,
     x0: Array = None,
+    is_hasty: bool = False,
 ) -> tuple[Array, Any, Any]:
     """x, its residual relative to b, and the calls of `matvec`, which acts on the space's arrays.
 
-    GMRES holds `size` vectors.
+    GMRES holds `size` vectors. With `is_hasty`, a cheaper method is tried first.
     """
     b = space.taken(b)
     scale = space.length(b)
@@ -45,7 +47,13 @@ def solved(
     x = b * 0 if x0 is None else space.taken(x0) * inverse(scale)
     residual = b if x0 is None else b - matvec(x)
     error = space.read(space.length(residual))
-    x, _, _, error, _, steps = space.loop(unfinished, cycle, (x, b, residual, error, 2 * error, 0))
+    steps = 0
+    if is_hasty and space.is_at_hand and error > rtol:
+        change, steps = first_try(space, matvec, residual, rtol, max_steps // 2)
+        residual = b - matvec(x := x + change)
+        error, steps = space.length(residual), steps + 1
+    start = x, b, residual, error, 2 * error, steps
+    x, _, _, error, _, steps = space.loop(unfinished, cycle, start)
     return space.given(x * scale), error, steps
 
 
@@ -64,7 +72,7 @@ def _minres(
     def step(state: Any) -> Any:
         x, (v_before, v, beta), (w_before, w), (cos, sin, far, near), error, j = state
         image = matvec(v) - beta * v_before
-        alpha = space.real_inner(v, image)
+        alpha = space.inner(v, image).real
         image -= alpha * v
         beta = space.length(image)
         above, pivot = cos * near + sin * alpha, sin * near - cos * alpha

@@ -104,19 +104,23 @@ class Search:
                 _, projection, j = state
                 return j < size and not lookout.has_found(projection, j, steps + j - kept)
 
-            # Later pairs inherit the errors of earlier ones, so those get whole cycles.
-            if self.wanted.k > 1 or not space.is_at_hand:
+            if not is_watched:
                 full = space.loop(lambda state: state[2] < size, step, (basis, projection, kept))
             elif (j := (full := space.loop(has_room, step, (basis, projection, kept)))[2]) < size:
                 basis[0] = lookout.weights @ basis[:j]
                 return basis, projection, 1, 1, 0.0, lookout.scale, steps + j - kept
             basis, projection, *scalars = _restarted(self.wanted, *full[:2], scale)
-            return basis, projection, *map(space.read, scalars), steps + size - kept
+            steps, (kept, width, error, scale) = steps + size - kept, map(space.read, scalars)
+            if is_watched:
+                lookout.note(error, steps)
+            return basis, projection, kept, width, error, scale, steps
 
         def unfinished(budget: Any, state: Any) -> Any:
             *_, error, scale, steps = state
             return (error > goal * scale) & (steps < budget) & (scale < math.inf)
 
+        # Later pairs inherit the errors of earlier ones, so those get whole cycles.
+        is_watched = self.wanted.k == 1 and space.is_at_hand
         lookout = _Lookout(self.wanted, goal, scale, steps, len(v))
         buffers = self._grown(*space.started(v, self.size), 0, image, found, steps)
         state: Any = (*buffers, 1, 1, math.inf, scale, steps + 1)
@@ -198,19 +202,28 @@ class _Lookout:
             if not (space.hermitian or space.is_complex) and values[0].imag:
                 self.due = steps + projection.shape[1]  # only a restart takes a complex pair
                 return False
-        enough = min(self.goal * self.scale, self.first_error / self.progress)
-        if not error > enough > 0:
+        if not error > self._enough > 0:
             is_first_space = steps - self.began == rows
             least = float(abs(filled.diagonal(-1)).min()) if is_first_space else math.inf
-            if error <= enough and least > _CLOSED * space.eps * self.scale:
+            if error <= self._enough and least > _CLOSED * space.eps * self.scale:
                 return True
             self.due = steps + projection.shape[1] - rows + 1
             return False
-        # A look costs as much as several small steps. The next is due when half the way is gone.
-        rate = math.log(self.error / error) / (steps - self.seen) if self.error > error else 0.0
-        wait = math.log(error / enough) / rate / 2 if rate else rows / 2
-        self.due, self.seen, self.error = steps + min(round(wait), rows), steps, error
+        self.note(error, steps)
         return False
+
+    def note(self, error: float, steps: int) -> None:
+        """A look costs as much as several small steps, so the next waits for most of the way."""
+        if not error > self._enough > 0 or steps == self.seen:
+            return
+        taken = steps - self.began
+        rate = math.log(self.error / error) / (steps - self.seen) if self.error > error else 0.0
+        wait = min(0.75 * math.log(error / self._enough) / rate, 2 * taken) if rate else taken / 2
+        self.due, self.seen, self.error = steps + round(wait), steps, error
+
+    @property
+    def _enough(self) -> float:
+        return min(self.goal * self.scale, self.first_error / self.progress)
 
 
 @kernel

@@ -35,7 +35,7 @@ def solve(
     max_steps: int = 10_000,
     on_fail: str = "raise",
 ) -> Any:
-    """The x with A x = b: by LAPACK for a matrix, and by GMRES or MINRES for a function.
+    """The x with A x = b: by LAPACK for a matrix, and by a Krylov method for a function.
 
     It is differentiated implicitly, by `b`, by `params` and by what `matvec` closes over.
 
@@ -93,14 +93,15 @@ def _solve(
     goal = max(tol or space.eps**0.75, 100 * space.eps)
     accepted = goal if tol else math.sqrt(space.eps)
     size = krylov_dim or (RESTART if len(b) > _WHOLE_SPACE else len(b) + 1)
+    is_hasty = len(b) > _WHOLE_SPACE
 
     system = linear_map.on_constants(space, constants), backend.stop_gradient(b)
-    x, error, steps = solved(space, *system, goal, max_steps, size, x0)
+    x, error, steps = solved(space, *system, goal, max_steps, size, x0, is_hasty)
     x = checked(backend, x, partial(_check, accepted, hermitian, on_fail), error, steps)
     sources = [*split_arrays(params)[0], first, b]
     if any(map(backend.is_differentiated, sources)):
         advice = "The map may be singular, so that the solution is not unique."
-        how = accepted, max_steps, on_fail, advice, hermitian, size, goal
+        how = accepted, max_steps, on_fail, advice, hermitian, size, goal, is_hasty
 
         def residual(x: Array, arguments: Tree) -> Array:
             return linear_map.of_vector(x, arguments[0]) - arguments[1]

@@ -1,0 +1,101 @@
+"""The U(1) quench of examples/tdvp.py against TeNPy's two-site TDVP, and the time of its gradient.
+
+    python benchmarks/quench.py [--sites 32] [--chi 128] [--time 5]
+
+Both evolve the Néel state with the same steps, bond dimension and cutoff, and their steps take
+turns. TeNPy's Lanczos iteration stops at the same tolerance, and its compiled extension is in use.
+"""
+
+import argparse
+import logging
+import sys
+import time
+import warnings
+from pathlib import Path
+
+from tenpy.algorithms.tdvp import TwoSiteTDVPEngine
+from tenpy.models.xxz_chain import XXZChain
+from tenpy.networks.mps import MPS
+from tenpy.tools import optimization
+from timing import print_row
+
+import tnad
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
+import tdvp
+
+WIDTHS = (6, 5, 8, 8, 11, 12, 11)
+
+
+def tenpys_engine(sites: int, chi: int, dt: float) -> TwoSiteTDVPEngine:
+    model = XXZChain({"L": sites, "Jxx": 1.0, "Jz": 1.0, "hz": 0.0, "bc_MPS": "finite"})
+    neel = (["up", "down"] * sites)[:sites]
+    state = MPS.from_product_state(model.lat.mps_sites(), neel, unit_cell_width=sites)
+    options = {
+        "dt": dt,
+        "N_steps": 1,
+        "max_trunc_err": 1.0,
+        "trunc_params": {"chi_max": chi, "svd_min": tdvp.CUTOFF, "trunc_cut": None},
+        "lanczos_params": {"P_tol": tdvp.TOL},
+    }
+    return TwoSiteTDVPEngine(state, model, options)
+
+
+def seconds(f, *args) -> float:
+    start = time.perf_counter()
+    f(*args)
+    return time.perf_counter() - start
+
+
+def compare_values(sites: int, chi: int, steps: int, dt: float) -> None:
+    assert optimization.have_cython_functions, "TeNPy lacks its compiled extension"
+    chain, engine = tdvp.Chain(sites, 1.0, chi, True), tenpys_engine(sites, chi, dt)
+    middle, ours, theirs = (sites - 1) // 2, 0.0, 0.0
+    print_row(["time", "χ", "tnad s", "TeNPy s", "TeNPy/tnad", "⟨Sᶻ⟩", "difference"], WIDTHS)
+    for step in range(1, steps + 1):
+        times = seconds(chain.step, dt), seconds(engine.run)
+        ours, theirs = ours + times[0], theirs + times[1]
+        if step % 4 == 0 or step == steps:
+            value = chain.magnetisation(middle)
+            difference = value - engine.psi.expectation_value("Sz", [middle])[0]
+            cells = [f"{x:.2f}" for x in (*times, times[1] / times[0])]
+            bond = max(x.shape[0] for x in chain.state)
+            print_row([f"{step * dt:g}", bond, *cells, f"{value:.8f}", f"{difference:.0e}"], WIDTHS)
+    print(f"All {steps} steps: tnad {ours:.1f} s, TeNPy {theirs:.1f} s, {theirs / ours:.2f} times")
+
+
+def time_gradient(sites: int, chi: int, steps: int, dt: float) -> None:
+    """Every run after the first is one that checks the derivative at dropped values."""
+    starts = []
+
+    def last(delta: float) -> float:
+        starts.append(time.perf_counter())
+        return tdvp.quench(delta, sites, steps, dt, chi, True)[-1]
+
+    forward = seconds(last, 1.0)
+    slope = tnad.grad(last)(1.0)
+    _, began, ended, *others = *starts, time.perf_counter()
+    checks = others[-1] - ended if others else 0.0
+    print(f"Forward {forward:.1f} s. Gradient {ended - began:.1f} s, which gives {slope:.8f}:")
+    print(f"{(ended - began) / forward:.2f} times. {len(others)} reruns check it in {checks:.1f} s")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sites", type=int, default=32)
+    parser.add_argument("--chi", type=int, default=128)
+    parser.add_argument("--time", type=float, default=5.0)
+    parser.add_argument("--dt", type=float, default=0.125)
+    parser.add_argument("--only", choices=["values", "gradient"])
+    options = parser.parse_args()
+    settings = options.sites, options.chi, round(options.time / options.dt), options.dt
+    logging.disable()
+    warnings.filterwarnings("ignore", module="tenpy")
+    if options.only != "gradient":
+        compare_values(*settings)
+    if options.only != "values":
+        time_gradient(*settings)
+
+
+if __name__ == "__main__":
+    main()
