@@ -10,6 +10,7 @@ from tnad._backends import blocks
 from tnad._backends.backend import Backend
 from tnad._backends.host import NUMBERS
 from tnad._backends.selection import backend_for, first_array
+from tnad._backends.torch.compiling import COMPILER, never_compiled
 from tnad._blocks.charges import reduced
 from tnad._blocks.checks import check_bonds
 from tnad._blocks.costs import ordered
@@ -71,6 +72,7 @@ def checked(
     return schedule, structures
 
 
+@never_compiled
 def prepare(
     read: Reader, notation: Hashable, tensors: Sequence[Any], options: Options
 ) -> tuple[Callable, int]:
@@ -83,7 +85,9 @@ def prepare(
         return _charged_environments(network, structures, options), 0
     steps = _steps(network, structures, options)
     weight = _STEP_WEIGHT * len(steps.steps) + steps.most_blocks // _BLOCKS_PER_WEIGHT
-    return _Runner(network, steps, structures, tensors, options).run, min(weight, _MOST_WEIGHT)
+    runner = _Runner(network, steps, structures, tensors, options)
+    run = never_compiled(runner.run) if runner.backend.name == COMPILER else runner.run
+    return run, min(weight, _MOST_WEIGHT)
 
 
 def _steps(network: Network, structures: tuple[Structure, ...], options: Options) -> Filled:

@@ -11,6 +11,7 @@ from tnad._backends.backend import Backend
 from tnad._backends.blocks import BlockStep
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_for
+from tnad._backends.torch.compiling import never_compiled
 from tnad._blocks.charges import Charge, charges_of
 from tnad._blocks.layout import Layout, Places, fill_strides
 from tnad._blocks.leg import codes_of, dense_positions
@@ -26,6 +27,7 @@ def data_of(tensor: Any) -> tuple[Backend, Array]:
     return backend, backend.asarray(data)
 
 
+@never_compiled
 def copied(xp: Backend, copy: Copy | None, data: Array) -> Array:
     return data if copy is None else BlockStep(xp, copy, xp.dtype_name(data))(data)
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 COMPILER = "torch"  # nothing is compiling while this module is not imported
+_READER = "torch._dynamo"
 _modules = sys.modules
 
 
@@ -32,6 +33,19 @@ def sees_values(f: Function) -> Function:
     @wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:
         return (compiler().outside_graph(f) if is_compiling() else f)(*args, **kwargs)
+
+    return cast(Function, call)
+
+
+def never_compiled(f: Function) -> Function:
+    """Likewise for symmetric tensors, whose calls it skips unnoticed, to read those within."""
+    hidden: list[Callable] = []
+
+    @wraps(f)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if _READER in _modules and not hidden:
+            hidden.append(compiler().outside_graph(f))
+        return (hidden[0] if hidden else f)(*args, **kwargs)
 
     return cast(Function, call)
 
