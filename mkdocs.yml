@@ -11,10 +11,14 @@ nav:
       - backends.md
       - derivatives.md
       - implicit.md
+      - krylov.md
       - decompositions.md
+      - symmetric.md
       - large-networks.md
+      - approximate.md
       - other-arrays.md
       - migrating.md
+      - quimb.md
   - Results:
       - gallery.md
       - performance.md
