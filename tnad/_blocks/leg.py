@@ -171,8 +171,10 @@ def _read_runs(symmetry: Symmetry, sectors: Any) -> Runs:
 
 
 def _read_size(charge: Any, size: Any) -> int:
-    if isinstance(size, bool) or not hasattr(size, "__index__") or size < 0:
-        raise ValueError(f"charge {charge!r} has the size {size!r}; a size is an integer from 0 up")
+    if isinstance(size, bool) or not hasattr(size, "__index__") or not 0 <= size < 2**56:
+        raise ValueError(
+            f"charge {charge!r} has the size {size!r}; a size is an integer from 0 up, below 2⁵⁶"
+        )
     return index(size)
 
 

@@ -205,9 +205,7 @@ def data_of_both(action: str, x: Any, y: Any) -> list[Array]:
     """On one backend and in one type, if the tensors have one structure."""
     if not (isinstance(x, Tensor) and isinstance(y, Tensor)):
         other = type(y if isinstance(x, Tensor) else x).__name__
-        raise TypeError(
-            f"cannot {action} a symmetric Tensor and a {other}: it would break the symmetry"
-        )
+        raise TypeError(f"cannot {action} a Tensor and this {other}: it would break the symmetry")
     if x._structure is not y._structure and (fault := structure_fault(x._structure, y._structure)):
         raise NetworkError(f"cannot {action} these tensors, as {fault}")
     return promoted([x._checked_data(), y._checked_data()])[1]
