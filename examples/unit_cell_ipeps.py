@@ -117,19 +117,19 @@ def energy(state, environment, hamiltonian=HEISENBERG, tol=1e-9):
 def optimise(state, chi, iterations, tol, on_iteration):
     """The best state found and its energy. `on_iteration(energy)` follows the progress."""
 
-    def trial(state, environment):
+    def trial(state, last):
         try:
-            return energy(state, environment, tol=tol)
+            value, environment = energy(state, last[-1], tol=tol)
         except RuntimeError:  # CTMRG did not settle: a high energy sends the line search back
-            return 2 + 0 * tnp.real(state).sum(), environment
+            return 2 + 0 * tnp.real(state).sum(), last
+        return value, (state, value, environment)
 
     def callback(intermediate_result):
-        on_iteration(intermediate_result.fun)
+        on_iteration(float(intermediate_result.state[1]))
 
-    _, environment = energy(state, boundary(state, chi), tol=tol)
+    first = state, *energy(state, boundary(state, chi), tol=tol)
     options = {"maxiter": iterations, "maxcor": 100, "ftol": 1e-12, "gtol": 1e-7}
-    result = tnad.minimize(trial, state, state=environment, callback=callback, **options)
-    return result.x, result.fun
+    return tnad.minimize(trial, state, state=first, callback=callback, **options).state[:2]
 
 
 def main(args=None):
