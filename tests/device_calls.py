@@ -144,6 +144,7 @@ CALLS = {
     "numpy.full": lambda x: tnp.full(3, x[0, 0]),
     "numpy.pad": lambda x: tnp.pad(x, 1, constant_values=0.5),
     "numpy.clip": lambda x: tnp.clip(tnp.real(x), -0.5, HOST + 1),
+    "numpy.unstack": lambda x: tnp.unstack(x, axis=1)[2],
     "numpy.stack": lambda x: tnp.concatenate([HOST[None], tnp.stack([HOST, x])]),
     "numpy.tile": lambda x: tnp.tile(tnp.roll(tnp.flip(x), 1), 2),
     "numpy.sort": lambda x: tnp.sort(tnp.real(x)) * tnp.take_along_axis(x, np.argsort(HOST), 1),

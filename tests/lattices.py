@@ -40,6 +40,6 @@ def ising_log_z(couplings, edges, contract=tnad.ncon, **options):
     """Each spin is a label, which its bonds' weights share."""
     weights = tnp.exp(couplings[:, None, None] * tnp.array([[1.0, -1.0], [-1.0, 1.0]]))
     labels = [[i + 1, j + 1] for i, j in edges]
-    tensors = [weights[i] for i in range(len(edges))]  # jax compiles each step of list(weights)
+    tensors = tnp.unstack(weights)
     mantissa, exponent = contract(tensors, labels, hyper=True, strip_exponent=True, **options)
     return tnp.log(mantissa) + exponent * np.log(10)

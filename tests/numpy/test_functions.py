@@ -70,6 +70,7 @@ EXPRESSIONS = {
         m.concatenate([x, z], None),
         m.stack([x, z], -1),
         m.stack([x[0, 0], 1.0]),
+        *(m.unstack(z, axis=-1) if hasattr(m, "unstack") else z.T),  # numpy has it from 2.1
     ],
     "rearranging": lambda m, x, z: [
         m.flip(z),

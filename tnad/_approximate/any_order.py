@@ -5,11 +5,18 @@ from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
 from tnad.linalg import matrix_power, split, svdvals, truncated_svd
 from tnad.linalg._matrices import adjoint, conj
+from tnad.numpy.linalg import norm
 
 
 def weight(matrix: Array) -> Array:
     """As `first_order.weight`."""
     return split(matrix, [0], absorb="right")[1]
+
+
+def unit(weight: Array) -> Array:
+    """As `first_order.unit`."""
+    size = norm(weight.reshape(-1))
+    return weight / size if to_numpy(size) else weight
 
 
 class Product:

@@ -8,7 +8,7 @@ from tnad._api.ncon import ncon
 from tnad._approximate import any_order, first_order
 from tnad._approximate.cuts import Cut, Limits
 from tnad._approximate.scale import brought_near_one
-from tnad._approximate.sectors import DenseBond, SymmetricBond, is_odd, weight_of
+from tnad._approximate.sectors import DenseBond, SymmetricBond, entries_of, is_odd, weight_of
 from tnad._approximate.sketch import Act, Move
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
@@ -143,8 +143,10 @@ class Contraction:
         self.exponent += power
 
     def _deliver(self, a: int, b: int, weight: Array, bond: Labels) -> None:
-        labels = next(self.new_labels), *bond
-        self.weights.setdefault(b, {})[a] = Labelled(brought_near_one(weight)[0], labels)
+        """A weight's size means nothing, and its derivative would grow at each turn of a loop."""
+        unit = self.factors.unit(entries_of(weight))
+        weight = weight._with(unit) if isinstance(weight, Tensor) else unit
+        self.weights.setdefault(b, {})[a] = Labelled(weight, (next(self.new_labels), *bond))
 
 
 def _vanishing(weight: Array) -> Arrays:

@@ -6,6 +6,7 @@ keep their digits however small a kept value is.
 """
 
 from functools import lru_cache
+from math import sqrt
 
 import numpy as np
 
@@ -39,15 +40,42 @@ class _Weight:
         return [self.q @ cotangents[0]]
 
 
+def unit(weight: Array) -> Array:
+    """Of norm 1, unless it is zero. Its phase means nothing either, and does not change."""
+    xp = backend_named("numpy")
+    operation = _Unit(xp.stop_gradient(weight))
+    return xp.apply(operation, [weight])[0] if xp.is_differentiated(weight) else operation.unit
+
+
+class _Unit:
+    def __init__(self, weight: np.ndarray) -> None:
+        self.factor = 1 / (sqrt(np.vdot(weight, weight).real) or 1)
+        self.unit = weight * self.factor
+
+    def evaluate(self, xs: Arrays) -> Arrays:
+        return [self.unit]
+
+    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
+        return inputs
+
+    def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
+        return [(tangents[0] - np.vdot(self.unit, tangents[0]) * self.unit) * self.factor]
+
+    def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
+        return self.jvp(cotangents, outputs, xs)
+
+
 class Product:
     """With l rᵀ = u s vᴴ: p = rᵀ v s^-½ and q = s^-½ uᴴ l, so that l p q rᵀ is its truncation.
 
-    A change of l rᵀ turns the kept columns of u and v towards the dropped ones, by `_turns`, and
-    then q p is 1 + g. p → p (1 + x) and q → (1 − g − x) q mend that, and the Hermitian part
-    −(s g + gᴴ s) / 2 (sᵢ + sⱼ) of x keeps the weights of the two sides equal, at s^½ (1 − xᴴ).
+    A change turns the kept columns of u and v towards the dropped ones, by `_turns`. Of the δp and
+    δq that follow, a = δq p and b = q δp stay among the kept ones. They change the Gram matrices of
+    the two sides by α = s a + aᴴ s and β = b s + s bᴴ. Adding p (t − b) to p and −(a + t) q to q
+    keeps q p = 1; and (sᵢ + sⱼ) t = β below the diagonal and −α above keeps the two equal.
 
-    Two choices keep rounding from being divided by a tiny s: g is taken from the changes as they
-    were computed, and x is upper triangular, so that no column of a large value gets a small one's.
+    Other rules would be as right, but not after rounding. This one takes a and b as they were
+    computed, mixes no small value's column into a large one's, and is blind to a rotation of the
+    rows of l or r, which could otherwise grow from cut to cut.
     """
 
     def __init__(self, left: Array, right: Array) -> None:
@@ -79,18 +107,21 @@ class Product:
         d_vh, d_uh = self._turns(adjoint(u) @ change, vh @ adjoint(change))
         d_pt = inverse * (conj(vh) @ d_right + conj(d_vh) @ self.right)
         d_q = inverse * (adjoint(u) @ d_left + d_uh @ self.left)
-        g = d_q @ self.pt.T + self.q @ d_pt.T
-        x = _folding(self.k) * self._balanced(self.root**2 * g)
-        return [d_pt + x.T @ self.pt, d_q - (g + x) @ self.q, -self.root * adjoint(x)]
+        a, b, (s, below, to_root) = d_q @ self.pt.T, self.q @ d_pt.T, self._shares()
+        alpha, beta = _plus_adjoint(s * a), _plus_adjoint(b * s.T)
+        t = below * beta - below.T * alpha
+        return [d_pt + (t - b).T @ self.pt, d_q - (a + t) @ self.q, to_root * (alpha + beta)]
 
     def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
         of_pt, of_q, of_root = cotangents
         u, vh, inverse = self.u[:, : self.k], self.vh[: self.k], self.inverse
-        of_g = -of_q @ adjoint(self.q)
-        of_x = conj(self.pt) @ of_pt.T + of_g - adjoint(self.root * of_root)
-        of_g = of_g + self.root**2 * self._balanced(_folding(self.k) * of_x)
-        of_pt = inverse * (of_pt + of_g.T @ conj(self.q))
-        of_q = inverse * (of_q + of_g @ conj(self.pt))
+        of_a, of_b = -of_q @ adjoint(self.q), -conj(self.pt) @ of_pt.T
+        s, below, to_root = self._shares()
+        of_t, of_both = of_a - of_b, to_root * of_root
+        of_a = of_a + s * _plus_adjoint(of_both - below.T * of_t)
+        of_b = of_b + _plus_adjoint(of_both + below * of_t) * s.T
+        of_pt = inverse * (of_pt + of_b.T @ conj(self.q))
+        of_q = inverse * (of_q + of_a @ conj(self.pt))
         of_by_u, of_by_v = self._turns(conj(of_pt) @ self.right.T, of_q @ adjoint(self.left))
         of_change = u @ of_by_u + adjoint(of_by_v) @ vh
         return [
@@ -98,9 +129,11 @@ class Product:
             vh.T @ of_pt + of_change.T @ conj(self.left),
         ]
 
-    def _balanced(self, a: np.ndarray) -> np.ndarray:
-        kept = self.values[: self.k]
-        return (a + adjoint(a)) / (-2 * (kept[:, None] + kept))
+    def _shares(self) -> Arrays:
+        """s as a column, what β is worth in t, and what α + β is in the triangular weight."""
+        s = self.values[: self.k, None]
+        below = _lower_triangle(self.k) / (s + s.T)
+        return [s, below, self.inverse * below.T * s.T]
 
     def _turns(self, by_u: np.ndarray, by_v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From the kept rows of uᴴδ and vᴴδᴴ to the changes of vᴴ and uᴴ. It is self-adjoint."""
@@ -118,7 +151,11 @@ class Product:
         return inverse * by_u - along_v @ self.vh, inverse * by_v - along_u @ adjoint(self.u)
 
 
+def _plus_adjoint(a: np.ndarray) -> np.ndarray:
+    return a + adjoint(a)
+
+
 @lru_cache(maxsize=64)
-def _folding(size: int) -> np.ndarray:
-    """Times a Hermitian matrix, the upper triangular one with that Hermitian part."""
-    return (2 * np.tri(size, dtype=np.int8) - np.eye(size, dtype=np.int8)).T
+def _lower_triangle(size: int) -> np.ndarray:
+    """Ones, and halves on the diagonal."""
+    return np.tri(size, dtype=np.float32) - np.eye(size, dtype=np.float32) / 2

@@ -123,6 +123,7 @@ from tnad.numpy._shapes import (
     transpose,
     tril,
     triu,
+    unstack,
 )
 
 __all__ = [
@@ -249,6 +250,7 @@ __all__ = [
     "transpose",
     "tril",
     "triu",
+    "unstack",
     "var",
     "vdot",
     "where",

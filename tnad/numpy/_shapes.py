@@ -97,6 +97,12 @@ def stack(arrays: Sequence[Any], axis: int = 0) -> Array:
     return concatenate([expand_dims(a, axis) for a in arrays], axis)
 
 
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
+    """The slices along an axis. For `list(x)`, jax's gradient would compile each on its own."""
+    backend, x = operand(x)
+    return tuple(call(backend, "unstack", moveaxis(x, axis, 0)))
+
+
 def flip(m: Any, axis: Axes = None) -> Array:
     """The entries reversed along some axes, or all."""
     backend, m = operand(m)

@@ -21,6 +21,11 @@ def abs(x: Array) -> Array:
     return jnp.where(x == 0, 0, jnp.abs(x)) if x.dtype.kind == "f" else jnp.abs(x)
 
 
+def unstack(x: Array) -> list[Array]:
+    # An index that is an argument lets all the slices share one compilation.
+    return [jax.lax.dynamic_index_in_dim(x, i, keepdims=False) for i in range(len(x))]
+
+
 def _with_slope(f: Callable[[Array], Array], slope: Callable[[Array], Array]) -> Any:
     """jax works these slopes out from the result, which has rounded them away in the tails."""
     function = jax.custom_jvp(lambda x: f(x))

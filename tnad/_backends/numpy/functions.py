@@ -89,6 +89,10 @@ def stack(xs: list[Array]) -> Array:
     return anp.stack([astype(x, dtype) for x in xs])
 
 
+def unstack(x: Array) -> list[Array]:
+    return [x[i] for i in range(x.shape[0])]
+
+
 def argsort(x: Array, axis: int) -> Array:
     return np.argsort(getval(x), axis, stable=True)
 

@@ -19,6 +19,7 @@ copy = torch.clone
 cumsum = torch.cumsum
 flip = torch.flip
 prod = torch.prod
+unstack = torch.unbind
 
 
 def astype(x: Array, dtype: Any) -> Array:
