@@ -1,5 +1,6 @@
 """The networks of `approximate.py`, as tensors and `ncon`'s labels."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -61,3 +62,21 @@ def peps_norm(rng: np.random.Generator) -> Network:
 def cubic(rng: np.random.Generator) -> Network:
     count, labels = grid(5, 5, 5)
     return ising(np.full(count, CRITICAL_CUBIC), labels)
+
+
+def exact_cubic() -> float:
+    """Its ln Z, by transfer matrices on the 2²⁵ states of a plane."""
+    count, labels = grid(5, 5)
+    spins = [np.reshape([1, -1], (2,) + (1,) * site) for site in range(25)]
+    energy = np.zeros((2,) * 25, np.int8)
+    for bond in range(1, count + 1):
+        i, j = (site for site, bonds in enumerate(labels) if bond in bonds)
+        energy += (spins[i] * spins[j]).astype(np.int8)
+    plane = np.exp(CRITICAL_CUBIC * energy).reshape(-1)
+    between = np.exp(CRITICAL_CUBIC * np.array([[1, -1], [-1, 1]]))
+    row, state = functools.reduce(np.kron, [between] * 5), plane
+    for _ in range(4):
+        for _ in range(5):
+            state = state.reshape(32, -1).T @ row
+        state = state.reshape(-1) * plane
+    return float(np.log(state.sum()))

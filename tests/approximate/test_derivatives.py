@@ -52,7 +52,9 @@ def as_one_array(edges, dtype):
 
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("dtype", [float, complex])
-@pytest.mark.parametrize("edges", [grid_edges(6, 6), CUBE], ids=["square", "cube"])
+@pytest.mark.parametrize(
+    "edges", [pytest.param(grid_edges(6, 6), marks=pytest.mark.slow), CUBE], ids=["square", "cube"]
+)
 def test_they_are_those_of_the_truncated_number(backend, edges, dtype):
     f, x = as_one_array(edges, dtype)
     direction = np.random.default_rng(1).permutation(x - x.mean())
@@ -67,6 +69,7 @@ def test_rounding_does_not_grow_around_the_loops_of_a_large_cube():
     assert_close(tnad.grad(f)(couplings) @ direction, slope(f, couplings, direction, 1e-6), 1e-6)
 
 
+@pytest.mark.slow
 def test_the_gradient_nears_the_exact_one_though_values_fall_to_rounding():
     edges = grid_edges(14, 14)
     couplings = couplings_of(edges)
@@ -98,6 +101,7 @@ def test_zero_couplings_by_differences_and_in_forward_mode():
 @pytest.mark.parametrize(
     ("dtype", "cutoff", "error"), [("float64", 1e-10, 1e-7), ("float32", None, 1e-4)]
 )
+@pytest.mark.slow
 def test_zero_couplings_as_zero_entries(dtype, cutoff, error):
     """In the expansion in tanh J, with a cutoff or in single precision."""
     edges = grid_edges(10, 10)
@@ -116,6 +120,7 @@ def test_zero_couplings_as_zero_entries(dtype, cutoff, error):
     assert_close(found, exact_gradient(couplings, edges), error)
 
 
+@pytest.mark.slow
 def test_a_cold_frustrated_lattice_keeps_its_tiny_weights():
     edges = grid_edges(10, 10)
     couplings = 10 * np.sign(couplings_of(edges, 0.45, seed=1))
@@ -133,7 +138,7 @@ def test_a_zero_tensor_has_its_environment():
 
 
 @pytest.mark.slow_on_jax
-@pytest.mark.parametrize("max_bond", [2, 4])
+@pytest.mark.parametrize("max_bond", [pytest.param(2, marks=pytest.mark.slow), 4])
 def test_the_specific_heat(backend, max_bond):
     couplings = couplings_of(SQUARE)
 
@@ -154,6 +159,7 @@ def test_under_jit_and_vmap(backend):
     assert_close(found[1], np.array(gradients), 1e-8)
 
 
+@pytest.mark.slow_on_jax
 def test_a_cut_through_many_ties_has_no_derivative(backend):
     ring, path = [[1, 2], [2, 3], [3, 4], [4, 1]], [(0, 1)] * 3
 

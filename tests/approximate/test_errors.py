@@ -32,6 +32,7 @@ def test_bad_input(backend, how, error, message):
         tnad.approximate(**{"tensors": TENSORS, "labels": LABELS, "max_bond": 2} | how)
 
 
+@pytest.mark.slow
 def test_other_arrays_are_not_made_dense():
     sparse = pytest.importorskip("sparse")
     with pytest.raises(TypeError, match="approximate does not take sparse arrays"):

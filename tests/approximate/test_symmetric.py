@@ -56,6 +56,7 @@ def test_fermions_keep_their_signs_through_cuts(sides):
     assert_close(found.data, expected)
 
 
+@pytest.mark.slow_on_jax
 def test_bosons_are_cut_as_their_dense_arrays_are(backend):
     tensors, labels = lattice(U1, (6, 6))
     found, info = tnad.approximate(tensors, labels, 6, return_info=True)

@@ -57,6 +57,7 @@ def test_any_graph_nears_ncon_and_reaches_it(graph):
     assert whole == pytest.approx(exact, rel=1e-12)
 
 
+@pytest.mark.slow_on_jax
 def test_open_legs_conj_and_forder(backend):
     tensors, labels = random_network(grid_edges(9, 9), 2, complex, low=0.3)
     for leg, site in enumerate((0, 40, 50), 1):
@@ -68,6 +69,7 @@ def test_open_legs_conj_and_forder(backend):
     assert_close(found, tnad.ncon(tensors, labels, backend="numpy", **how), 1e-3)
 
 
+@pytest.mark.slow_on_jax
 def test_the_critical_ising_model_with_spins_as_labels(backend):
     edges = grid_edges(14, 14)
     couplings = np.full(len(edges), 0.44068679350977)
