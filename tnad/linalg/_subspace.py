@@ -57,6 +57,11 @@ def lower_share(rows: int, columns: int, like: Array) -> Array:
     return (xp.astype(row >= column, like.dtype) + (row > column)) / 2
 
 
+def leading_rows(columns: np.ndarray) -> np.ndarray:
+    sizes = abs(columns)
+    return (sizes >= 0.99 * sizes.max(0)).argmax(0)
+
+
 def standard_phases(columns: Array) -> Array:
     """The factors that make each column's leading entry real and positive.
 
@@ -64,9 +69,7 @@ def standard_phases(columns: Array) -> Array:
     several equally large, and rounding must not choose among them.
     """
     if type(columns) is np.ndarray:  # as below, in a third of the time: a Tensor has many sectors
-        sizes = abs(columns)
-        leading = columns[(sizes >= 0.99 * sizes.max(0)).argmax(0), np.arange(columns.shape[1])]
-        return np.sign(leading).conj()
+        return np.sign(columns[leading_rows(columns), np.arange(columns.shape[1])]).conj()
     xp = backend_owning(columns)
     plain = xp.stop_gradient(columns)
     sizes = abs(plain)

@@ -9,13 +9,25 @@ and the part of δ v outside u's span turns u by itself over s. Inside a multipl
 zero, and the coupling stays in s. Solving the same for what is left over gives the next order.
 """
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from tnad._backends.operation import Array
+import numpy as np
+
+from tnad._backends.operation import Array, Arrays, ArrayType, pushed_through
 from tnad._backends.selection import backend_owning
-from tnad.linalg._matrices import adjoint, conj, diagonal_matrix, positions, reciprocal
+from tnad.linalg._matrices import (
+    adjoint,
+    conj,
+    diagonal_matrix,
+    is_complex,
+    padded,
+    positions,
+    reciprocal,
+)
 from tnad.linalg._remainder import Remainder
-from tnad.linalg._subspace import Frame, lower_share, standard_phases
+from tnad.linalg._subspace import Frame, leading_rows, lower_share, standard_phases
 from tnad.linalg._ties import Resolution, are_tied, noise_floor
 
 
@@ -38,6 +50,30 @@ def svd_series(
     If the factor that absorbs s `carries` the change, it is the other's adjoint times the matrix.
     That other is unitary, so their product is exact even though its tiny columns do not turn.
     """
+    is_plain = rank is None and remainder is None and not carries and absorb != "both"
+    if order == 1 and is_plain and type(u) is np.ndarray:
+        left, s, right = backend_owning(u).apply(_FirstOrder(u, values, vh, how, count), [change])
+        if absorb is None:
+            return left, s, right
+        return (left @ s, right) if absorb == "left" else (left, s @ right)
+    options: Any = {"count": count, "absorb": absorb, "carries": carries}
+    return _series(change, order, u, values, vh, how, rank, remainder, **options)
+
+
+def _series(
+    change: Array,
+    order: int,
+    u: Array,
+    values: Array,
+    vh: Array,
+    how: Resolution,
+    rank: Any = None,
+    remainder: Remainder | None = None,
+    *,
+    count: int,
+    absorb: str | None = None,
+    carries: bool = False,
+) -> tuple[Array, ...]:
     xp = backend_owning(u)
     v = adjoint(vh if order else vh[:count])
     left, right = Frame(u, count), Frame(v, count)
@@ -45,17 +81,8 @@ def svd_series(
     kept = None if rank is None else positions(count, u) < rank
     shift: Any = None
     if order:
-        floor = remainder.floor if remainder else noise_floor(values, max(len(u), len(v)))
-        least = floor + how.tiny * values[0] * carries  # that may be divided by
-        has_size = (first > least) | (every > least)
-        is_kept = positions(len(values), u)[:, None] < (count if rank is None else rank)
-        tied = are_tied(first, every, how.multiplet, floor) & is_kept
-        tied = tied | are_tied(first, every, how.tie, floor) | ~has_size
-        share = lower_share(len(values), count, values) / 2
-        inverse_gaps = share * reciprocal(first - every, ~tied)
-        inverse_sums = share * reciprocal(first + every, has_size)
-        inverse_values = reciprocal(first, first > least)
-        multiplets = tied[:count] if kept is None else tied[:count] & kept & kept[:, None]
+        divisors = _divisors(u, values, vh, how, count, rank, remainder, carries)
+        inverse_gaps, inverse_sums, inverse_values, multiplets, floor = divisors
     for _ in range(order):
         on_left = left.residual(change @ right.columns, shift)
         on_right = right.residual(
@@ -98,6 +125,84 @@ def svd_series(
     if absorb is None:
         return columns, s, rows
     return columns if absorb == "right" else columns @ s, rows if absorb == "left" else s @ rows
+
+
+def _divisors(
+    u: Array,
+    values: Array,
+    vh: Array,
+    how: Resolution,
+    count: int,
+    rank: Any = None,
+    remainder: Remainder | None = None,
+    carries: bool = False,
+) -> tuple[Array, ...]:
+    """1 / gaps, 1 / sums and 1 / values where they count; the multiplets; and the noise floor."""
+    first, every = values[:count], values[:, None]
+    floor = remainder.floor if remainder else noise_floor(values, max(len(u), vh.shape[1]))
+    least = floor + how.tiny * values[0] * carries  # that may be divided by
+    has_size = (first > least) | (every > least)
+    is_kept = positions(len(values), u)[:, None] < (count if rank is None else rank)
+    tied = are_tied(first, every, how.multiplet, floor) & is_kept
+    tied = tied | are_tied(first, every, how.tie, floor) | ~has_size
+    share = lower_share(len(values), count, values) / 2
+    inverse_gaps = share * reciprocal(first - every, ~tied)
+    inverse_sums = share * reciprocal(first + every, has_size)
+    inverse_values = reciprocal(first, first > least)
+    multiplets = tied[:count] if rank is None else (tied & is_kept & is_kept[:count].T)[:count]
+    return inverse_gaps, inverse_sums, inverse_values, multiplets, floor
+
+
+@dataclass(frozen=True, eq=False)
+class _FirstOrder:
+    """The series' first term as one operation. Recording its steps costs more than taking them."""
+
+    u: Array
+    values: Array
+    vh: Array
+    how: Resolution
+    count: int
+
+    def evaluate(self, xs: Arrays, order: int = 0) -> Arrays:
+        constants = self.u, self.values, self.vh, self.how
+        return list(_series(xs[0], order, *constants, count=self.count))
+
+    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
+        return [(x.shape, x.dtype.name) for x in self.evaluate([None])]
+
+    def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
+        return pushed_through(backend_owning(self.u), partial(self.evaluate, order=1), xs, tangents)
+
+    def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
+        """The series' steps, transposed and in reverse."""
+        u, v, count, size = self.u, adjoint(self.vh), self.count, len(self.values)
+        gaps, sums, inverses, multiplets, _ = _divisors(u, self.values, self.vh, self.how, count)
+        kept_u, kept_v, first = u[:, :count], v[:, :count], self.values[:count]
+        phases = standard_phases(kept_u)
+        of_u, of_v = cotangents[0] * phases.conj(), adjoint(cotangents[2]) * phases.conj()
+        of_s = cotangents[1] * (multiplets * phases[:, None] * phases.conj())
+        if is_complex(u):  # a column's phase follows its leading entry
+            torque = (conj(of_u) * kept_u).sum(0) + (conj(of_v) * kept_v).sum(0)
+            leading = leading_rows(kept_u), np.arange(count)
+            levers = np.zeros_like(kept_u)
+            levers[leading] = 0.5 / kept_u[leading].conj()
+            of_u = of_u + levers * (torque - conj(torque))
+
+        def of_lower(inside: Array, of_mixing: Array) -> Array:
+            return inside + padded(of_mixing - adjoint(inside[:count] + of_mixing), 0, size)
+
+        in_u, in_v = adjoint(u) @ of_u, self.vh @ of_v
+        left, right = of_lower(in_u, -of_s * first), of_lower(in_v, first[:, None] * of_s)
+        together, against = gaps * (left + right), sums * (left - right)
+        on_left, on_right = together + against + padded(of_s, 0, size), together - against
+
+        def lifted(basis: Array, weights: Array, whole: Array, inside: Array) -> Array:
+            if len(basis) == size:
+                return basis @ weights
+            return basis @ (weights - inside * inverses) + whole * inverses
+
+        on_left, on_right = lifted(u, on_left, of_u, in_u), lifted(v, on_right, of_v, in_v)
+        return [on_left @ adjoint(kept_v) + kept_u @ adjoint(on_right)]
 
 
 def shift_of_root(shift: Array, order: int, roots: Array, nonzero: Array) -> Array:
