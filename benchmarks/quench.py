@@ -1,6 +1,6 @@
 """The U(1) quench of examples/tdvp.py against TeNPy's two-site TDVP, and the time of its gradient.
 
-    python benchmarks/quench.py [--sites 32] [--chi 128] [--time 5]
+    OMP_NUM_THREADS=1 python benchmarks/quench.py [--sites 32] [--chi 128] [--time 5]
 
 Both evolve the Néel state with the same steps, bond dimension and cutoff, and their steps take
 turns. TeNPy's Lanczos iteration stops at the same tolerance, and its compiled extension is in use.
@@ -11,8 +11,10 @@ import logging
 import sys
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import numpy as np
 from tenpy.algorithms.tdvp import TwoSiteTDVPEngine
 from tenpy.models.xxz_chain import XXZChain
 from tenpy.networks.mps import MPS
@@ -64,20 +66,26 @@ def compare_values(sites: int, chi: int, steps: int, dt: float) -> None:
     print(f"All {steps} steps: tnad {ours:.1f} s, TeNPy {theirs:.1f} s, {theirs / ours:.2f} times")
 
 
-def time_gradient(sites: int, chi: int, steps: int, dt: float) -> None:
-    """Every run after the first is one that checks the derivative at dropped values."""
+def timed_runs(is_differentiated: bool, *settings: float) -> tuple[float, list[float]]:
+    """The last value or its slope, and the time of each run. Later runs check the derivative."""
     starts = []
 
     def last(delta: float) -> float:
         starts.append(time.perf_counter())
-        return tdvp.quench(delta, sites, steps, dt, chi, True)[-1]
+        return tdvp.quench(delta, *settings, True)[-1]
 
-    forward = seconds(last, 1.0)
-    slope = tnad.grad(last)(1.0)
-    _, began, ended, *others = *starts, time.perf_counter()
-    checks = others[-1] - ended if others else 0.0
-    print(f"Forward {forward:.1f} s. Gradient {ended - began:.1f} s, which gives {slope:.8f}:")
-    print(f"{(ended - began) / forward:.2f} times. {len(others)} reruns check it in {checks:.1f} s")
+    found = (tnad.grad(last) if is_differentiated else last)(1.0)
+    return found, np.diff([*starts, time.perf_counter()]).tolist()
+
+
+def time_gradient(sites: int, chi: int, steps: int, dt: float) -> None:
+    """Each in a new process, so that neither finds the other's plans."""
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        value, (forward,) = pool.submit(timed_runs, False, sites, steps, dt, chi).result()
+        print(f"Forward: {forward:.1f} s for {value:.8f}", flush=True)
+        slope, (first, *checks) = pool.submit(timed_runs, True, sites, steps, dt, chi).result()
+    print(f"Gradient: {first:.1f} s for {slope:.8f}, {first / forward:.2f} times as long")
+    print(f"{len(checks)} reruns check it at the dropped values, in {sum(checks):.1f} s")
 
 
 def main() -> None:
@@ -85,7 +93,7 @@ def main() -> None:
     parser.add_argument("--sites", type=int, default=32)
     parser.add_argument("--chi", type=int, default=128)
     parser.add_argument("--time", type=float, default=5.0)
-    parser.add_argument("--dt", type=float, default=0.125)
+    parser.add_argument("--dt", type=float, default=0.25)
     parser.add_argument("--only", choices=["values", "gradient"])
     options = parser.parse_args()
     settings = options.sites, options.chi, round(options.time / options.dt), options.dt

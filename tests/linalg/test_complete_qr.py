@@ -31,17 +31,26 @@ def test_the_added_columns_are_numpys(shape, is_complex):
     assert_close(check_factors(a)[:, shape[1] :], np.linalg.qr(a, "complete")[0][:, shape[1] :])
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("a", [np.eye(4, 2), np.eye(4, 2)[::-1], np.ones((4, 2)), np.zeros((4, 2))])
 def test_special_matrices(backend, a):
     check_factors(a)
 
 
 @pytest.mark.slow_on_jax
-@pytest.mark.parametrize("a", [random((4, 2), True), np.eye(4, 2), np.eye(4, 2)[::-1].copy()])
+@pytest.mark.parametrize(
+    "a",
+    [
+        random((4, 2), True),
+        np.eye(4, 2),
+        pytest.param(np.eye(4, 2)[::-1].copy(), marks=pytest.mark.slow),
+    ],
+)
 def test_every_entry_has_its_derivatives(backend, a):
     tnad.check_grads(tnad.jit(complete), (a,), 2, modes=("fwd", "rev"))
 
 
+@pytest.mark.slow_on_jax
 def test_the_null_spaces_projector_has_its_gradient(backend):
     a, weights = random((5, 2), True), random((5, 5))
 

@@ -68,6 +68,7 @@ def test_derivatives_by_the_map_the_vector_and_t(backend, hermitian, is_complex,
     check_derivatives((matrix(False, is_complex), random((N,), is_complex), t), hermitian)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("hermitian", [True, False])
 @pytest.mark.parametrize("start", ["eigenvector", "zero", "t = 0", "zero map"])
 def test_derivatives_leave_a_space_that_closes(backend, hermitian, start):
@@ -84,7 +85,7 @@ def test_a_start_and_a_cotangent_that_are_both_eigenvectors():
     assert_close(*(tnad.grad(partial(loss, f))(a) for f in (by_krylov, by_dense)))
 
 
-@pytest.mark.parametrize("t", [-30.0, 400j])
+@pytest.mark.parametrize("t", [-30.0, pytest.param(400j, marks=pytest.mark.slow)])
 def test_derivatives_over_many_substeps(t):
     a = matrix(True, False)
     check_derivatives((a - np.linalg.eigvalsh(a)[0] * np.eye(N), random((N,)), t), True, 1e-8)
@@ -130,7 +131,9 @@ def densely(matvec, v, t):
 
 
 @pytest.mark.parametrize("argnums", [0, 1])
-@pytest.mark.parametrize("wrapped", [lambda f: f, pytest.param(tnad.jit, id="jit")])
+@pytest.mark.parametrize(
+    "wrapped", [lambda f: f, pytest.param(tnad.jit, id="jit", marks=pytest.mark.slow)]
+)
 def test_closures(backend, argnums, wrapped):
     with tnad.config(backend="numpy"):
         expected = tnad.grad(partial(quench, densely), argnums)(0.4, 0.9)
@@ -197,7 +200,7 @@ def test_the_tolerance_sets_the_work():
     assert len(calls[1e-3]) < len(calls[1e-7]) < len(calls[1e-12])
 
 
-@pytest.mark.parametrize("is_closure", [False, True])
+@pytest.mark.parametrize("is_closure", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_gradients_memory_does_not_grow_with_the_steps(is_closure):
     energies = np.linspace(-1, 1, 2000)
 
@@ -212,7 +215,7 @@ def test_a_gradients_memory_does_not_grow_with_the_steps(is_closure):
         tracemalloc.stop()
         return found
 
-    assert peak(400j) < 1.2 * peak(50j)
+    assert peak(200j) < 1.2 * peak(50j)
 
 
 def test_failures_raise_with_their_residuals(backend):

@@ -60,6 +60,7 @@ LARGE = {
 }
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("name", LARGE)
 def test_large_systems_whether_or_not_the_first_try_serves(backend, name):
     a, b = LARGE[name](), random((300,), seed=3)
@@ -84,6 +85,7 @@ def test_derivatives_agree_with_finite_differences(backend, way, is_complex):
     tnad.check_grads(partial(solution, way), system(is_complex, 8), order, modes=("fwd", "rev"))
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("b", [np.eye(N)[3], np.zeros(N)], ids=["eigenvector", "zero"])
 def test_derivatives_leave_a_space_that_closes(backend, way, b):

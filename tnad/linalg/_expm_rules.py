@@ -121,7 +121,7 @@ class Exponential:
 
         if moving:
             zeros = [backend.zeros_like(arrays[i]) for i in moving]
-            ends = space.taken(v), space.taken(seed)
+            ends = space.taken(v), space.taken(image), space.taken(seed)
             of_v, of_arrays, tally = pulled_back(forward, backward, *ends, pull, zeros)
         else:
             (of_v, tally), of_arrays = backward.evolved(space.taken(seed)), []

@@ -126,15 +126,16 @@ def pulled_back(
     forward: Flow,
     backward: Flow,
     v: Array,
+    image: Array,
     cotangent: Array,
     pull: Callable[[Array, Array], Arrays],
     totals: Arrays,
 ) -> tuple[Array, Arrays, Tally]:
     """The cotangent of v; and `totals` plus ∫ pull(x(s), λ(s)) ds, for a sesquilinear `pull`.
 
-    x flows forward from v, and λ backward from the cotangent. As x cannot be run backward where
-    it decays, it is found again from a fixed number of checkpoints, spaced as by Griewank, Optim.
-    Methods Softw. 1, 35 (1992).
+    x flows forward from v, whose map is `image`, and λ backward from the cotangent. As x cannot be
+    run backward where it decays, it is found again from a fixed number of checkpoints, spaced as by
+    Griewank, Optim. Methods Softw. 1, 35 (1992).
     """
     space = forward.space
     # The times of the checkpoints. Those that are known stay on the host, in double precision.
@@ -145,7 +146,8 @@ def pulled_back(
 
     def from_top(stack: Array, times: Array, top: Any, end: Any, tally: Tally) -> Any:
         span = end - time_at(times, top)
-        return stack, times, top, end, span, forward.substep(stack[top], span, tally)
+        known = None if space.is_traced or top else image
+        return stack, times, top, end, span, forward.substep(stack[top], span, tally, known)
 
     def climb(state: Any) -> Any:
         stack, times, top, end, _, substep = state
