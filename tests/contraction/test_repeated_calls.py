@@ -98,6 +98,7 @@ def test_keys_hold_no_operand_and_leak_nothing():
     a, labels = A.copy(), [[-1, 1], [1, -2]]
     tnad.ncon([a, a], labels)
     watched = [a, a.dtype, type(a), labels, labels[0], keys.FIELDS[type(a)]]
+    watched = [x for x in watched if sys.getrefcount(x) < 2**30]  # immortals' counts drift
     before = [sys.getrefcount(x) for x in watched]
     for _ in range(1000):
         tnad.ncon([a, a], labels)
