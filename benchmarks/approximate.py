@@ -3,7 +3,8 @@
 quimb gets an order from cotengra's `HyperCompressedOptimizer` for each way of compressing, early
 and late, and runs each with three gauge distances. Its error is that of the most accurate of those
 six, and its time that of the quickest, though no one setting need give both. An error is the
-relative one of ln Z, in geometric mean over three random networks. Planning is timed for neither.
+relative one of ln Z, in geometric mean over three random networks, or one past a bond of 16.
+Planning is timed for neither.
 """
 
 import argparse
@@ -121,6 +122,8 @@ def measured(name: str, max_bond: int, exacts: list[float], paths: dict) -> tupl
             start = time.perf_counter()
             errors.setdefault(key, []).append(error_of(call(), exact))
             seconds[key] = time.perf_counter() - start
+        if max_bond > 16:  # quimb would take minutes more
+            break
     means = {key: geometric_mean(found) for key, found in errors.items()}
     means["quimb"] = min(means[key] for key in settings)
 

@@ -84,7 +84,10 @@ class Contraction:
         operands = [self.tensors[a], *(w for x, w in self.weights.get(a, {}).items() if x != b)]
         rows = [label for label in _unpaired(operands) if label not in bond]
         weighted = _contracted(operands, [*rows, *bond]).array
-        self._deliver(a, b, weight_of(weighted, len(bond), self._shortened), bond)
+        weight = weight_of(weighted, len(bond), self._shortened)
+        # A weight's size means nothing, and its derivative would grow at each turn of a loop.
+        unit = self.factors.unit(entries_of(weight))
+        self._deliver(a, b, weight._with(unit) if isinstance(weight, Tensor) else unit, bond)
 
     def cut(self, a: int, b: int) -> None:
         labels, new = self._bond(a, b), next(self.new_labels)
@@ -143,9 +146,6 @@ class Contraction:
         self.exponent += power
 
     def _deliver(self, a: int, b: int, weight: Array, bond: Labels) -> None:
-        """A weight's size means nothing, and its derivative would grow at each turn of a loop."""
-        unit = self.factors.unit(entries_of(weight))
-        weight = weight._with(unit) if isinstance(weight, Tensor) else unit
         self.weights.setdefault(b, {})[a] = Labelled(weight, (next(self.new_labels), *bond))
 
 

@@ -24,6 +24,8 @@ def weight(matrix: Array) -> Array:
 
 
 class _Weight:
+    has_one_output = True
+
     def __init__(self, matrix: np.ndarray) -> None:
         self.q, self.r = np.linalg.qr(matrix)
 
@@ -48,6 +50,8 @@ def unit(weight: Array) -> Array:
 
 
 class _Unit:
+    has_one_output = True
+
     def __init__(self, weight: np.ndarray) -> None:
         self.factor = 1 / (sqrt(np.vdot(weight, weight).real) or 1)
         self.unit = weight * self.factor

@@ -17,7 +17,7 @@ class Operation(Protocol):
     jax reaches `vjp` only through the linear operations that `jvp` applies, and gives it None for
     their outputs and for the wanted inputs. An operation whose `broadcasts` is true is given a
     whole batch at once, on leading axes. One with `once_differentiated` is replaced by that for
-    jax's outer transforms.
+    jax's outer transforms. `has_one_output` spares numpy some time.
     """
 
     def evaluate(self, xs: Arrays) -> Arrays:

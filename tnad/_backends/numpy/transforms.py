@@ -123,6 +123,8 @@ class Autograd(Backend):
         return lambda cotangent: pull_back([cotangent])[0]
 
     def apply(self, operation: Operation, xs: Arrays) -> Arrays:
+        if getattr(operation, "has_one_output", False):
+            return [_apply_one(*xs, operation=operation)]
         return list(_apply(*xs, operation=operation))
 
     def vmap(self, f: Function, xs: Arrays) -> Arrays:
@@ -192,8 +194,22 @@ def _push_through(argnums: tuple[int, ...], given: Any, outputs: Any, xs: Any, k
     return make_sequence(tuple, *map(_shaped_like, outputs, found))
 
 
+@primitive
+def _apply_one(*xs: Array, operation: Operation) -> Array:
+    """Taking a traced tuple apart costs more than a small operation does."""
+    return operation.evaluate(list(xs))[0]
+
+
+def _pull_through_one(argnums: tuple[int, ...], output: Array, xs: Any, kwargs: Any) -> Any:
+    return lambda cotangent: _pull_through(argnums, [output], xs, kwargs)([cotangent])
+
+
 defvjp_argnums(_apply, _pull_through)
 defjvp_argnums(_apply, _push_through)
+defvjp_argnums(_apply_one, _pull_through_one)
+defjvp_argnums(
+    _apply_one, lambda moving, ts, y, xs, how: _push_through(moving, ts, [y], xs, how)[0]
+)
 
 
 class _Recomputed:
@@ -235,4 +251,9 @@ def _shaped_like(x: Array, derivative: Array | None) -> Array:
     """A new array with the shape and type of `x`, which autograd's rules do not always keep."""
     if derivative is None:
         return np.zeros(x.shape, x.dtype)
+    if type(derivative) is np.ndarray and (derivative.shape, derivative.dtype) == (
+        x.shape,
+        x.dtype,
+    ):
+        return derivative.copy()
     return copy(astype(broadcast_to(derivative, x.shape), x.dtype))
