@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import tnad
 import tnad.numpy as tnp
 from tnad.linalg import split
+from tnad.symmetric import Leg, Symmetry, from_symmray, zeros
 
 SECTORS = {sr.Z2Array: {0: 2, 1: 3}, sr.U1Array: {-1: 2, 0: 1, 1: 3}}
 
@@ -19,7 +20,7 @@ def kind(request):
     return request.param
 
 
-@pytest.fixture(params=["torch", "jax"])
+@pytest.fixture(params=["numpy", "torch", "jax"])
 def differentiating(request):
     with tnad.config(backend=request.param):
         yield
@@ -123,7 +124,9 @@ def test_the_result_shares_no_block_with_an_input(kind):
 
 
 @pytest.mark.parametrize(
-    ("backend", "kind"), [("torch", sr.U1Array), ("jax", sr.Z2Array)], indirect=["backend"]
+    ("backend", "kind"),
+    [("numpy", sr.U1Array), ("torch", sr.U1Array), ("jax", sr.Z2Array)],
+    indirect=["backend"],
 )
 def test_gradients_equal_the_dense_ones(backend, kind):
     a, b = random(kind, [0, 0, 1], 1, dtype="complex128"), random(kind, [0, 1], 2)
@@ -185,7 +188,7 @@ A = random(sr.U1Array, [0, 1])
         (lambda: tnad.tensor("c[i,j] := a[i,j] + a[j,i]", a=A), "points both ways"),
         (lambda: tnad.tensor("c[i,j] := a[i,j] + b[i,j]", a=A, b=random(sr.U1Array, [0, 1], 0, 1)),
          "charges 0 and 1"),
-        (lambda: tnad.grad(lambda a: tnad.einsum("ij,ji", a, A))(A), "choose torch or jax"),
+        (lambda: from_symmray(np.eye(2)), "takes a symmray AbelianArray"),
         (lambda: tnad.linalg.svd(A), "does not take symmray"),
         (lambda: tnad.asarray(A), "does not take symmray"),
         (lambda: split(A, [0], 2, pad=True), "pad is not available for block"),
@@ -346,3 +349,64 @@ def test_signs_that_a_fermionic_array_holds_back(differentiating):
     assert_close(tnad.vjp(lambda x: x * 2, a)[1](pending)[0], 2 * swapped)
     assert_close(tnad.vjp(lambda x: x.transpose((1, 0)), a)[1](b)[0], swapped)
     assert_close(tnad.fixed_point(lambda x, y: y.transpose((1, 0)), a, b), swapped)
+
+
+@pytest.mark.parametrize(
+    ("family", "sectors", "charge"),
+    [
+        (sr.U1Array, {-1: 2, 0: 1, 1: 3}, 1),
+        (sr.Z2FermionicArray, {0: 2, 1: 1}, 1),
+        (sr.U1U1FermionicArray, {(0, 0): 1, (0, 1): 2, (1, 0): 1, (1, 1): 1}, (1, 1)),
+    ],
+)
+def test_conversion_both_ways(family, sectors, charge):
+    legs = [sr.BlockIndex(sectors, dual=dual) for dual in (False, True, False)]
+    a = family.random(legs, charge=charge, seed=0, label=4).transpose((2, 1, 0))
+    tensor = from_symmray(a)
+    assert [leg.dual for leg in tensor.legs] == [False, True, False]
+    assert_close(tensor, a)
+    assert_close(tensor.transpose(1, 0, 2), a.transpose((1, 0, 2)))
+    back = tensor.to_symmray(label=4)
+    back.check()
+    assert (type(back), back.charge) == (family, charge)
+    assert_close(back, a)
+
+
+def test_what_symmray_cannot_hold_is_refused():
+    for symmetry, message in [
+        (Symmetry([0, 3]), "no symmetry with the moduli"),
+        (Symmetry([0, 0], parity=0), "parity from all components"),
+        (Symmetry([2, 2], parity=[0, 1]), "needs a label"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            zeros([Leg(symmetry, [(1, 0)])], (1, 0)).to_symmray()
+    assert zeros([Leg(Symmetry(3), [0, 2])], 2).to_symmray().symmetry == "Z3"
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 2**32), st.integers(2, 4))
+def test_fermions_have_symmrays_signs_as_tensors_and_in_a_derivative(seed, count):
+    rng = np.random.default_rng(seed)
+    labels, duals = random_network(rng, count)
+    arrays = [fermionic(row, seed + k, int(rng.integers(2))) for k, row in enumerate(duals)]
+    expected = tnad.ncon(arrays, labels)
+    assert_close(tnad.ncon([from_symmray(x) for x in arrays[::-1]], labels[::-1]), expected)
+    order = rng.permutation(len(arrays))
+    first, *others = [arrays[i] for i in order]
+    value, change = tnad.jvp(
+        lambda x: tnad.ncon([x, *others], [labels[i] for i in order]), (first,), (first * 2,)
+    )
+    assert getattr(value, "dummy_modes", ()) == getattr(expected, "dummy_modes", ())
+    assert_close(value, expected)
+    assert_close(change, 2 * tnad.to_numpy(expected))
+
+
+def test_a_derivative_through_a_bond_whose_ends_have_other_sectors(differentiating):
+    a, narrow = random(sr.U1Array, [0, 1]), random(sr.U1Array, [0, 1], 1, sectors={0: 1, 1: 3})
+    gradient = tnad.grad(lambda a: tnad.einsum("ij,ji", a, narrow))(a)
+    assert_close(gradient, np.pad(narrow.to_dense().T, (2, 0)))
+
+
+def test_fermionic_split_has_a_gradient(differentiating):
+    a, weights = fermionic((1, 0, 0), 0, 1), fermionic((0, 1, 1), 1, 1)
+    tnad.check_grads(lambda a: tnad.einsum("ix,xjk,ijk", *split(a, [0], 2), weights), (a,))

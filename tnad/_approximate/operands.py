@@ -33,7 +33,7 @@ def read_operands(tensors: list[Any], backend_name: str | None) -> Operands:
     if library := next(filter(None, map(foreign_library, tensors)), None):
         raise TypeError(
             f"approximate does not take {library} arrays, and will not make them dense unasked; "
-            "convert them with tnad.to_numpy"
+            "convert them, with tnad.to_numpy or tnad.symmetric.from_symmray"
         )
     xp = backend_for(tensors, backend_name)
     tensors = on_one_backend(tensors, {"backend": backend_name})

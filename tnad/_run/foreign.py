@@ -19,6 +19,8 @@ from tnad._schedule.options import Options
 from tnad._schedule.ordering import choose_tree
 from tnad._schedule.schedule import Schedule
 
+# Filled by `tnad.symmetric`, whose tensors stand in for a library's own in a derivative.
+when_differentiated: dict[str, Callable[[Network, Sequence[Any], Options], Array]] = {}
 _interpreters = BoundedCache(20_000)
 _ROUNDING = 2.0**-40  # of a contraction in float64, as a share of that of its magnitudes
 
@@ -65,6 +67,8 @@ def _contract(
 ) -> Array:
     operands = library.converted(tensors, options.backend)
     network = library.checked(network, operands)
+    if library.is_differentiated(operands):
+        return when_differentiated[library.name](network, operands, options)
 
     def prepare() -> Interpreter:
         tree = choose_tree(network, options.optimize, options.progress)

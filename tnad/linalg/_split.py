@@ -3,15 +3,16 @@
 import math
 import operator
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
-from tnad._backends.other import library_for
-from tnad._backends.selection import backend_owning, in_full_precision
+from tnad._backends.other import SYMMRAY
+from tnad._backends.selection import backend_owning, foreign_library, in_full_precision
 from tnad._backends.torch.compiling import sees_values
-from tnad.linalg._block_truncation import svd_of_blocks
 from tnad.linalg._input import checked_matrix, inexact_array
 from tnad.linalg._svd import truncate
 from tnad.linalg._truncation import Truncation
+from tnad.symmetric._symmray import split_array
 
 
 @sees_values
@@ -42,14 +43,16 @@ def split(
     """
     truncation = Truncation.of(max_rank, cutoff, how)
     checked_absorb(absorb)
-    if (library := library_for([tensor])) and library.has_blocks:
-        matrix = library.block_matrix(tensor, *sides(left_axes, tensor.ndim))
-        blocks = [checked_matrix(block, "split") for block in matrix.blocks.values()]
-        factors, _, info = svd_of_blocks("split", blocks, truncation, absorb, None)
-        parts = matrix.assembled(
-            {key: x for key, x in zip(matrix.blocks, factors, strict=True) if x}
-        )
-        return (*parts, info) if truncation.return_info else tuple(parts)
+    if foreign_library(tensor) == SYMMRAY:
+        on_left, on_right = sides(left_axes, tensor.ndim)
+        how = {
+            "left_axes": on_left,
+            "max_rank": max_rank,
+            "cutoff": cutoff,
+            "absorb": absorb,
+            **how,
+        }
+        return split_array(tensor, on_left, on_right, partial(split, **how))
     tensor = inexact_array(tensor)
     on_left, on_right = sides(left_axes, tensor.ndim)
     rows, columns = ([tensor.shape[axis] for axis in side] for side in (on_left, on_right))

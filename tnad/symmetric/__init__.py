@@ -5,6 +5,7 @@ from tnad._blocks.leg import Leg
 from tnad.symmetric import _functions  # noqa: F401  (it overloads)
 from tnad.symmetric._creation import from_blocks, from_dense, identity, random, zeros
 from tnad.symmetric._fusing import fuse, unfuse
+from tnad.symmetric._symmray import from_symmray
 from tnad.symmetric._tensor import Tensor, twist
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Tensor",
     "from_blocks",
     "from_dense",
+    "from_symmray",
     "fuse",
     "identity",
     "random",

@@ -11,7 +11,7 @@ from tnad._backends.containers import introduce_containers
 from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_for
-from tnad._blocks.charges import ByCharge, Charge, spelled
+from tnad._blocks.charges import ByCharge, Charge, are_odd, spelled
 from tnad._blocks.checks import structure_fault
 from tnad._blocks.leg import Leg
 from tnad._blocks.pattern import Signs
@@ -88,6 +88,24 @@ class Tensor(BlockSparse):
         """An array of the backend's, with each axis in the order of its leg's basis."""
         xp, data = data_of(self)
         return scattered(xp, data, dense_indices(self._structure), self.shape)
+
+    def to_symmray(self, label: Any = None) -> Any:
+        """symmray's array with these blocks. It sorts each leg's basis by charge.
+
+        An odd fermionic array needs a `label`, which gives its place in a product.
+        """
+        from tnad._backends.other import symmray_blocks as symmray
+
+        symmetry = self._structure.symmetry
+        if symmetry.parity and len(symmetry.parity) < len(symmetry.moduli):
+            raise ValueError(
+                f"symmray's fermions take their parity from all components, unlike {symmetry!r}"
+            )
+        if label is None and are_odd(symmetry, self._structure.code):
+            raise ValueError("symmray needs a label for an odd tensor, to give products a sign")
+        sectors, charge, blocks = symmray_parts(self)
+        kind = symmray.Kind(symmetry.moduli, bool(symmetry.parity))
+        return symmray.new_array(kind, [*map(symmray.index_of, sectors)], charge, blocks, label)
 
     def conj(self) -> "Tensor":
         """The conjugate, in which every leg and the charge are reversed."""
@@ -179,6 +197,17 @@ def made(structure: Structure, data: Array) -> Tensor:
 
 def _unpickled(structure: Structure, data: Array) -> Tensor:
     return made(structure, data)
+
+
+def symmray_parts(tensor: Tensor) -> tuple[list[Any], Any, dict[Any, Array]]:
+    """Each leg's sectors and direction, the charge, and the blocks, as symmray spells them."""
+
+    def plain(charge: Charge) -> Any:
+        return charge if len(charge) > 1 else charge[0]
+
+    legs = [({plain(q): n for q, n in leg.sectors.items()}, leg.dual) for leg in tensor.legs]
+    blocks = {tuple(map(plain, key)): block for key, block in tensor.blocks.items()}
+    return legs, plain(tensor.charge), blocks
 
 
 def checked_tensor(x: Any, caller: str) -> Tensor:

@@ -7,7 +7,9 @@ from tnad._backends.other.library import Library
 from tnad._backends.other.symmetric import Symmetric
 from tnad._backends.selection import SYMMETRIC, foreign_library
 
-__all__ = ["Library", "library_for"]
+__all__ = ["SYMMRAY", "Library", "library_for"]
+
+SYMMRAY = "symmray"
 
 
 def library_for(operands: Iterable[Any]) -> Library | None:
@@ -17,8 +19,8 @@ def library_for(operands: Iterable[Any]) -> Library | None:
         raise TypeError(f"cannot mix {' and '.join(sorted(names))} arrays in one call")
     if SYMMETRIC in names:
         return Symmetric(SYMMETRIC)
-    if "symmray" in names:
+    if SYMMRAY in names:
         from tnad._backends.other.symmray import Symmray
 
-        return Symmray("symmray")
+        return Symmray(SYMMRAY)
     return Library(names.pop()) if names else None

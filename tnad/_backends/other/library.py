@@ -17,8 +17,6 @@ from tnad._network.network import Labels, Network, Shape
 
 
 class Library:
-    has_blocks = False
-
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -61,9 +59,9 @@ class Library:
             return result.map_blocks(_unless_wrapped, doubt, dtype, dtype=result.dtype)
         return _unless_wrapped(result, doubt, dtype)
 
-    def block_matrix(self, x: Array, on_left: Labels, on_right: Labels) -> Any:
-        """For a library that `has_blocks`."""
-        raise NotImplementedError
+    def is_differentiated(self, operands: Sequence[Any]) -> bool:
+        """Whether a derivative may pass through converted operands that can become `Tensor`s."""
+        return False
 
     def dense(self, x: Array) -> Array:
         """`x` as an array of one of the backends."""

@@ -15,7 +15,7 @@ import symmray
 from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array
 from tnad._backends.other.library import Library, subscripts
-from tnad._backends.other.symmray_blocks import BlockMatrix, has_block_table
+from tnad._backends.other.symmray_blocks import has_block_table
 from tnad._backends.selection import backend_for, backend_owning, foreign_library
 from tnad._errors import NetworkError
 from tnad._network.network import Labels, Network, Shape
@@ -32,8 +32,6 @@ _FAMILIES = (
 
 
 class Symmray(Library):
-    has_blocks = True
-
     def converted(self, operands: Sequence[Any], backend_name: str | None) -> list[Any]:
         """The operands, copied if need be, with blocks of one backend and one type."""
         kinds = {_kind(x) for x in operands if _is_symmetric(x)}
@@ -43,9 +41,11 @@ class Symmray(Library):
         for x in operands:
             for block in x.get_params().values() if _is_symmetric(x) else [x]:
                 samples[type(block), getattr(block, "dtype", None), block is x] = block
-        if any(backend_owning(block).is_traced(block) for block in samples.values()):
+        is_traced = any(backend_owning(block).is_traced(block) for block in samples.values())
+        if is_traced and not _fit_tensors(operands):
             raise TypeError(
-                "symmray arrays cannot be differentiated on the numpy backend; choose torch or jax"
+                "flat and packed symmray arrays, and those with no axes, cannot be differentiated "
+                "on the numpy backend; choose torch or jax"
             )
         backend = backend_for(samples.values(), backend_name)
         blocks = [x if type(x) in NUMBERS else backend.asarray(x) for x in samples.values()]
@@ -68,8 +68,12 @@ class Symmray(Library):
 
         return [convert(x) for x in operands]
 
-    def block_matrix(self, x: Array, on_left: Labels, on_right: Labels) -> BlockMatrix:
-        return BlockMatrix(self.converted([x], None)[0], on_left, on_right)
+    def is_differentiated(self, operands: Sequence[Any]) -> bool:
+        parts = (x.get_params().values() if _is_symmetric(x) else [x] for x in operands)
+        blocks = (block for part in parts for block in part if type(block) not in NUMBERS)
+        return _fit_tensors(operands) and any(
+            backend_owning(x).is_differentiated(x) for x in blocks
+        )
 
     def dense(self, x: Array) -> Array:
         return x.to_dense() if x.num_blocks else np.zeros(x.shape)
@@ -159,6 +163,10 @@ class Symmray(Library):
 
 def _is_symmetric(x: Any) -> bool:
     return foreign_library(x) == "symmray"
+
+
+def _fit_tensors(operands: Sequence[Any]) -> bool:
+    return all(has_block_table(x) and x.ndim for x in operands if _is_symmetric(x))
 
 
 def _kind(x: Array) -> str:

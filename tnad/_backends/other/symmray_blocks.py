@@ -1,50 +1,76 @@
-"""A symmray array as the blocks of a matrix, and its factors from those of the blocks."""
+"""What a symmray array is made of, in plain terms, and arrays made of such parts."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
 
-from symmray import AbelianArray, BlockIndex, FermionicArray
+import numpy as np
+import symmray
 
 from tnad._backends.operation import Array
 
-Blocks = dict[tuple[Any, Any], Array]
+Blocks = dict[tuple[Any, ...], Array]
+Sectors = tuple[Mapping[Any, int], bool]  # each charge's size, and whether the leg is dual
+
+_PRODUCTS = {(0,): "U1", (2, 2): "Z2Z2", (0, 0): "U1U1"}
+
+
+class Kind(NamedTuple):
+    moduli: tuple[int, ...]
+    is_fermionic: bool  # then all components count towards the parity
 
 
 def has_block_table(x: Array) -> bool:
     """Whether `x` keeps a dictionary of blocks, as all but the flat and packed arrays do."""
-    return isinstance(x, AbelianArray | FermionicArray)
+    return isinstance(x, symmray.AbelianArray | symmray.FermionicArray)
 
 
-class BlockMatrix:
-    def __init__(self, tensor: Array, on_left: tuple[int, ...], on_right: tuple[int, ...]) -> None:
-        if not has_block_table(tensor):
-            raise TypeError(
-                f"split cannot take a symmray {type(tensor).__name__}, as it sizes each sector of "
-                "the new bond freely; pass an AbelianArray or a FermionicArray"
-            )
-        if not tensor.num_blocks:
-            raise ValueError("split cannot take a symmray array that has no blocks")
-        self.left, self.right = ([tensor.indices[i] for i in side] for side in (on_left, on_right))
-        matrix = tensor.fuse(on_left, on_right)
-        self.matrix = matrix.phase_sync() if matrix.fermionic else matrix
-        self.blocks: Blocks = self.matrix.blocks
+def kind_of(x: Array) -> Kind:
+    if hasattr(x.symmetry, "N"):
+        return Kind((x.symmetry.N,), x.fermionic)
+    for moduli, name in _PRODUCTS.items():
+        if name == type(x.symmetry).__name__:
+            return Kind(moduli, x.fermionic)
+    raise TypeError(f"tnad does not know symmray's symmetry {x.symmetry}")
 
-    def assembled(self, factors: dict[tuple[Any, Any], list[Array]]) -> list[Array]:
-        """From each sector's two or three factors. The first gets the tensor's charge."""
-        matrix, (rows, columns) = self.matrix, self.matrix.indices
-        new = BlockIndex({c: x[0].shape[1] for (_, c), x in factors.items()}, dual=columns.dual)
-        first = matrix.copy_with(indices=(rows, new), blocks={s: x[0] for s, x in factors.items()})
-        last = self._uncharged((new.conj(), columns), factors, -1)
-        first = first.unfuse(0) if len(self.left) > 1 else first
-        last = last.unfuse(1) if len(self.right) > 1 else last
-        # Unfusing leaves out the sectors that are empty.
-        first = first.copy_with(indices=(*self.left, new))
-        last = last.copy_with(indices=(new.conj(), *self.right))
-        if all(len(x) == 2 for x in factors.values()):
-            return [first, last]
-        return [first, self._uncharged((new.conj(), new), factors, 1), last]
 
-    def _uncharged(self, legs: tuple[Any, Any], factors: Blocks, which: int) -> Array:
-        blocks = {(column, column): x[which] for (_, column), x in factors.items()}
-        x = self.matrix.new_with(indices=legs, charge=self.matrix.symmetry.combine(), blocks=blocks)
-        # Joining a fermionic ket to a bra costs a sign, which the two halves of a bond must undo.
-        return x.phase_flip(0) if x.fermionic and legs[0].dual else x
+def blocks_of(x: Array) -> Blocks:
+    """With any signs that were held back."""
+    return (x.phase_sync() if x.fermionic else x).get_params()
+
+
+def index_of(sectors: Sectors) -> Any:
+    return symmray.BlockIndex(dict(sectors[0]), dual=sectors[1])
+
+
+def new_array(kind: Kind, indices: Sequence[Any], charge: Any, blocks: Blocks, label: Any) -> Array:
+    name = _PRODUCTS.get(kind.moduli) or (len(kind.moduli) == 1 and f"Z{kind.moduli[0]}")
+    if not name:
+        raise ValueError(f"symmray has no symmetry with the moduli {list(kind.moduli)}")
+    family = "FermionicArray" if kind.is_fermionic else "Array"
+    general = symmray.FermionicArray if kind.is_fermionic else symmray.AbelianArray
+    make = getattr(symmray, name + family, general)
+    return make(indices=tuple(indices), charge=charge, blocks=blocks, symmetry=name, label=label)
+
+
+def refilled(like: Array, indices: Sequence[Any], charge: Any, blocks: Blocks) -> Array:
+    """It keeps the class of `like`, and the labels that an odd fermionic array carries."""
+    synced = like.phase_sync() if like.fermionic else like
+    return synced.copy_with(indices=tuple(indices), charge=charge, blocks=blocks)
+
+
+def labels_merged(arrays: Sequence[Array]) -> tuple[int, Array]:
+    """The sign that the labels of odd arrays give a product, and an array with those it keeps.
+
+    symmray is asked, with a stand-in of one entry for each array that has any.
+    """
+    labelled = [x for x in arrays if x.fermionic and (x.parity or x.dummy_modes)]
+    if not labelled:
+        return 1, arrays[0]
+    stand_ins = [
+        refilled(x, [index_of(({x.charge: 1}, False))], x.charge, {(x.charge,): np.ones(1)})
+        for x in labelled
+    ]
+    product = reduce(lambda a, b: a.tensordot(b, ((), ()), preserve_array=True), stand_ins)
+    (entry,) = blocks_of(product).values()
+    return int(entry.sum()), product
