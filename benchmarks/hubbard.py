@@ -30,6 +30,9 @@ def by_tnad() -> Callable[..., Iterator[float]]:
     from dmrg import sweeps_of
     from hubbard_dmrg import half_filled_chain
 
+    import tnad
+
+    tnad.asarray(0.0)  # which imports the backend
     return lambda sites, chi: (x for x, _ in sweeps_of(*half_filled_chain(sites, 1, 4.0), chi))
 
 

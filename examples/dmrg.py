@@ -34,14 +34,14 @@ def grow_right(right, site, operator):
     return tnad.ncon([right, site, operator, site], labels, conj=BRA)
 
 
-def optimise_pair(sites, operators, left, right, chi, tol):
-    """The lowest energy on two sites, and their state as isometry, Schmidt values, isometry."""
+def lowest_pair(sites, operators, left, right, tol):
+    """The lowest energy that two sites can reach, and their state."""
     guess = tnad.ncon(sites, [[-1, -2, 1], [1, -3, -4]])
     # The norm of fermions twists the pair's dual leg. Spins are left as they are.
     around = left, *operators, twist(right, 2)
     lowest = partial(eigs, which="smallest", hermitian=True, tol=tol, krylov_dim=8)
     (energy,), (pair,) = lowest(two_site_hamiltonian, guess, *around)
-    return float(energy), *split(pair, [0, 1], max_rank=chi, absorb=None, return_info=True)
+    return float(energy), pair
 
 
 def sweeps_of(state, operators, left_end, right_end, chi):
@@ -54,25 +54,22 @@ def sweeps_of(state, operators, left_end, right_end, chi):
     for i in range(last, 1, -1):
         rights[i - 1] = grow_right(rights[i], state[i], operators[i])
 
-    there_and_back = [(i, True) for i in range(last - 1)]
-    there_and_back += [(i, False) for i in range(last - 1, -1, -1)]
-    schmidts, discarded, previous, tol = [None] * last, [0.0] * last, 0.0, 1e-2
+    there_and_back = [(i, "right") for i in range(last - 1)]
+    there_and_back += [(i, "left") for i in range(last - 1, -1, -1)]
+    cuts, previous, tol = [None] * last, 0.0, 1e-2
     while True:
-        for i, rightwards in there_and_back:
-            pair = slice(i, i + 2)
-            energy, a, s, b, info = optimise_pair(
-                state[pair], operators[pair], lefts[i], rights[i + 1], chi, tol
-            )
-            schmidts[i], discarded[i] = s, float(info.discarded_weight)
-            if rightwards:
-                state[pair] = a, tnp.tensordot(s, b, 1)
-                lefts[i + 1] = grow_left(lefts[i], a, operators[i])
+        for i, way in there_and_back:
+            two = slice(i, i + 2)
+            energy, pair = lowest_pair(state[two], operators[two], lefts[i], rights[i + 1], tol)
+            *state[two], cuts[i] = split(pair, [0, 1], max_rank=chi, absorb=way, return_info=True)
+            if way == "right":
+                lefts[i + 1] = grow_left(lefts[i], state[i], operators[i])
             else:
-                state[pair] = tnp.tensordot(a, s, 1), b
-                rights[i] = grow_right(rights[i + 1], b, operators[i + 1])
-        yield energy, schmidts
+                rights[i] = grow_right(rights[i + 1], state[i + 1], operators[i + 1])
+        yield energy, [tnad.to_numpy(cut.values)[: cut.rank] for cut in cuts]
         # A vector need be little better than the sweeps and the truncation leave it.
-        errors = 1e-6 * abs(energy - previous) / last, max(discarded), 1e-22
+        discarded = max(float(cut.discarded_weight) for cut in cuts)
+        errors = 1e-6 * abs(energy - previous) / last, discarded, 1e-22
         tol, previous = min(max(errors) ** 0.5, 1e-2), energy
 
 
@@ -91,8 +88,7 @@ def ground_state(chain, chi, most_sweeps):
 
 
 def entropy(schmidt):
-    weights = tnad.to_numpy(schmidt).diagonal() ** 2
-    weights = weights[weights > 0] / weights.sum()
+    weights = schmidt[schmidt > 1e-100] ** 2 / (schmidt**2).sum()
     return float(-weights @ np.log(weights))
 
 

@@ -27,7 +27,8 @@ def lowered(network: Network, structures: tuple[Structure, ...]) -> Recipe:
 def traits(x: Structure) -> tuple[Any, ...]:
     """Its parity and directions, and roughly its sizes."""
     legs = [
-        (leg.dual, round(2 * log2(leg.dim + 1)), len(leg._flows).bit_length()) for leg in x.legs
+        (leg.dual, round(2 * log2(leg.dim + 4)), len(leg._flows).bit_length() // 2)
+        for leg in x.legs
     ]
     return are_odd(x.symmetry, x.code), *legs
 

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -22,27 +22,26 @@ class BlockRequest(NamedTuple):
 
     def in_kernel(self, team: Team, instruction: Instruction, program: Program) -> Callable:
         """A function that takes the operands and the result, as contiguous arrays or addresses."""
-        how, dtype = self.how, program.dtype_of(instruction)
-        parts = 1 + is_complex(dtype)
+        how, (real_bytes, parts) = self.how, _numbers(program.dtype_of(instruction))
         if isinstance(how, Copy):
             if (table := how.moves.forms.get(parts)) is None:
                 table = how.moves.forms[parts] = _compiled_copy(how.moves, parts)
-            is_reversed, count = how.is_backwards, 0
-            work = _MOVING * (how.size * parts + len(table) // 4)
+            sizes, is_reversed, count = [how.size, how.size], how.is_backwards, 0
+            work = _MOVING * (sizes[0] * parts + len(table) // 4)
         else:
             sectors, is_reversed = how.sectors(), how.is_reversed
             table, count = struct.pack(f"{10 * len(sectors)}q", *chain(*sectors)), len(sectors)
-            work = sum(map(work_of, sectors)) * parts**2
-        nbytes = [
-            program.registers[x.register].nbytes
-            for x in (*instruction.operands, instruction.target)
-        ]
-        request = struct.pack(
-            "10q",
-            requests.VECTOR_BYTES, itemsize_of(real_dtype(dtype)), requests.threads_worth(work),
-            len(nbytes), *[*nbytes, 0][:3], parts - 1, is_reversed, count,
-        )  # fmt: skip
+            sizes, work = [x.size for x in how.arrays], sum(map(work_of, sectors)) * parts**2
+        nbytes = [size * real_bytes * parts for size in [*sizes, 0][:3]]
+        heading = requests.VECTOR_BYTES, real_bytes, requests.threads_worth(work), len(sizes)
+        request = struct.pack("10q", *heading, *nbytes, parts - 1, is_reversed, count)
         return partial(requests.kernel().on_blocks, request, table, team)
+
+
+@cache
+def _numbers(dtype: str) -> tuple[int, int]:
+    """The bytes of a real number, and how many of those make an entry."""
+    return itemsize_of(real_dtype(dtype)), 1 + is_complex(dtype)
 
 
 def _compiled_copy(moves: Moves, parts: int) -> bytes:

@@ -86,7 +86,7 @@ public:
     static constexpr int MOST_AXES = 66;
 
     // An entry is `parts` real numbers.
-    explicit CopyCompiler(Index parts) : parts(parts) {}
+    explicit CopyCompiler(Index parts) : parts(parts) { moves.reserve(1 << 13); }
 
     // Its starts and strides count entries.
     void add_block(Index from, Index to, Index coefficient, const CopyAxis *given, Index rank) {
@@ -125,7 +125,8 @@ public:
 
 private:
     static Index order(CopyAxis *axes, Index count) {
-        std::sort(axes, axes + count, [](auto &a, auto &b) { return a.stride[1] < b.stride[1]; });
+        for (Index i = 1; i < count; i++)  // there are few, and most come in order
+            for (Index j = i; j && axes[j].stride[1] < axes[j - 1].stride[1]; j--) std::swap(axes[j], axes[j - 1]);
         Index kept = 0;
         for (Index i = 0; i < count; i++) {
             CopyAxis *const last = kept ? axes + kept - 1 : nullptr;
@@ -169,10 +170,11 @@ private:
             axis.size = size;
             return;
         }
-        const size_t end = moves.size(), axis_bytes = move.axis_count * sizeof(CopyAxis);
-        moves.resize(end + (sizeof move + axis_bytes) / sizeof(Index));
-        std::memcpy(&moves[end], &move, sizeof move);
-        std::memcpy(&moves[end] + sizeof move / sizeof(Index), axes, axis_bytes);
+        Index head[sizeof move / sizeof(Index)];
+        std::memcpy(head, &move, sizeof move);
+        for (const Index word : head) moves.push_back(word);
+        for (const CopyAxis *axis = axes; axis < axes + move.axis_count; axis++)
+            for (const Index word : {axis->size, axis->stride[0], axis->stride[1]}) moves.push_back(word);
         if ((work += entries + MOVE_COST) >= TASK) bounds.push_back(moves.size()), work = 0;
     }
 };
