@@ -63,3 +63,16 @@ def test_a_complex_iteration_converges_and_has_its_derivatives(backend):
         return tnad.ncon([w, x, x], [[1, 2], [2, 3, 4], [4, 3, 1]])
 
     tnad.check_grads(invariant, (start,), modes=("rev",) if backend == "jax" else ("fwd", "rev"))
+
+
+@pytest.mark.slow_on_jax
+@pytest.mark.parametrize("kind", [float, complex])
+def test_the_derivative_follows_the_basis_among_tied_largest_values(backend, kind):
+    rng = np.random.default_rng(0)
+    old, weights = (random(rng, (4, 3, 4), kind) for _ in range(2))
+    q = scipy.linalg.block_diag(np.linalg.qr(random(rng, (2, 2), kind))[0], -1, 1)
+
+    def loss(new):
+        return tnp.vdot(weights, fix_gauge(np.diag([2, 2, 1, 0.5]), new, old)[1])
+
+    tnad.check_grads(loss, (np.einsum("ia,asb,jb->isj", q, old, q.conj()),))

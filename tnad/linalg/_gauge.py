@@ -7,10 +7,11 @@ import numpy as np
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import sees_values
+from tnad.linalg import _eigh
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._matrices import adjoint, conj, identity, is_complex, precision
 from tnad.linalg._polar import nearest_isometry
-from tnad.linalg._ties import may_mix
+from tnad.linalg._ties import may_mix, resolution
 from tnad.numpy._dispatch import promoted
 
 # Each sweep carries the alignment across one more nonzero entry of the tensor.
@@ -119,9 +120,11 @@ def _seed(new: Array, old: Array, first: Array) -> Array:
     mixture = xp.astype(xp.constant(np.cos(np.arange(new.shape[1]))[:, None], new), new.dtype)
 
     def singled_out(tensor: Array) -> Array:
-        rows = (xp.stop_gradient(tensor) * mixture).sum(1) * first[:, None]
+        rows = (tensor * mixture).sum(1) * first[:, None]
         gram = rows @ adjoint(rows) + identity(len(rows), rows) * first * 1e-3
-        return xp.eigh(gram)[1][:, -1] * first
+        pairs = _eigh._ranked_eigenpairs(xp.stop_gradient(gram), which="largest")
+        _, column = xp.expand(_eigh._series, gram, *pairs, resolution(gram), None, None, count=1)
+        return column[:, 0] * first
 
     return singled_out(new)[:, None] * conj(singled_out(old))
 
