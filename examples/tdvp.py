@@ -8,16 +8,15 @@ State tensors have axes [left, spin, right], and environments [ket, operator, br
 from functools import partial
 
 import numpy as np
-from chains import ONE, RAISE, Z, mpo
+from chains import CHANNELS, ONE, RAISE, SPIN, U1, Z, mpo, tensor_maker
 from command_line import Parser, figure, integer, positive, real, report
+from dmrg import grow_left, grow_right, two_site_hamiltonian
 
 import tnad
 import tnad.numpy as tnp
 from tnad.linalg import expm_multiply, split
-from tnad.symmetric import Leg, Symmetry, from_dense
+from tnad.symmetric import Leg
 
-U1 = Symmetry(0)  # twice Sᶻ
-SPIN, CHANNELS = Leg(U1, [1, -1]), Leg(U1, [0, 2, -2, 0, 0])
 CUTOFF, TOL = 1e-7, 1e-9  # of the Schmidt values, and of each exponential
 # By exact evolution of 14 sites at Δ = 1: ⟨Sᶻ⟩ on site 7, and its derivative in Δ.
 EXACT = {
@@ -29,31 +28,16 @@ EXACT = {
 evolve = partial(expm_multiply, hermitian=True, tol=TOL)
 
 
-def two_site_hamiltonian(pair, left, operator, right):
-    labels = [[1, 2, -1], [1, 3, 5, 6], [2, 4, -2, 3], [4, 7, -3, 5], [6, 7, -4]]
-    return tnad.ncon([left, pair, operator, operator, right], labels)
-
-
 def one_site_hamiltonian(site, left, operator, right):
     labels = [[1, 2, -1], [1, 3, 4], [2, 5, -2, 3], [4, 5, -3]]
     return tnad.ncon([left, site, operator, right], labels)
-
-
-def grow_left(left, site, operator):
-    labels = [[1, 2, 4], [1, 3, -1], [2, -2, 5, 3], [4, 5, -3]]
-    return tnad.ncon([left, site, operator, site], labels, conj=[False, False, False, True])
-
-
-def grow_right(right, site, operator):
-    labels = [[1, 2, 4], [-1, 3, 1], [-2, 2, 5, 3], [-3, 5, 4]]
-    return tnad.ncon([right, site, operator, site], labels, conj=[False, False, False, True])
 
 
 @tnad.jit
 def evolve_pair(first, second, left, operator, right, dt, chi, pad):
     """Two sites a time dt later, as isometry, Schmidt values, isometry."""
     pair = tnad.ncon([first, second], [[-1, -2, 1], [1, -3, -4]])
-    pair = evolve(two_site_hamiltonian, pair, left, operator, right, t=-1j * dt)
+    pair = evolve(two_site_hamiltonian, pair, left, operator, operator, right, t=-1j * dt)
     return split(pair, [0, 1], max_rank=chi, cutoff=CUTOFF, absorb=None, pad=pad)
 
 
@@ -68,11 +52,7 @@ class Chain:
     def __init__(self, sites, delta, chi, is_symmetric):
         # Dense bonds have size χ from the start, filled with zeros, so that jax compiles only once.
         self.truncation = chi, not is_symmetric
-        corner = np.eye(1 if is_symmetric else chi)[0]
-
-        def tensor(array, *legs):
-            array = tnp.asarray(array, complex)
-            return from_dense(array, legs) if is_symmetric else array
+        corner, tensor = np.eye(1 if is_symmetric else chi)[0] + 0j, tensor_maker(is_symmetric)
 
         def between_bonds(vector, *legs):
             return tensor(np.einsum("a,b,c", corner, vector, corner), *legs)
@@ -80,9 +60,9 @@ class Chain:
         hopping = [(RAISE / 2, RAISE.T), (RAISE.T / 2, RAISE)]
         free, left_end, right_end = mpo([*hopping, (0 * Z, Z)], 0 * ONE)
         interaction = mpo([*hopping, (Z / 4, Z)], 0 * ONE)[0] - free
-        operator = tnp.asarray(free) + delta * tnp.asarray(interaction)
+        operator = tnp.asarray(free, complex) + delta * tnp.asarray(interaction)
         self.operator = tensor(operator, CHANNELS, CHANNELS.conj(), SPIN, SPIN.conj())
-        self.sz = tensor(Z / 2, SPIN, SPIN.conj())
+        self.sz = tensor(Z / 2 + 0j, SPIN, SPIN.conj())
 
         first, *_, last = bonds = [Leg(U1, [i % 2]) for i in range(sites + 1)]
         self.state = [
