@@ -107,7 +107,8 @@ def test_products_fused_in_slices(backend, kernel_calls, monkeypatch):
             found = contract(case)
         expected = case.expected(optimize=["einsum_path", *in_turn])
         assert_close(found, expected, 500 * np.finfo(dtypes[0]).eps)
-    assert {1, 2} <= {len(fusion.cuts) for fusion, *_ in kernel_calls}
+    depths = {len(fusion.cuts) for fusion, *_ in kernel_calls}  # which vary with the processor
+    assert 1 in depths and max(depths) > 1
 
 
 def test_more_small_products_than_one_call_takes(backend, kernel_calls):
