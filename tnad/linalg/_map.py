@@ -139,10 +139,22 @@ class Map:
         """`of_vector` for a solver's inner loop: on the arrays of its space, with no derivative."""
         matvec, shape, stop_gradient = self.matvec, self.shape, self.backend.stop_gradient
 
-        def image(v: Array) -> Array:
-            found = matvec(self._wrapped(space.given(v.reshape(shape))), *constants)
+        def entries(found: Any) -> Array:
             return space.taken(stop_gradient(self._unwrapped(found, _RESULT))).reshape(-1)
 
+        def image(v: Array) -> Array:
+            return entries(matvec(self._wrapped(space.given(v.reshape(shape))), *constants))
+
+        def plain_image(v: Array) -> Array:
+            """For a small map, the usual conversions would take as long as `matvec`."""
+            found = matvec(v.reshape(shape), *constants)
+            if type(found) is np.ndarray and found.shape == shape and found.dtype == v.dtype:
+                return found.reshape(-1)
+            return self._typed(space.backend, lambda _: entries(found), v)
+
+        is_plain = self.backend.name == "numpy" and self.container is None
+        if is_plain and not (self.is_real and space.is_complex):
+            return plain_image
         return partial(self._typed, space.backend, image)
 
     def _typed(self, xp: Backend, image: LinearMap, v: Array) -> Array:
