@@ -68,6 +68,13 @@ def bridged(x):
     return x @ p @ q
 
 
+def realigned(x):
+    turn = np.array([[1, 0, 0, 0], [0, 0.6, 0.8, 0], [0, -0.8, 0.6, 0], [0, 0, 0, -1]], "float32")
+    old = tnad.stop_gradient(x)
+    new = tnp.matmul(turn, tnp.matmul(old, turn.T)) * size(x)
+    return linalg.fix_gauge(np.diag(np.float32([2, 1, 1, 0.5])), new, old)[1]
+
+
 square = tnad.custom_op(lambda x: x * x, lambda g, y, x: (2 * tnp.conj(x) * g,), shape=lambda s: s)
 
 CALLS = {
@@ -128,7 +135,7 @@ CALLS = {
     "linalg.expm": linalg.expm,
     "linalg.matrix_power": lambda x: linalg.matrix_power(hermitian(x), -0.5),
     "linalg.funm": lambda x: linalg.funm(hermitian(x), tnp.log),
-    "linalg.fix_gauge": lambda x: linalg.fix_gauge(np.diag(HOST[0]), x, HOST)[1] ** 2,
+    "linalg.fix_gauge": realigned,
     "linalg.eigs": lambda x: linalg.eigs(
         lambda v, h: h @ v, tnp.add(HOST[0], 0 * x[0]), hermitian(x), hermitian=True
     )[0],

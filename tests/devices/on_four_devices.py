@@ -15,8 +15,9 @@ import tnad.numpy as tnp
 X = random_array(np.random.default_rng(1), (4, 4), "float32")
 
 
-def names(quick=()):
-    return [pytest.param(x, marks=() if x in quick else pytest.mark.slow) for x in CALLS]
+def names(quick=(), without=()):
+    chosen = [x for x in CALLS if x not in without]
+    return [pytest.param(x, marks=() if x in quick else pytest.mark.slow) for x in chosen]
 
 
 def mesh(kind=AxisType.Auto):
@@ -27,7 +28,7 @@ def with_gradient(call):
     return lambda x: (call(x), tnad.grad(lambda y: size(call(y)))(x))
 
 
-@pytest.mark.parametrize("name", names(["numpy.zeros_like", "plan"]))
+@pytest.mark.parametrize("name", names(["numpy.zeros_like", "plan", "a Hermitian solve"]))
 def test_results_stay_on_the_last_device(name):
     last, f = jax.devices()[-1], with_gradient(CALLS[name])
     for found, expected in zip(f(jax.device_put(X, last)), f(X), strict=True):
@@ -51,8 +52,13 @@ def test_sharded_arguments(name):
         assert_close(found, expected, 2e-3)
 
 
-@pytest.mark.skipif(not hasattr(jax, "shard_map"), reason="it was still experimental")
-@pytest.mark.parametrize("name", names(["grad", "fixed_point", "stripped slices"]))
+has_shard_map = pytest.mark.skipif(not hasattr(jax, "shard_map"), reason="it was experimental")
+# The first two differentiate by a shared array, as the next test does. The last refuses `jit`.
+APART = ["value_and_grad", "hessian", "a symmetric split"]
+
+
+@has_shard_map
+@pytest.mark.parametrize("name", names(["grad", "fixed_point", "stripped slices"], APART))
 def test_inside_shard_map(name):
     f, batch = with_gradient(CALLS[name]), np.stack([X, X.T, -X, X[::-1]])
     mapped = jax.shard_map(
@@ -62,6 +68,15 @@ def test_inside_shard_map(name):
     for i, x in enumerate(batch):
         for ours, expected in zip(found, f(x), strict=True):
             assert_close(np.asarray(ours)[i], expected, 2e-3)
+
+
+@has_shard_map
+def test_the_gradient_of_a_shared_array_is_summed_over_the_shards():
+    def gradient(x):
+        return tnad.grad(lambda h, y: tnad.ncon([h, y], [[1, 2], [1, 2]]))(HOST[:1], x)
+
+    found = jax.shard_map(gradient, mesh=mesh(), in_specs=Split("i"), out_specs=Split())(X)
+    assert_close(found, X.sum(0, keepdims=True), 1e-6)
 
 
 @pytest.mark.skipif(not hasattr(jax.sharding, "reshard"), reason="they were still experimental")

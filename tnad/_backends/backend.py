@@ -170,6 +170,8 @@ class Backend(ABC):
         """numpy's, if it can work on these arrays and so spare a compilation for their shapes."""
         if not (self.compiler() and self.device().is_host) or any(map(self.is_differentiated, xs)):
             return None
+        if self.place_of(xs) is not None:  # the results would not go back there
+            return None
         return import_module(BACKENDS["numpy"].module).BACKEND
 
     def table(self, program: Program, mode: Mode, place: Hashable = None) -> Instructions:

@@ -47,8 +47,8 @@ def for_loop(
 
 
 def waits(backend: Backend, x: Array) -> bool:
-    """Whether reading `x` would make the host wait for an accelerator."""
-    return not backend.device(backend.place_of([x])).is_host
+    """Whether reading `x` would make the host wait for another device."""
+    return backend.place_of([x]) is not None or not backend.device().is_host
 
 
 def known_value(backend: Backend, x: Any) -> Any:

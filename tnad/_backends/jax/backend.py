@@ -25,7 +25,7 @@ from tnad._program.table import Mode
 from tnad._program.types import is_complex
 from tnad._schedule.limits import usable_cores
 
-_ON_CPU = jax.default_backend() == "cpu"
+_ON_CPU, _IS_ALONE = jax.default_backend() == "cpu", jax.device_count() == 1
 # XLA's own products cost more to feed than BLAS's, so the kernel takes thicker ones here.
 _BELOW = 1024 if VECTOR_BYTES == 64 else 512
 _DEVICE = XLA._replace(is_host=False)
@@ -98,6 +98,11 @@ class JaxBackend(JaxTransforms, JaxDecompositions):
             return None
         return jax.default_matmul_precision("highest")
 
+    def place_of(self, arrays: Sequence[Array]) -> Hashable:
+        if _ON_CPU and _IS_ALONE:
+            return None
+        return next(filter(None, map(meshes.device_beside, arrays)), None)
+
     def device(self, place: Hashable = None) -> Device:
         return _DEVICE
 
@@ -120,8 +125,7 @@ class JaxBackend(JaxTransforms, JaxDecompositions):
             return list(self.call_on_host(on_host, xs, sliced.types))
         if sliced.has_executor or (_ON_CPU and not is_traced):
             # Nothing to compile, the memory is laid out exactly, and Ctrl-C is heard.
-            home = next(filter(None, map(meshes.device_beside, xs)), None)
-            return [jax.device_put(y, home, may_alias=True) for y in on_host(xs)]
+            return [jax.device_put(y, self.place_of(xs), may_alias=True) for y in on_host(xs)]
         device = _untuned(sliced.dtype)._replace(has_doubles=jax.config.read("jax_enable_x64"))
         types = tuple([jax.ShapeDtypeStruct(x.shape, x.dtype) for x in xs])
         run = loop.compiled(self, sliced, device, types)

@@ -28,6 +28,13 @@ def device_beside(like: Array) -> Any:
     return like.device if len(like.devices()) == 1 else None
 
 
+def placed_like(x: Array, like: Array) -> Array:
+    """`x`, moved to `like` if nothing that it was made of has given it a place."""
+    if device_beside(like) is None or isinstance(x, jax.core.Tracer):
+        return x
+    return x if getattr(x, "committed", True) else jax.device_put(x, like.sharding)
+
+
 def _manual_axes() -> Axes:
     return frozenset(jax.sharding.get_abstract_mesh().manual_axes)
 

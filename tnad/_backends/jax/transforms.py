@@ -9,7 +9,7 @@ import numpy as np
 
 from tnad._backends.backend import LinearSolver, Tracing
 from tnad._backends.jax.alarms import listen, raise_if, tripwire, unless_probing, voiced
-from tnad._backends.jax.meshes import as_derivative, carried, varying_like, while_loop
+from tnad._backends.jax.meshes import as_derivative, carried, placed_like, varying_like, while_loop
 from tnad._backends.jax.operations import apply, conjugated, unwrapped
 from tnad._backends.operation import Array, Arrays, ArrayType, Function, FunctionWithAux
 
@@ -26,7 +26,8 @@ class JaxTransforms(Tracing):
         outputs, transposed, aux = jax.vjp(f, xs, has_aux=True)
 
         def pull_back(cotangents: Arrays) -> Arrays:
-            return conjugated(transposed(conjugated(_each_like(cotangents, outputs)))[0])
+            (found,) = transposed(conjugated(_each_like(cotangents, outputs)))
+            return conjugated([*map(placed_like, found, xs)])
 
         return outputs, aux, pull_back
 
