@@ -33,7 +33,6 @@ def one_site_hamiltonian(site, left, operator, right):
     return tnad.ncon([left, site, operator, right], labels)
 
 
-@tnad.jit
 def evolve_pair(first, second, left, operator, right, dt, chi, pad):
     """Two sites a time dt later, as isometry, Schmidt values, isometry."""
     pair = tnad.ncon([first, second], [[-1, -2, 1], [1, -3, -4]])
@@ -41,9 +40,11 @@ def evolve_pair(first, second, left, operator, right, dt, chi, pad):
     return split(pair, [0, 1], max_rank=chi, cutoff=CUTOFF, absorb=None, pad=pad)
 
 
-@tnad.jit
 def evolve_site(site, left, operator, right, dt):
     return evolve(one_site_hamiltonian, site, left, operator, right, t=-1j * dt)
+
+
+COMPILED = tnad.jit(evolve_pair), tnad.jit(evolve_site)
 
 
 class Chain:
@@ -51,6 +52,10 @@ class Chain:
 
     def __init__(self, sites, delta, chi, is_symmetric):
         # Dense bonds have size χ from the start, filled with zeros, so that jax compiles only once.
+        # Symmetric ones take their sectors from the Schmidt values, which `jit` would hide.
+        self.evolve_pair, self.evolve_site = (
+            (evolve_pair, evolve_site) if is_symmetric else COMPILED
+        )
         self.truncation = chi, not is_symmetric
         corner, tensor = np.eye(1 if is_symmetric else chi)[0] + 0j, tensor_maker(is_symmetric)
 
@@ -80,10 +85,10 @@ class Chain:
 
         def pair_after(i, time):
             around = lefts[i], operator, rights[i + 1]
-            return evolve_pair(state[i], state[i + 1], *around, time, *self.truncation)
+            return self.evolve_pair(state[i], state[i + 1], *around, time, *self.truncation)
 
         def rewound(i, site):
-            return evolve_site(site, lefts[i], operator, rights[i], -dt / 2)
+            return self.evolve_site(site, lefts[i], operator, rights[i], -dt / 2)
 
         for i in range(last):
             state[i], s, b = pair_after(i, dt / 2)
