@@ -126,6 +126,10 @@ def test_torch_compile_calls_them_as_they_are():
     expected = np.linalg.norm(judged(tensors, LABELS))
     assert_close([value.item(), scale.grad.item()], [2 * expected, expected])
 
+    # A dense call that follows must still see its values.
+    kept = torch.compile(lambda a: tnad.linalg.truncated_svd(a, cutoff=0.6)[1], backend="eager")
+    assert kept(torch.diag(torch.tensor([2.0, 1.5, 1.0]))).shape == (2, 2)
+
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_sectors_on_threads_leave_blas_as_it_was_and_survive_a_fork():

@@ -9,7 +9,7 @@ from tnad._backends.backend import Backend
 from tnad._backends.host import NUMBERS, name_of_dtype
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_for, owner_of
-from tnad._backends.torch.compiling import sees_values
+from tnad._backends.torch.compiling import never_compiled
 from tnad._run.calls import Reader, contract, on_one_backend, read_wrapping
 
 KEYWORDS = ("out", "dtype", "order", "casting")
@@ -45,7 +45,7 @@ def _checked_order(order: Any) -> str:
     return order.upper()
 
 
-@sees_values
+@never_compiled
 def _contract(
     read: Reader,
     notation: Any,

@@ -15,7 +15,7 @@ from tnad._approximate.operands import checked_shapes, read_operands, sparsity, 
 from tnad._approximate.orders import best_order, following
 from tnad._approximate.sketch import Sketch
 from tnad._backends.selection import in_full_precision
-from tnad._backends.torch.compiling import sees_values
+from tnad._backends.torch.compiling import never_compiled
 from tnad._cache import BoundedCache
 from tnad._config import restored, settings
 from tnad._errors import NetworkError
@@ -45,7 +45,7 @@ class ApproximationInfo(NamedTuple):
     bond: Any
 
 
-@sees_values
+@never_compiled
 @in_full_precision
 def approximate(
     tensors: Any,

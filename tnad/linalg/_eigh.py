@@ -4,7 +4,7 @@ from typing import Any
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._backends.torch.compiling import sees_values
+from tnad._backends.torch.compiling import never_compiled
 from tnad.linalg._bond import Bond, Form
 from tnad.linalg._guard import Role
 from tnad.linalg._input import checked_hermitian, for_each_matrix
@@ -26,7 +26,7 @@ from tnad.linalg._truncation import Truncation, TruncationInfo, discarded_weight
 ROLES = Role.MATRIX, Role.COLUMNS
 
 
-@sees_values
+@never_compiled
 @in_full_precision
 def eigh(a: Any) -> tuple[Array, Array]:
     """The eigenvalues and eigenvectors of a Hermitian matrix, or of each in a stack.
@@ -45,7 +45,7 @@ def eigh(a: Any) -> tuple[Array, Array]:
     return for_each_matrix(decompose, checked_hermitian(a, "eigh", stack=True))
 
 
-@sees_values
+@never_compiled
 @in_full_precision
 def truncated_eigh(
     a: Any,

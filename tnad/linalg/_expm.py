@@ -9,7 +9,7 @@ from typing import Any
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._backends.torch.compiling import sees_values
+from tnad._backends.torch.compiling import never_compiled
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._matrices import identity
 
@@ -20,7 +20,7 @@ _MOST_SQUARINGS = 64
 _PLAIN_SQUARINGS = 8  # each doubles the error of an entry near 1
 
 
-@sees_values
+@never_compiled
 @in_full_precision
 def expm(a: Any) -> Array:
     """The exponential of any square matrix, or of each in a stack.

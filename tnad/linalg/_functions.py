@@ -10,7 +10,7 @@ from typing import Any
 
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._backends.torch.compiling import sees_values
+from tnad._backends.torch.compiling import never_compiled
 from tnad._config import transforming
 from tnad._doubts import Severity, doubt, worst
 from tnad._transforms.derivatives import jvp
@@ -35,7 +35,7 @@ _AT_ZERO = doubt(
 )
 
 
-@sees_values
+@never_compiled
 @in_full_precision
 def funm(a: Any, f: Callable[[Array], Array]) -> Array:
     """A function of a Hermitian matrix, with first and second derivatives that are exact at ties.
@@ -87,7 +87,7 @@ def _slope_and_curvature(
     return finite, [first, ~has_curvature.all() * _NO_SLOPE]
 
 
-@sees_values
+@never_compiled
 @in_full_precision
 def matrix_power(a: Any, p: Any, cutoff: float | None = None) -> Array:
     """A real power of a Hermitian matrix, with first and second derivatives that are exact at ties.

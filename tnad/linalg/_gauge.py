@@ -6,7 +6,7 @@ import numpy as np
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._backends.torch.compiling import sees_values
+from tnad._backends.torch.compiling import never_compiled
 from tnad.linalg import _eigh
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._matrices import adjoint, conj, identity, is_complex, precision
@@ -18,7 +18,7 @@ from tnad.numpy._dispatch import promoted
 _FIRST_SWEEPS, _SWEEPS = 3, 10
 
 
-@sees_values
+@never_compiled
 @in_full_precision
 def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
     """Choose the basis of a freshly truncated bond so that a tensor matches its last iterate.

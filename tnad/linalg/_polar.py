@@ -4,7 +4,7 @@ from typing import Any
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._backends.torch.compiling import sees_values
+from tnad._backends.torch.compiling import never_compiled
 from tnad._doubts import Severity, doubt, worst
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._matrices import adjoint, diagonal_matrix
@@ -18,7 +18,7 @@ _DEFICIENT = "polar has a matrix of deficient rank, whose isometry is not unique
 _NEARLY_DEFICIENT, _IS_DEFICIENT = (doubt(x, *_DEFICIENT) for x in (Severity.MILD, Severity.GRAVE))
 
 
-@sees_values
+@never_compiled
 @in_full_precision
 def polar(a: Any, side: str = "right") -> tuple[Array, Array]:
     """The polar decomposition of a matrix of any shape, or of each in a stack.

@@ -9,7 +9,7 @@ from typing import Any
 
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._backends.torch.compiling import sees_values
+from tnad._backends.torch.compiling import never_compiled
 from tnad.linalg._guard import Role
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._like import continued, old_columns, remembering
@@ -23,7 +23,7 @@ from tnad.numpy._dispatch import promoted
 ROLES = Role.COLUMNS, Role.ROWS
 
 
-@sees_values
+@never_compiled
 @in_full_precision
 def projectors(
     left: Any,

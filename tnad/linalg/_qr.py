@@ -4,7 +4,7 @@ from typing import Any
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._backends.torch.compiling import sees_values
+from tnad._backends.torch.compiling import never_compiled
 from tnad._doubts import Severity, doubt, needs_guards, worst
 from tnad.linalg._complement import complement
 from tnad.linalg._guard import Role, guarded
@@ -22,7 +22,7 @@ _TURN, _MILD, _GRAVE = (
 )
 
 
-@sees_values
+@never_compiled
 @in_full_precision
 def qr(a: Any, mode: str = "reduced") -> tuple[Array, Array]:
     """The QR decomposition of a matrix of any shape, or of each in a stack.

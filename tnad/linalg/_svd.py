@@ -6,7 +6,7 @@ from typing import Any
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._backends.torch.compiling import sees_values
+from tnad._backends.torch.compiling import never_compiled
 from tnad.linalg._bond import Bond, Form
 from tnad.linalg._guard import Role
 from tnad.linalg._input import checked_matrix, for_each_matrix
@@ -21,7 +21,7 @@ from tnad.linalg._truncation import Truncation, TruncationInfo, discarded_weight
 ROLES = Role.COLUMNS, Role.MATRIX, Role.ROWS
 
 
-@sees_values
+@never_compiled
 @in_full_precision
 def svd(a: Any) -> tuple[Array, Array, Array]:
     """The reduced singular value decomposition of a matrix, or of each in a stack.
@@ -35,7 +35,7 @@ def svd(a: Any) -> tuple[Array, Array, Array]:
     return for_each_matrix(lambda a: _whole("svd", a), checked_matrix(a, "svd", stack=True))
 
 
-@sees_values
+@never_compiled
 @in_full_precision
 def svdvals(a: Any) -> Array:
     """The singular values of a matrix, or of each in a stack, in falling order.
@@ -50,7 +50,7 @@ def svdvals(a: Any) -> Array:
     return for_each_matrix(values_of, checked_matrix(a, "svdvals", stack=True))
 
 
-@sees_values
+@never_compiled
 @in_full_precision
 def truncated_svd(
     a: Any,

@@ -27,18 +27,12 @@ def compiler() -> Any:
     return dynamo
 
 
-def sees_values(f: Function) -> Function:
-    """`f`, which the compiler calls as it is, outside its graph."""
-
-    @wraps(f)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return (compiler().outside_graph(f) if is_compiling() else f)(*args, **kwargs)
-
-    return cast(Function, call)
-
-
 def never_compiled(f: Function) -> Function:
-    """Likewise for symmetric tensors, whose calls it skips unnoticed, to read those within."""
+    """`f`, which the compiler calls as it is, outside its graph.
+
+    `is_compiling` would not do: once the compiler has met a call with no plain tensor, it skips
+    this wrapper unnoticed, and reads the calls within.
+    """
     hidden: list[Callable] = []
 
     @wraps(f)
