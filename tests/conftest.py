@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.metadata import distributions
 
@@ -59,8 +60,12 @@ def pytest_collection_modifyitems(items):
     if DEVICE:
         items[:] = filter(suits_a_device, items)
     for item in items:
-        if backend_of(item) == "jax" and item.get_closest_marker("slow_on_jax"):
+        if item.get_closest_marker(f"slow_on_{backend_of(item)}"):
             item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection would walk through all of torch and jax
 
 
 @pytest.fixture(params=["numpy", "torch", "jax", "toy"])

@@ -27,6 +27,7 @@ def cube(x):
     return tnad.ncon([x, x, x], CHAIN)
 
 
+@pytest.mark.slow_on_jax
 def test_many_threads(backend, in_workspace):
     def work(seed):
         x = np.random.default_rng(seed).normal(size=(130 + seed % 2,) * 2)
@@ -95,6 +96,7 @@ def test_caches_stay_bounded_over_many_networks():
     assert len(gc.get_objects()) < objects + 2000
 
 
+@pytest.mark.slow
 def test_no_array_is_kept_alive(backend, x):
     array = tnad.asarray(x.copy())
     result, gradient = cube(array), tnad.grad(lambda y: tnp.sum(cube(y)))(array)
@@ -134,6 +136,7 @@ def test_arrays_stored_in_unusual_ways(backend, x, stored, tmp_path):
     assert_close(tnad.grad(lambda z: tnad.trace(tnad.ncon([z, y, z], CHAIN)))(y), 2 * (x @ x).T)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("dtype", ["complex128", "complex64", "float64"])
 @pytest.mark.parametrize("offset", [1, 8])
 def test_contiguous_arrays_that_are_not_aligned(backend, x, dtype, offset):

@@ -63,6 +63,7 @@ def test_they_are_those_of_the_truncated_number(backend, edges, dtype):
     assert_close(tnad.jvp(f, (x,), (direction,))[1], expected, 1e-7)
 
 
+@pytest.mark.slow
 def test_rounding_does_not_grow_around_the_loops_of_a_large_cube():
     edges = grid_edges(6, 6, 6)
     couplings, direction, f = couplings_of(edges) / 2, couplings_of(edges, seed=1), log_z(edges, 2)

@@ -18,6 +18,7 @@ def test_like_numpy_with_derivatives(name, where):
         tnad.check_grads(lambda x: function(x, *where), (X,), order=2)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("x", [X[0, 0], X[:, 0]])
 @pytest.mark.parametrize("k", [0, 2, -1])
 def test_diag_both_ways(x, k):

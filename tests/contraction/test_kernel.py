@@ -48,6 +48,7 @@ def kernel_calls(request, monkeypatch, fresh_runners):
     assert calls
 
 
+@pytest.mark.slow_on_jax
 def test_any_axis_orders_and_edges(backend, kernel_calls):
     @settings(max_examples=15 if backend == "jax" else 120)  # jax compiles each
     @given(seeds)
@@ -60,6 +61,8 @@ def test_any_axis_orders_and_edges(backend, kernel_calls):
     check()
 
 
+@pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_products_in_many_blocks(backend, kernel_calls, name):
     rng = np.random.default_rng(0)
@@ -186,6 +189,7 @@ def on_mesh(f, a, b):
         return jax.grad(lambda y: abs(mapped(a, y)).sum())(b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "transform",
     [

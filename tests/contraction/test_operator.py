@@ -24,6 +24,7 @@ CONSTANTS = {
 }
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("kind", CONSTANTS)
 @pytest.mark.parametrize("example", [None, V], ids=["None", "float64"])
 def test_constants_are_promoted_for_the_tensor_of_each_call(backend, kind, example):
@@ -69,6 +70,7 @@ def test_an_operator_can_be_pickled(backend, kind):
     assert_close(pickle.loads(pickle.dumps(apply))(V), z @ (z @ V))
 
 
+@pytest.mark.slow
 def test_operators_keep_their_precision_in_a_fresh_worker():
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         for name in ("numpy", "jax"):

@@ -54,6 +54,7 @@ def check_random_network(seed):
     )
 
 
+@pytest.mark.slow_on_jax
 @settings(max_examples=15)
 @given(seeds)
 def test_random_networks_on_each_backend(backend, seed):
@@ -71,6 +72,7 @@ def test_a_ring_that_counts(backend, count):
     assert_exact_or_refused(lambda: tnad.ncon([ONES] * count, ring(count)), 2**count, "int64")
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("dtype", TYPES)
 def test_the_very_ends_of_each_type(backend, dtype):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -146,6 +148,7 @@ def test_trace(backend):
         assert_exact_or_refused(lambda: tnad.trace(x), 2 * entry, wide)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("dtype", ["int8", "uint32", "int64"])
 def test_the_terms_of_a_text_may_cancel(backend, dtype):
     x = np.array([np.iinfo(dtype).max, 3], dtype)

@@ -68,6 +68,7 @@ def test_gradients_of_any_tensors(backend, any_size, seed):
         assert_close(np.vdot(gradient, step).real, np.sum(change * weights).real, 1e-9)
 
 
+@pytest.mark.slow_on_jax
 @settings(max_examples=4)
 @given(seeds)
 def test_second_derivatives(backend, any_size, seed):
@@ -75,6 +76,7 @@ def test_second_derivatives(backend, any_size, seed):
     tnad.check_grads(lambda *tensors: contract(case, tensors), tuple(case.tensors), order=2)
 
 
+@pytest.mark.slow_on_jax
 @settings(max_examples=15)
 @given(seeds)
 def test_environments(backend, any_size, seed):
@@ -88,6 +90,7 @@ def test_environments(backend, any_size, seed):
         assert_close(np.sum(environment * probe), value, 1e-9)
 
 
+@pytest.mark.slow_on_jax
 @settings(max_examples=15)
 @given(seeds)
 def test_operators(backend, seed):
@@ -100,6 +103,7 @@ def test_operators(backend, seed):
     assert_close(apply(*(tensors[i] for i in wrt)), case.expected(tensors))
 
 
+@pytest.mark.slow_on_jax
 @settings(max_examples=15)
 @given(seeds)
 def test_two_copies_of_a_network_on_the_same_arrays(backend, any_size, seed):

@@ -81,12 +81,14 @@ def test_free_electrons_fill_the_lowest_levels(length, width):
     assert_close(found, levels[: length * width].sum(), 1e-10)
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.slow_on_jax
 def test_symmetric_tebd(errors_of):
     value, slope = errors_of(tebd, "--symmetric --sites 4 --chi 8 --time 0.2 --steps 2")
     assert abs(value) < 3e-5 and abs(slope) < 1e-4
 
 
+@pytest.mark.slow_on_jax
 def test_tebd(errors_of):
     value, slope = errors_of(tebd, "--sites 4 --chi 4 --time 0.4 --steps 8 --coupling 0.8")
     assert abs(value) < 3e-5 and abs(slope) < 1e-4
@@ -105,6 +107,7 @@ def test_mera(errors_of):
     assert 0 < error < 0.02
 
 
+@pytest.mark.slow
 @on_numpy
 def test_mera_at_full_size(errors_of):
     (error,) = errors_of(ising_mera, "")

@@ -57,6 +57,7 @@ def test_independent_sets_need_all_64_bits(example):
     assert [count(1), count(9), count(10)] == [2, 770548397261707, 2030049051145980050]
 
 
+@pytest.mark.slow_on_jax
 def test_independent_sets_agree_with_a_list_of_them(backend, example):
     sets = example("independent_sets")
     grids = np.array(list(product([0, 1], repeat=9))).reshape(-1, 3, 3)

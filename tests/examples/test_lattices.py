@@ -59,10 +59,12 @@ def test_ising_at_full_size(log_z, allowed, beta):
     assert (abs(errors) < allowed).all(), errors
 
 
+@pytest.mark.slow
 def test_ctmrgs_derivatives_are_those_of_the_same_code_in_reverse_mode():
     tnad.check_grads(partial(ising_ctmrg.log_z, chi=5, tol=1e-13), (0.5,), order=2)
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.slow_on_jax
 def test_trg_script(backend, run, tmp_path):
     command = f"--beta 0.3 --chi 4 --steps 12 --plot {tmp_path / 'trg.png'}"
@@ -75,6 +77,7 @@ def test_ctmrg_script(backend, run):
     assert (run(ising_ctmrg, "--beta 0.3 --chi 4", backend)[1] < [1e-9, 1e-7, 1e-5, 0.2]).all()
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.slow_on_jax
 def test_ipeps_script(backend, run, tmp_path):
     command = f"--chi 4 --tol 1e-7 --iterations 10 --plot {tmp_path / 'ipeps.png'}"
@@ -82,6 +85,7 @@ def test_ipeps_script(backend, run, tmp_path):
     assert (tmp_path / "ipeps.png").stat().st_size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_ipeps_reaches_the_published_energy(run, seed):
     assert run(ipeps, f"--seed {seed}")[1] < 1e-6

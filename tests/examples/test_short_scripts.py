@@ -25,12 +25,14 @@ LINES = {
 }
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("name", LINES)
 def test_output(backend, name, capsys):
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert capsys.readouterr().out.splitlines() == LINES[name]
 
 
+@pytest.mark.slow_on_jax
 def test_one_custom_op_serves_every_rank(backend):
     script = runpy.run_path(str(EXAMPLES / "scipy_custom_op.py"), run_name="__main__")
     y, g, crossing = tnad.to_numpy(script["y"]), tnad.to_numpy(script["g"]), script["crossing"]

@@ -23,6 +23,7 @@ def converged(state, chi):
     return environment, sites, ipeps.bond_densities(*environment[:2], open_sites, cell)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [float, complex])
 @pytest.mark.parametrize(
     "seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 21))]
@@ -56,6 +57,7 @@ def test_a_c4v_state_has_its_energy_in_any_gauge_of_each_bond():
     assert found == pytest.approx(expected, abs=1e-7)
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.parametrize("kind", [float, pytest.param(complex, marks=pytest.mark.slow)])
 @pytest.mark.slow_on_jax
 def test_the_gradient_is_that_of_finite_differences(backend, kind):

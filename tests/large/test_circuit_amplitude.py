@@ -13,6 +13,7 @@ def run(*arguments):
     return subprocess.run([sys.executable, SCRIPT, *arguments], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [["--backend", "torch"], ["--backend", "jax"], ["--workers", "2"]])
 def test_the_sliced_amplitude_is_the_state_vectors(how):
     printed = run(*SMALL, "--memory-limit", "30kB", *how).stdout

@@ -76,6 +76,8 @@ def test_any_cuts_on_threads(seed):
         assert_close(mantissa * 10**exponent, case.expected())
 
 
+@pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
 @pytest.mark.parametrize("kind", ["processes", "client"])
 def test_value_and_gradient(backend, plan, kind, request):
     executor = request.getfixturevalue(kind)
@@ -116,6 +118,7 @@ def test_a_dead_worker_of_a_plain_executor_is_an_error(plan):
             plan(*TENSORS, executor=watched)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victims", [1, 2])
 def test_dead_dask_workers_change_nothing(plan, client, monkeypatch, victims):
     client.wait_for_workers(2)

@@ -10,6 +10,7 @@ import tnad
 from tnad._run import choice
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strip", [False, True])
 @pytest.mark.slow_on_jax
 def test_a_ring_deeper_than_pythons_stack_is_differentiated(backend, strip):
@@ -28,6 +29,7 @@ def test_a_ring_deeper_than_pythons_stack_is_differentiated(backend, strip):
         assert_close(gradient, count * np.linalg.matrix_power(rotation, count - 1).T)
 
 
+@pytest.mark.slow_on_jax
 @settings(max_examples=12)
 @given(seeds)
 def test_any_network_step_by_step(backend, monkeypatch, seed):

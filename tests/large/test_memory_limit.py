@@ -64,6 +64,7 @@ def test_the_value_stays_under_the_limit(request, factor, strip, has_kernel):
     assert_close(result[0] * 10 ** result[1] if strip else result, whole(*tensors))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_the_gradient_stays_under_the_limit(backend, dtype):
     tensors, labels = torus(3, 4, 7, dtype)
@@ -88,6 +89,7 @@ def test_a_value_that_fits_whole_may_have_a_gradient_that_does_not():
     assert measured(lambda: tnad.grad(lambda xs: plan(*xs))(tensors))[1] <= limit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("differentiate", [False, True])
 def test_xla_stays_under_the_limit(differentiate):
     import jax
@@ -233,6 +235,7 @@ def test_a_limit_comes_from_config_and_stays_with_a_plan():
     assert measured(lambda: plan(*tensors, memory_limit="200kB"))[1] <= 200_000
 
 
+@pytest.mark.slow
 def test_a_timed_search_chooses_slices_too():
     tensors, labels = torus(4, 4, 4)
     plan = tnad.plan(labels, tensors, optimize=0.2, memory_limit="300kB")

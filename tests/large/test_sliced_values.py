@@ -26,6 +26,7 @@ def test_any_cuts_give_the_value(backend, seed):
     assert tnad.to_numpy(result).dtype == case.expected().dtype
 
 
+@pytest.mark.slow_on_jax
 @settings(max_examples=40)
 @given(seeds)
 def test_any_cuts_give_the_gradients(backend, seed):
@@ -43,6 +44,7 @@ def test_any_cuts_give_the_gradients(backend, seed):
         assert_close(gradient, expected[i])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strip", [False, True])
 @pytest.mark.parametrize("seed", range(1, 7))
 def test_any_cuts_under_jax_jit(seed, strip):
@@ -140,6 +142,7 @@ def test_a_tensor_that_stands_twice(backend):
     assert_close(tnad.grad(f(3000))(a), tnad.grad(f(None))(a), tol=1e-9)
 
 
+@pytest.mark.slow_on_jax
 @given(seeds)
 def test_environments_under_a_limit(backend, seed):
     case = random_case(seed, sizes=(2, 3, 4), dtypes=MIXED, closed=True)

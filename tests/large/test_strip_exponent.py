@@ -15,6 +15,7 @@ def ring(count):
     return [[i + 1, (i + 1) % count + 1] for i in range(count)]
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.parametrize("limit", [None, 300])
 @pytest.mark.parametrize(("scale", "exponent"), [(10, 400), (0.1, -400), (1e300, 120_000)])
 def test_a_ring_beyond_the_range_of_floats(backend, scale, exponent, limit):
@@ -41,6 +42,7 @@ def test_nan_is_not_lost_and_subnormal_numbers_are_safe(backend, transform):
     assert_close(mantissa * 10**exponent, 9)
 
 
+@pytest.mark.slow_on_jax
 @given(seeds)
 def test_value_and_gradients_with_any_cuts(backend, seed):
     case = random_case(seed, sizes=(2, 3, 5), dtypes=("float64", "complex128"))
@@ -66,6 +68,7 @@ def test_slices_of_very_different_sizes(backend, transform):
     assert_close(mantissa, 2.8)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.not_on_toy
 def test_the_logarithm_has_its_first_and_second_derivative(backend):
     def log_z(t):

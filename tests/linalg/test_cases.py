@@ -40,6 +40,7 @@ def test_gradient_of_the_approximation(backend, values, max_rank, expected, scal
     assert_close(tnad.grad(loss)(np.diag(values) * float(scale)), expected)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("scale", [1, 1e-170, 1e170])
 @pytest.mark.parametrize("decompose", [eigh, lambda a: truncated_eigh(a, 1, which="smallest")])
 def test_projector_on_a_ground_state_below_a_tie(backend, decompose, scale):
@@ -51,6 +52,7 @@ def test_projector_on_a_ground_state_below_a_tie(backend, decompose, scale):
     assert_close(gradient * scale, [[0, -3, -5], [-3, 0, 0], [-5, 0, 0]])
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("scale", [1e-170, 1e170])
 def test_roots_at_any_scale(backend, scale):
     def through_split(a):
@@ -69,6 +71,7 @@ def test_roots_at_any_scale(backend, scale):
 RANK_TWO = np.array([[1.0, 2, 3], [0, 1, 1], [2, 0, 2]])
 
 
+@pytest.mark.slow_on_jax
 def test_qr_of_a_wide_matrix(backend):
     tnad.check_grads(qr, (RANK_TWO[:2],), order=2)
 
@@ -78,6 +81,7 @@ def test_qr_of_a_deficient_matrix_multiplies_back(backend, a):
     assert_close(tnad.grad(lambda a: weighted(tnp.matmul(*qr(a))))(a), W)
 
 
+@pytest.mark.slow_on_jax
 def test_qr_of_a_deficient_matrix_before_its_dependent_column(backend):
     def leading(a):
         q, r = qr(a)
@@ -106,6 +110,7 @@ def inverse_root(a):
     return v @ matrix_power(w, -0.5) @ v.T
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize(
     ("loss", "values"),
     [
@@ -119,6 +124,7 @@ def test_second_derivatives(backend, loss, values):
     tnad.check_grads(loss, (np.diag(values) * 1.0,), order=2)
 
 
+@pytest.mark.slow_on_jax
 def test_trg_on_a_tensor_with_no_symmetry(backend):
     @tnad.jit
     def step(t):

@@ -15,6 +15,10 @@ from tnad.linalg import eigh, polar, qr, split, svd, truncated_eigh, truncated_s
 pytestmark = [pytest.mark.filterwarnings("error::RuntimeWarning"), pytest.mark.slow_on_jax]
 
 
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
 def adjoint(x):
     return tnp.conj(x).T
 
@@ -116,7 +120,7 @@ def check(backend, problem, may_raise=True):
         assert may_raise
 
 
-@pytest.mark.parametrize(("name", "count"), [("numpy", 150), ("torch", 60), ("jax", 4)])
+@pytest.mark.parametrize(("name", "count"), [("numpy", 150), ("torch", 60), slow("jax", 4)])
 def test_any_chain(name, count):
     @settings(max_examples=count)
     @given(problems().filter(lambda problem: is_smooth(problem[2])))
@@ -134,7 +138,7 @@ NEVER_RAISES = {
 
 
 @pytest.mark.parametrize("kind", NEVER_RAISES)
-@pytest.mark.parametrize(("name", "count"), [("numpy", 25), ("torch", 25), ("jax", 2)])
+@pytest.mark.parametrize(("name", "count"), [("numpy", 25), ("torch", 25), slow("jax", 2)])
 def test_the_frameworks_own_transforms_need_not_raise(name, count, kind):
     @settings(max_examples=count)
     @given(NEVER_RAISES[kind])
@@ -188,6 +192,7 @@ def by_mps(angles, cutoff):
     return energy(state)
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.parametrize("cutoff", [None, 1e-10])
 @pytest.mark.parametrize("share", [0, 0.5])
 def test_a_circuit_whose_gates_start_at_zero(backend, share, cutoff):
@@ -240,10 +245,10 @@ def log_z_by_boundary(couplings, chi, canonise):
     ("name", "side", "chi", "canonise"),
     [
         ("numpy", 12, 16, qr),
-        ("numpy", 12, 32, STEPS[-1]),
-        ("torch", 12, 32, qr),
-        ("torch", 12, 16, STEPS[-1]),
-        ("jax", 3, 4, qr),
+        slow("numpy", 12, 32, STEPS[-1]),
+        slow("torch", 12, 32, qr),
+        slow("torch", 12, 16, STEPS[-1]),
+        slow("jax", 3, 4, qr),
     ],
 )
 def test_a_diluted_ising_model_by_boundary_mps(name, side, chi, canonise):

@@ -93,6 +93,8 @@ def test_tensors_keep_their_shape_type_and_backend(backend):
     assert tnad.to_numpy(vectors).dtype == tnad.to_numpy(w).dtype == np.float32
 
 
+@pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
 @pytest.mark.parametrize(("backend", "hermitian", "is_complex"), KINDS, indirect=["backend"])
 def test_derivatives_agree_with_finite_differences(backend, hermitian, is_complex):
     def pairs(a):
@@ -105,6 +107,7 @@ def test_derivatives_agree_with_finite_differences(backend, hermitian, is_comple
     tnad.check_grads(pairs, (random((N, N), is_complex),), order, modes=modes, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hermitian", [True, False])
 def test_a_whole_multiplet_has_its_derivatives(hermitian):
     a = with_spectrum([-3, -3, -2, *np.linspace(0, 5, N - 3)])
@@ -120,6 +123,7 @@ def test_a_whole_multiplet_has_its_derivatives(hermitian):
     tnad.check_grads(invariants, (a,), 2, step=1e-3)
 
 
+@pytest.mark.slow_on_jax
 def test_closures_under_jit_to_second_order(backend):
     a, b = with_spectrum(np.arange(N) * 1.0), np.diag(np.linspace(0, 1, N))
 
@@ -134,6 +138,7 @@ def test_closures_under_jit_to_second_order(backend):
     assert_close(curvature, -2 * np.sum(coupling[1:] ** 2 / values[1:]), 1e-9)
 
 
+@pytest.mark.slow_on_jax
 def test_complex_pairs_of_a_real_map_under_jit(backend):
     def largest(a):
         return tnp.abs(eigs(times, np.ones(N), a)[0][0])

@@ -61,6 +61,7 @@ def test_random_maps(backend, size, kind, t, seed):
     assert tnp.iscomplexobj(found) == (kind[1] or isinstance(t, complex))
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize(("hermitian", "is_complex"), KINDS)
 @pytest.mark.parametrize("t", [0.7, -0.2 - 9j])
@@ -105,6 +106,7 @@ def test_any_scale(scale):
     assert_close(found[1] * scale * scale, expected[1])
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("hermitian", [True, False])
 def test_second_derivatives_agree_with_finite_differences(backend, hermitian):

@@ -31,6 +31,7 @@ def assert_standard_phases(columns):
         assert leading == pytest.approx(abs(leading))
 
 
+@pytest.mark.slow_on_jax
 @settings(max_examples=4)
 @given(st.integers(1, 5), st.integers(1, 5), st.sampled_from([float, complex]))
 def test_factors_are_numpys_with_standard_phases(backend, rows, columns, kind):
@@ -70,6 +71,7 @@ DECOMPOSITIONS = {
 }
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("name", DECOMPOSITIONS)
 def test_every_factor_with_its_phase_has_two_derivatives(backend, name):
     f, shape = DECOMPOSITIONS[name]
@@ -77,6 +79,7 @@ def test_every_factor_with_its_phase_has_two_derivatives(backend, name):
     tnad.check_grads(f, (random(*shape, kind=complex),), order=2, modes=modes)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_single_precision_stays_single(backend, dtype):
     if (backend, dtype) == ("jax", "float32"):
@@ -110,6 +113,7 @@ def test_integers_and_lists_are_double_precision(backend):
     assert_close(linalg.svdvals([[3, 0], [4, 5]]), np.sqrt([45, 5]), 1e-15)
 
 
+@pytest.mark.slow_on_jax
 def test_stacks_of_matrices(backend):
     a = random(2, 1, 3, 3)
     u, s, vh = on_host(linalg.svd(a))
@@ -150,6 +154,7 @@ def test_exponentials_of_the_heisenberg_bond_with_its_triplet(backend):
         assert_close(tnad.jvp(exponential, (bond,), (direction,))[1], expected)
 
 
+@pytest.mark.slow_on_jax
 def test_funm_differentiates_what_f_closes_over(backend):
     def evolution(a, t):
         return linalg.funm(hermitian(a), lambda w: tnp.exp(-1j * t * w))
@@ -199,6 +204,7 @@ def test_expm_beside_a_huge_entry(backend, corner):
     assert_close(slope, np.e, 1e-12)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("wrap", [lambda f: f, tnad.jit])
 def test_funm_refuses_the_derivative_of_a_function_that_mixes_values(backend, wrap):
     def share(x):
@@ -209,6 +215,7 @@ def test_funm_refuses_the_derivative_of_a_function_that_mixes_values(backend, wr
         tnad.to_numpy(wrap(tnad.grad(share))(0.0))
 
 
+@pytest.mark.slow_on_jax
 def test_a_root_at_zero_is_not_given_a_slope_of_zero(backend):
     for root in [lambda a: linalg.matrix_power(a, 0.5), lambda a: linalg.funm(a, tnp.sqrt)]:
         with pytest.raises(tnad.DerivativeError), np.errstate(all="ignore"):

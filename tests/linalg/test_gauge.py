@@ -45,6 +45,7 @@ def test_a_bond_that_is_still_growing_is_left_alone(backend):
     assert_close(fix_gauge(np.eye(3), new, np.ones((2, 2, 2)))[1], new)
 
 
+@pytest.mark.slow_on_jax
 def test_a_complex_iteration_converges_and_has_its_derivatives(backend):
     rng = np.random.default_rng(0)
     start = random(rng, (3, 2, 3), complex)

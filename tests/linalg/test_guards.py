@@ -91,6 +91,7 @@ def test_a_matrix_that_is_not_hermitian_is_refused_under_jit_and_vmap(backend):
     tnad.check_grads(lowest, (APART,))  # whose probes are not Hermitian
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("wrap", [lambda f: f, tnad.jit])
 def test_a_cut_through_a_multiplet_raises_only_when_differentiated(backend, wrap):
     loss = wrap(lambda a: approximation(a, 1))
@@ -102,6 +103,7 @@ def test_a_cut_through_a_multiplet_raises_only_when_differentiated(backend, wrap
         tnad.jvp(loss, (TIED,), (W,))
 
 
+@pytest.mark.slow_on_jax
 def test_a_cut_among_zeros_has_no_derivative_unless_they_stay_zero(backend):
     def loss(a):
         return tnp.sum(linalg.truncated_eigh(a, 2, which="largest")[0] ** 2)
@@ -111,6 +113,7 @@ def test_a_cut_among_zeros_has_no_derivative_unless_they_stay_zero(backend):
         tnad.grad(lambda a: tnad.trace(linalg.truncated_eigh(a, 2)[0]))(np.diag([1.0, 0, 0, 0]))
 
 
+@pytest.mark.slow_on_jax
 def test_the_second_derivative_of_a_value_below_a_tie(backend):
     def lowest(t):
         return linalg.eigh(tnad.asarray(TIED) + t * tnad.asarray(W + W.T))[0][0]
@@ -137,6 +140,7 @@ def test_a_third_derivative_raises(backend, f, modes):
         derivative(0.0)
 
 
+@pytest.mark.slow_on_jax
 def test_hessian_and_vmap(backend):
     with tnad.config(backend="numpy"):
         slope = tnad.grad(approximation)
@@ -190,6 +194,7 @@ def test_torch_compile():
     assert_close(a.grad, GRADIENT)
 
 
+@pytest.mark.slow
 def test_jaxs_own_transforms_see_two_orders_through_a_scan():
     import jax
 

@@ -81,6 +81,7 @@ def test_a_multiplet_that_like_matches_only_in_part_stays_orthonormal(backend, o
     assert_close(v @ w @ v.T, a)
 
 
+@pytest.mark.slow_on_jax
 @each_call
 def test_a_bond_may_grow_and_shrink(backend, call):
     a = with_values([1, 0.5, 0.2, 0.1])
@@ -115,6 +116,7 @@ def test_the_hovering_value_may_lie_amid_the_wanted_ones(backend):
     assert_close(kept(0.011, kept(0.009))[0], np.diag([-1, 1]))
 
 
+@pytest.mark.slow_on_torch
 @each_call
 @pytest.mark.parametrize("kind", [float, complex])
 @pytest.mark.parametrize("values", [[1, 0.6, 0.3, 0.1], [1, 0.5, 0.5, 0.1]])

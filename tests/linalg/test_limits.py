@@ -83,6 +83,7 @@ NO_DERIVATIVE = {
 }
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("case", CASES | CARRIED)
 def test_gradient(backend, case):
     f, x, expected = (CASES | CARRIED)[case]
@@ -96,12 +97,14 @@ def test_a_frameworks_own_transform_raises_where_factors_cannot_carry_it(backend
         framework_gradient(backend, f, x)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("case", CARRIED)
 def test_a_frameworks_own_transform_is_exact_where_they_can(backend, case):
     f, x, expected = CARRIED[case]
     assert_close(framework_gradient(backend, f, x), expected, 1e-9)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("case", NO_DERIVATIVE)
 def test_a_loss_with_no_derivative(backend, case):
     f, x = NO_DERIVATIVE[case]
@@ -132,6 +135,8 @@ def opening(x):
     return 2 * (left @ right)[1, 1]
 
 
+@pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_every_transform_takes_the_limit(backend, transform):
     slope = TRANSFORMS[transform](opening)
@@ -154,6 +159,7 @@ def test_under_jit_the_error_comes_when_the_code_runs():
                 tnad.to_numpy(slope(tied))
 
 
+@pytest.mark.slow
 def test_one_compiled_function_serves_tnad_and_jax():
     import jax
 
@@ -168,6 +174,7 @@ def test_one_compiled_function_serves_tnad_and_jax():
             tnad.to_numpy(jax.grad(compiled)(0.0))
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("values", [svdvals, lambda a: tnad.diag(truncated_svd(a)[1])])
 def test_second_derivatives_of_tied_values(backend, values):
     def f(x):
@@ -199,6 +206,7 @@ def test_a_framework_cannot_differentiate_a_limit_further():
         tnad.grad(opening)(x).backward()
 
 
+@pytest.mark.slow_on_jax
 def test_a_cutoff_is_the_users_word_only_to_the_frameworks(backend):
     def f(x):
         left, right = split(tnp.diag(tnp.array([1, x])), [0], cutoff=1e-10)
@@ -241,6 +249,7 @@ def test_the_function_runs_again_only_at_a_tie_or_a_zero(backend):
     assert len(calls) == 1 + 3
 
 
+@pytest.mark.slow_on_jax
 def test_single_precision(backend):
     f, x, expected = CASES["both"]
     found = tnad.grad(lambda a: tnp.astype(f(a), "float32"))(x.astype("float32"))

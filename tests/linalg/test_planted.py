@@ -129,8 +129,9 @@ def affordable(backend, shape, kind):
         pytest.skip("jax compiles each shape and type for seconds; the other two cover both")
 
 
-@pytest.mark.parametrize("kind", [float, complex])
-@pytest.mark.parametrize("shape", [(7, 5), (5, 7)])
+@pytest.mark.slow_on_torch
+@pytest.mark.parametrize("kind", [pytest.param(float, marks=pytest.mark.slow), complex])
+@pytest.mark.parametrize("shape", [(7, 5), pytest.param((5, 7), marks=pytest.mark.slow)])
 @settings(max_examples=10)
 @given(spectrum=spectra, seed=st.integers(0, 99))
 @example(spectrum=DECAY, seed=0)
@@ -140,6 +141,7 @@ def test_truncated_svd_and_split(backend, shape, kind, spectrum, seed):
     assert_accurate(errors(svd_losses, exact_svd_losses, spectrum, shape, kind, seed), spectrum)
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.parametrize("kind", [float, complex])
 @settings(max_examples=12)
 @given(spectrum=spectra, seed=st.integers(0, 99))

@@ -50,6 +50,7 @@ def test_they_give_the_best_approximation_of_their_rank(backend, kind, sizes, se
     assert_close(left @ p @ q @ right, best_of_rank(left @ right, most))
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize(
     ("how", "rank"),
     [

@@ -74,6 +74,7 @@ def test_one_value_is_kept_of_a_multiplet_that_does_not_fit(backend, a):
     assert truncated_svd(np.eye(2), 1, keep_multiplets=True)[1].shape == (1, 1)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("wrap", [lambda f: f, tnad.jit])
 def test_padding_changes_neither_the_value_nor_the_derivative(backend, wrap):
     a, direction = planted(VALUES, (6, 5)), planted([1, 2, 3], (6, 5)).round(1)
@@ -122,6 +123,7 @@ def eigh_product(a, method, which="magnitude"):
     return v @ w @ tnp.conj(v).T, len(info.values), info.discarded_weight
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.filterwarnings("ignore:some values are tied")
 @pytest.mark.parametrize(
     ("product", "a"),

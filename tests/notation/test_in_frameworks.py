@@ -82,6 +82,7 @@ def test_jax(form):
         assert_close(jax.jit(jax.hessian(f))(a), np.einsum("ik,jl->ijkl", np.eye(3), B + B.T))
 
 
+@pytest.mark.slow
 def test_a_compiled_formula_follows_its_scalars():
     def f(a, s):
         return tnad.tensor("y[i] := conj(2 * s) * a[i] - (1 + s) * a[i] / s + pi * a[i]", a=a, s=s)

@@ -85,6 +85,7 @@ def test_a_gradient_through_a_contraction_and_a_trace(backend, reduce):
     assert_close(tnad.grad(overlap)(x), np.concatenate([x[18:], x[:18]]))
 
 
+@pytest.mark.slow_on_jax
 def test_gradients_reach_scalars_and_divisors(backend):
     def loss(a, s):
         text = "t[i,j] := s*a[i,j] - conj(a[j,i])/s + M[i,j]; r = conj(t[i,j]) * t[i,j] / 2"
@@ -226,6 +227,7 @@ def test_nesting_is_limited_but_length_is_not():
     assert_close(tnad.tensor("y[a] := " + "-" * 5000 + "v[a]" + " + v[a]" * 5000, v=v), 5001 * v)
 
 
+@pytest.mark.slow
 def test_the_caches_are_bounded_and_hold_no_array():
     x = np.ones(2)
     alive = weakref.ref(x)

@@ -182,6 +182,7 @@ def test_fields_and_functions_inside_torch_compile():
     assert_close(compiled_by_torch(f)(torch.tensor(S)), f(S))
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int64", "float32"])
 @pytest.mark.parametrize(
     ("text", "exact"),

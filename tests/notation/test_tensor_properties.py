@@ -1,6 +1,7 @@
 """Random @tensor text against a plain evaluation with numpy.einsum."""
 
 import numpy as np
+import pytest
 from checks import assert_close
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -65,6 +66,7 @@ def agrees_with_a_plain_evaluation(seed):
     assert_close(tnad.tensor(f"y[{','.join(labels)}] := {text}", **writer.tensors), expected)
 
 
+@pytest.mark.slow_on_jax
 @settings(max_examples=5)
 @given(st.integers(0, 2**32))
 def test_random_expressions_on_each_backend(backend, seed):

@@ -105,6 +105,7 @@ EXPRESSIONS = {
 }
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("name", EXPRESSIONS)
 def test_values_and_types_are_numpys(backend, name):
     found = EXPRESSIONS[name](tnp, tnad.asarray(X), tnad.asarray(Z))

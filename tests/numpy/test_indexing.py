@@ -53,6 +53,7 @@ def test_repeated_indices_when_traced(backend, mode, result, by_a, by_values):
     assert_close(a, np.ones(3))
 
 
+@pytest.mark.slow_on_jax
 def test_axes_of_size_one_and_scalars_are_accepted(backend):
     for values in (A[None], A[0], A[..., None]):
         assert_close(tnad.scatter(A, [3, 2, 1, 0], values, axis=1), A[:, ::-1])

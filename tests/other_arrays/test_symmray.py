@@ -69,6 +69,7 @@ def test_random_networks(backend, kind, seed, count):
         np.testing.assert_array_equal(x.to_dense(), before)
 
 
+@pytest.mark.slow_on_jax
 def test_every_notation(backend):
     kind = sr.Z2Array
     a, b = random(kind, [0, 0, 1], 1), random(kind, [0, 1], 2)
@@ -123,6 +124,7 @@ def test_the_result_shares_no_block_with_an_input(kind):
         assert not np.shares_memory(block, a.blocks[sector])
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize(
     ("backend", "kind"),
     [("numpy", sr.U1Array), ("torch", sr.U1Array), ("jax", sr.Z2Array)],
@@ -226,6 +228,7 @@ def test_split_cuts_across_the_sectors(backend, kind, left_axes, how):
     assert_close(info.discarded_weight, dense_info.discarded_weight)
 
 
+@pytest.mark.slow_on_jax
 def test_split_has_two_derivatives_at_ties(differentiating):
     a, w = (random(sr.Z2Array, [0, 1], seed, sectors={0: 3, 1: 3}) for seed in (0, 1))
     a.set_params({(0, 0): np.diag([3.0, 3, 1]), (1, 1): np.diag([3.0, 2, 0.5])})
@@ -407,6 +410,7 @@ def test_a_derivative_through_a_bond_whose_ends_have_other_sectors(differentiati
     assert_close(gradient, np.pad(narrow.to_dense().T, (2, 0)))
 
 
+@pytest.mark.slow_on_jax
 def test_fermionic_split_has_a_gradient(differentiating):
     a, weights = fermionic((1, 0, 0), 0, 1), fermionic((0, 1, 1), 1, 1)
     tnad.check_grads(lambda a: tnad.einsum("ix,xjk,ijk", *split(a, [0], 2), weights), (a,))

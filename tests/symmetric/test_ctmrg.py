@@ -114,6 +114,7 @@ def density(state, chi, is_dense=False):
     return tnp.real(tnad.ncon([*ring, probe], labels) / tnad.ncon([*ring, site], labels))
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.parametrize(("leg", "dtype"), [(Z2, float), (U1, complex)])
 @pytest.mark.slow_on_jax
 def test_ctmrg_and_its_gradient_equal_the_dense_ones(backend, leg, dtype):

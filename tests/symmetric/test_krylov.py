@@ -44,6 +44,7 @@ def as_matrix(a):
     return (np.kron(dense, one) + np.kron(one, dense.T))[np.ix_(allowed, allowed)], allowed
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("hermitian", [True, False])
 def test_maps_agree_with_their_dense_matrices(backend, leg, hermitian):
     a, v = operands(leg)[0], random([leg, leg.conj()], seed=1)
@@ -91,6 +92,7 @@ def tall(leg):
     return random([leg, Leg(leg.symmetry, {max(leg.sectors): 2}, not leg.dual)], seed=3)
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("name", CALLS)
 def test_derivatives_agree_with_finite_differences(backend, leg, name):

@@ -99,6 +99,7 @@ def ring(symmetry, dtype, size=3, count=3):
     return tensors, [[i + 1, -i - 1, (i + 1) % count + 1] for i in range(count)]
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("dtype", ["float32", "complex64", "float64", "complex128"])
 def test_large_blocks_on_threads(backend, dtype):
     threadpoolctl = pytest.importorskip("threadpoolctl")
@@ -178,6 +179,7 @@ def test_the_notations_agree(backend):
     assert_close(tnad.ncon([2.0, a, tnp.asarray(0.5), b], [[], [-2, 1], [], [1, -1]]), expected)
 
 
+@pytest.mark.slow_on_jax
 def test_strip_exponent(backend):
     tensors, labels = ring(Symmetry(0), float, count=4)
 

@@ -24,6 +24,7 @@ def forward(f):
     return lambda x: tnad.jvp(f, (x,), (1.0,))[1]
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("wrap", [lambda f: f, tnad.jit, lambda f: tnad.vmap(f, (0, None))])
 def test_both_rules_with_broadcasting_and_mixed_types(backend, wrap):
     op = wrap(product(vjp=pull_back, jvp=push_forward))

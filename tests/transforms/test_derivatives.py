@@ -123,6 +123,7 @@ def test_stop_gradient_holds_at_every_order_and_in_both_modes(backend):
     assert_close(tnad.jvp(f, (3.0,), (1.0,))[1], 18.0)
 
 
+@pytest.mark.slow_on_jax
 def test_hessian(backend):
     assert_close(tnad.hessian(cubes)(X), np.diag(6 * X))
     h = tnad.hessian(lambda p: p["s"] ** 2 * cubes(p["x"]))({"x": X, "s": 2.0})

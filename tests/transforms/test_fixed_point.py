@@ -41,6 +41,7 @@ DERIVATIVES = {
 }
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize(
     ("backend", "name", "f"),
     [
@@ -54,12 +55,14 @@ def test_derivatives_of_a_square_root(backend, name, f):
     assert_close(transform(f)(tnad.asarray(4.0)), expected, 1e-10)
 
 
+@pytest.mark.slow_on_jax
 def test_each_entry_of_a_batch_converges(backend):
     a = np.array([1.0, 4.0, 9.0])
     assert_close(tnad.vmap(tnad.grad(root))(a), 0.5 / np.sqrt(a))
     assert_close(tnad.grad(lambda a: tnp.sum(tnad.vmap(root)(a)))(a), 0.5 / np.sqrt(a))
 
 
+@pytest.mark.slow_on_jax
 def test_containers_of_real_and_complex_arrays(backend):
     rng = np.random.default_rng(0)
     m = 0.2 * (rng.normal(size=(3, 3)) + 1j * rng.normal(size=(3, 3)))
@@ -76,6 +79,7 @@ def test_containers_of_real_and_complex_arrays(backend):
     tnad.check_grads(solution, (m, 0.3 * rng.normal(size=3)), order, modes=("fwd", "rev"))
 
 
+@pytest.mark.slow_on_jax
 def test_a_slow_linear_iteration_needs_restarts(backend):
     rng = np.random.default_rng(1)
     m, b = 0.9 * np.linalg.qr(rng.normal(size=(80, 80)))[0], rng.normal(size=80)
@@ -226,6 +230,7 @@ def test_jaxs_own_transforms():
     assert_close(jax.jit(jax.vjp(root, a)[1])(a / 4)[0], 1 / 4)
 
 
+@pytest.mark.slow
 def test_jax_keeps_nothing_of_a_finished_gradient():
     import jax
 
@@ -238,6 +243,7 @@ def test_jax_keeps_nothing_of_a_finished_gradient():
     assert counts[1] <= counts[0]
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("wrap", [lambda f: f, tnad.jit])
 def test_the_default_tolerance_follows_the_scale(backend, wrap):
     halved = wrap(lambda c: tnad.fixed_point(lambda x: x / 2 + c, 0 * c))

@@ -60,6 +60,7 @@ def test_a_step_out_of_the_domain_is_not_taken_for_convergence(backend):
     assert_close(result.x, 0.1, 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e-12, 0), (1e-4, 1), (1, 1e6)])
 @pytest.mark.parametrize("method", ["L-BFGS-B", "BFGS", "CG", "TNC", "SLSQP", "trust-exact"])
 def test_a_loss_that_varies_little(method, scale, offset):
