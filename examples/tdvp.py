@@ -137,7 +137,7 @@ def main(args=None):
     parser.add_argument("--sites", type=integer(2), default=14, help="the chain's length")
     parser.add_argument("--delta", type=real(), default=1.0, help="the anisotropy Δ")
     parser.add_argument("--time", type=positive, default=3.0, help="how long to evolve")
-    parser.add_argument("--steps", type=integer(1), default=18, help="how many to take")
+    parser.add_argument("--steps", type=integer(1), default=15, help="how many to take")
     parser.add_argument("--chi", type=integer(2), default=16, help="the largest bond dimension")
     parser.add_argument("--symmetric", action="store_true", help="conserve Sᶻ, with U(1) tensors")
     options = parser.parse_args(args)

@@ -138,9 +138,9 @@ def main(args=None):
         "--cell", type=integer(1), nargs=2, default=(2, 2), metavar="N", help="rows and columns"
     )
     parser.add_argument("-D", "--D", type=integer(1), default=2, help="the iPEPS bond dimension")
-    parser.add_argument("--chi", type=integer(1), default=8, help="the environment's bond size")
-    parser.add_argument("--iterations", type=integer(1), default=80, help="the most to take")
-    parser.add_argument("--tol", type=positive, default=1e-7, help="CTMRG's tolerance")
+    parser.add_argument("--chi", type=integer(1), default=6, help="the environment's bond size")
+    parser.add_argument("--iterations", type=integer(1), default=60, help="the most to take")
+    parser.add_argument("--tol", type=positive, default=1e-6, help="CTMRG's tolerance")
     parser.add_argument("--complex", action="store_true", help="use complex tensors")
     parser.add_argument("--seed", type=integer(0), default=0, help="for the random start")
     options = parser.parse_args(args)
