@@ -117,6 +117,7 @@ def memory_mapped(x, folder):
     return np.load(folder / "x.npy", mmap_mode="r")
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize(
     "stored",
     [
@@ -180,6 +181,7 @@ def test_bfloat16(name):
     assert tnad.to_numpy(result).astype(float).tolist() == [[0.5, 2], [0, 0.5]]
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_nan_and_inf_propagate_as_in_numpy(backend, x):
     y = x.copy()

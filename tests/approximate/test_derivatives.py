@@ -79,6 +79,7 @@ def test_the_gradient_nears_the_exact_one_though_values_fall_to_rounding():
         assert_close(tnad.grad(log_z(edges, max_bond))(couplings), exact, error)
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("zeros", [0.4, 1.0])
 def test_zero_couplings_have_their_correlations(backend, zeros):
@@ -138,6 +139,7 @@ def test_a_zero_tensor_has_its_environment():
     assert_close(tnad.grad(f)(0 * tensors[10]), expected, 1e-4)
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("max_bond", [pytest.param(2, marks=pytest.mark.slow), 4])
 def test_the_specific_heat(backend, max_bond):

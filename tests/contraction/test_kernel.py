@@ -48,6 +48,7 @@ def kernel_calls(request, monkeypatch, fresh_runners):
     assert calls
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.slow_on_jax
 def test_any_axis_orders_and_edges(backend, kernel_calls):
     @settings(max_examples=15 if backend == "jax" else 120)  # jax compiles each
@@ -87,6 +88,7 @@ def test_an_operand_whose_rows_are_neighbours(backend, kernel_calls, shape, colu
         assert_close(found, case.expected(optimize=True), 500 * np.finfo(dtype).eps)
 
 
+@pytest.mark.slow_on_jax
 def test_products_with_three_long_sides(backend, kernel_calls, monkeypatch):
     """Only some processors give these to the kernel."""
     monkeypatch.setattr(kernel_costs, "suits", lambda *_: True)

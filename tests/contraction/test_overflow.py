@@ -67,6 +67,7 @@ def test_random_networks(seed):
     check_random_network(seed)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("count", [62, 63, 64])
 def test_a_ring_that_counts(backend, count):
     assert_exact_or_refused(lambda: tnad.ncon([ONES] * count, ring(count)), 2**count, "int64")

@@ -33,6 +33,7 @@ def exact_quench(delta, sites, time):
     return np.vdot(state, on(chains.Z / 2, (sites - 1) // 2) @ state).real
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("is_symmetric", [False, True])
 def test_a_short_quench_and_its_gradient(backend, is_symmetric):

@@ -68,6 +68,7 @@ def test_any_cuts_under_jax_jit(seed, strip):
         assert_close(found, expected)
 
 
+@pytest.mark.slow_on_jax
 @given(seeds)
 def test_any_limit_gives_the_value(backend, seed):
     case = random_case(seed, sizes=(2, 3, 7), dtypes=MIXED)
@@ -85,6 +86,7 @@ def test_a_tetrahedron_under_a_tight_limit(backend, limit):
     assert [len(step) for step in plan.path] == [2, 2, 2]
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "float32", "complex64"])
 def test_types_are_kept(backend, dtype):
     tensors, labels = torus(2, 3, 3, dtype="int64")

@@ -15,6 +15,7 @@ def ring(count):
     return [[i + 1, (i + 1) % count + 1] for i in range(count)]
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.slow_on_torch
 @pytest.mark.parametrize("limit", [None, 300])
 @pytest.mark.parametrize(("scale", "exponent"), [(10, 400), (0.1, -400), (1e300, 120_000)])

@@ -76,6 +76,7 @@ def test_qr_of_a_wide_matrix(backend):
     tnad.check_grads(qr, (RANK_TWO[:2],), order=2)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("a", [RANK_TWO, np.zeros((3, 3)), np.diag([0.0, 1, 2])])
 def test_qr_of_a_deficient_matrix_multiplies_back(backend, a):
     assert_close(tnad.grad(lambda a: weighted(tnp.matmul(*qr(a))))(a), W)
@@ -137,6 +138,7 @@ def test_trg_on_a_tensor_with_no_symmetry(backend):
     tnad.check_grads(log_trace, (np.random.default_rng(0).random((3, 3, 3, 3)),), order=2)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("schmidt", [[1, 1, 0.5], [1, 1, 0], [1, 0, 0]])
 def test_entropy_with_tied_or_zero_schmidt_values(backend, schmidt):
     def entropy(a):

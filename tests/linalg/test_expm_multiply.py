@@ -69,6 +69,7 @@ def test_derivatives_by_the_map_the_vector_and_t(backend, hermitian, is_complex,
     check_derivatives((matrix(False, is_complex), random((N,), is_complex), t), hermitian)
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("hermitian", [True, False])
 @pytest.mark.parametrize("start", ["eigenvector", "zero", "t = 0", "zero map"])
@@ -132,6 +133,7 @@ def densely(matvec, v, t):
     return expm(t * tnp.stack([matvec(x) for x in tnp.eye(N, dtype=complex)], 1)) @ v
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("argnums", [0, 1])
 @pytest.mark.parametrize(
     "wrapped", [lambda f: f, pytest.param(tnad.jit, id="jit", marks=pytest.mark.slow)]

@@ -71,6 +71,7 @@ DECOMPOSITIONS = {
 }
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("name", DECOMPOSITIONS)
 def test_every_factor_with_its_phase_has_two_derivatives(backend, name):
@@ -146,6 +147,7 @@ def test_expm_is_scipys(backend, a):
     np.testing.assert_allclose(tnad.to_numpy(linalg.expm(a)), scipy.linalg.expm(a), 1e-11)
 
 
+@pytest.mark.slow_on_jax
 def test_exponentials_of_the_heisenberg_bond_with_its_triplet(backend):
     bond = np.eye(4)[[0, 2, 1, 3]] / 2 - np.eye(4) / 4
     direction = random(4, 4) + random(4, 4).T
@@ -170,6 +172,7 @@ def test_funm_of_a_function_that_rounds_badly_near_zero(backend):
     assert_close(tnad.jvp(f, (np.diag([1e-12, 2e-12, 0]),), (ones,))[1], ones, 1e-9)
 
 
+@pytest.mark.slow_on_jax
 def test_matrix_power_differentiates_its_exponent(backend):
     tnad.check_grads(lambda a, p: linalg.matrix_power(hermitian(a), p), (np.diag([1.0, 1, 2]), 0.7))
 
@@ -195,6 +198,7 @@ def test_matrix_power_at_zeros(backend, values, p, cutoff, expected):
     assert_close(slope, p * np.diag(expected))
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("corner", [1e3, 1e16, 1e30])
 def test_expm_beside_a_huge_entry(backend, corner):
     found = tnad.to_numpy(linalg.expm([[1, corner], [0, -40]]))

@@ -14,6 +14,7 @@ def random(rng, shape, kind):
     return rng.normal(size=shape) + (1j * rng.normal(size=shape) if kind is complex else 0)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("kind", [float, complex])
 @pytest.mark.parametrize("banded", [False, True])
 @settings(max_examples=8)

@@ -125,6 +125,7 @@ def forward(f):
     return lambda t: tnad.jvp(f, (t,), (1.0,))[1]
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("modes", ["rrr", "fff", "ffr", "rff", "frr", "rfr"])
 @pytest.mark.parametrize("f", [approximation, lambda a: tnp.sum(linalg.funm(a + a.T, tnp.exp))])
 def test_a_third_derivative_raises(backend, f, modes):

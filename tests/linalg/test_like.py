@@ -64,6 +64,7 @@ def test_any_phases_and_turns_of_multiplets_are_matched(backend, call, kind, siz
         assert_close(new_factor, old_factor)
 
 
+@pytest.mark.slow_on_jax
 @each_call
 def test_values_that_stand_apart_are_never_mixed(backend, call):
     a, other = with_values([1, 0.5, 0.2]), with_values([1, 0.5, 0.2], seed=1)

@@ -194,6 +194,7 @@ def test_second_derivatives_of_tied_values(backend, values):
             jax.grad(jax.grad(f))(0.0)
 
 
+@pytest.mark.slow_on_jax
 def test_a_mixed_derivative_whose_outer_variable_lifts_no_zero(backend):
     assert_close(tnad.grad(lambda h: tnad.grad(lambda x: h**2 * opening(x))(0.0))(3.0), 12, 1e-7)
 

@@ -151,6 +151,7 @@ def test_truncated_eigh(backend, kind, spectrum, seed):
     assert_accurate(found, spectrum)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(spectrum=spectra, seed=st.integers(0, 99))
 @example(spectrum=DECAY, seed=0)

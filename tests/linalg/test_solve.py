@@ -95,6 +95,7 @@ def test_derivatives_leave_a_space_that_closes(backend, way, b):
     assert_close(pushed, (1 - tnad.to_numpy(change) @ (b / values)) / values, 1e-10)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize(
     "way", ["LAPACK", pytest.param("GMRES", marks=pytest.mark.slow_on_jax), "MINRES"]
 )
@@ -137,6 +138,7 @@ def test_any_scale(way, scale):
     assert_close(solution(way, a, b * scale) / scale, solution(way, a, b), 1e-10)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("way", WAYS)
 def test_tensors_keep_their_shape_and_type(backend, way):
     a, b = system(False)[0].astype("float32"), random((N, 3)).astype("float32")

@@ -90,6 +90,7 @@ def test_padding_changes_neither_the_value_nor_the_derivative(backend, wrap):
         assert_close(big, np.pad(tnad.to_numpy(small), spare))
 
 
+@pytest.mark.slow_on_jax
 def test_the_info_is_differentiable(backend):
     def record(a):
         info = truncated_svd(a, 2, return_info=True)[-1]
@@ -160,6 +161,7 @@ def test_the_iterative_method_has_the_dense_derivatives(backend, product, a):
         assert_close(weight, product(a, "dense")[2])
 
 
+@pytest.mark.slow_on_jax
 def test_the_iterative_method_hands_a_tie_at_the_cut_to_the_dense_one(backend):
     a = planted(DECAYING, (70, 70))
     _, s, _, info = truncated_svd(a, 1, method="iterative", return_info=True)

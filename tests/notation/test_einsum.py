@@ -13,6 +13,7 @@ def arrays(*shapes):
     return [rng.normal(size=shape) for shape in shapes]
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize(
     ("subscripts", "shapes"),
     [
@@ -166,6 +167,7 @@ def agrees_with_numpy(subscripts, shapes):
         assert_close(tnad.einsum(subscripts, *operands), expected)
 
 
+@pytest.mark.slow_on_jax
 @given(calls())
 def test_random_calls_agree_with_numpy_on_each_backend(backend, call):
     agrees_with_numpy(*call)

@@ -34,6 +34,7 @@ NAMES = {
 }
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize(
     ("factor", "expected"),
     [
@@ -168,6 +169,7 @@ def test_deep_powers_are_refused():
 FUNCTIONS = "exp(imag(t.a[i,i])) * sqrt(abs(t.a[i,i]))^s * 2^real(t.a[i,i]) * A[n]'[i,j] * t.a[j,i]"
 
 
+@pytest.mark.slow_on_jax
 def test_gradients_pass_through_fields_and_functions(backend):
     def f(a, s):
         return tnp.real(tnad.tensor(FUNCTIONS, t={"a": a}, s=s, A=[a], n=0))

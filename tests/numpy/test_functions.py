@@ -129,6 +129,7 @@ def test_derivatives(backend, name):
     tnad.check_grads(lambda x, z: EXPRESSIONS[name](tnp, x, z), (X, Z), order, modes=modes)
 
 
+@pytest.mark.slow_on_jax
 def test_integer_and_boolean_results(backend):
     def results(m, x):
         return [

@@ -20,12 +20,6 @@ def kind(request):
     return request.param
 
 
-@pytest.fixture(params=["numpy", "torch", "jax"])
-def differentiating(request):
-    with tnad.config(backend=request.param):
-        yield
-
-
 def random(kind, duals, seed=0, charge=0, dtype="float64", sectors=None):
     legs = [sr.BlockIndex(sectors or SECTORS[kind], dual=bool(dual)) for dual in duals]
     return kind.random(legs, charge=charge, seed=seed, dtype=dtype)
@@ -151,7 +145,7 @@ def test_torchs_own_backward_reaches_the_blocks():
         assert_close(block.grad, b.blocks[sector].T)
 
 
-def test_a_value_that_charges_forbid_has_a_zero_gradient(differentiating):
+def test_a_value_that_charges_forbid_has_a_zero_gradient(backend):
     a = random(sr.U1Array, [0, 1], charge=1)
     value, gradient = tnad.value_and_grad(lambda a: tnad.ncon([a], [[1, 1]]))(a)
     assert_close(value, 0.0)
@@ -229,7 +223,7 @@ def test_split_cuts_across_the_sectors(backend, kind, left_axes, how):
 
 
 @pytest.mark.slow_on_jax
-def test_split_has_two_derivatives_at_ties(differentiating):
+def test_split_has_two_derivatives_at_ties(backend):
     a, w = (random(sr.Z2Array, [0, 1], seed, sectors={0: 3, 1: 3}) for seed in (0, 1))
     a.set_params({(0, 0): np.diag([3.0, 3, 1]), (1, 1): np.diag([3.0, 2, 0.5])})
 
@@ -241,7 +235,7 @@ def test_split_has_two_derivatives_at_ties(differentiating):
     tnad.check_grads(lambda a: tnad.einsum("ij,jk,ki", *split(a, [0], 4), w), (a,), order=2)
 
 
-def test_a_tie_between_sectors_is_a_multiplet(differentiating):
+def test_a_tie_between_sectors_is_a_multiplet(backend):
     a = random(sr.Z2Array, [0, 1], sectors={0: 2, 1: 2})
     a.set_params({(0, 0): np.diag([3.0, 2]), (1, 1): np.diag([2.0, 1])})
     assert split(a, [0], 2, keep_multiplets=True)[0].shape == (4, 1)
@@ -324,7 +318,7 @@ def two_spins(blocks):
     return sr.U1Array(indices=[leg, leg], charge=1, blocks=blocks)
 
 
-def test_a_block_that_is_not_stored_has_a_gradient(differentiating):
+def test_a_block_that_is_not_stored_has_a_gradient(backend):
     up_down = two_spins({(0, 1): np.ones((1, 1))})
     both = two_spins({(0, 1): np.full((1, 1), 2.0), (1, 0): np.full((1, 1), 3.0)})
 
@@ -341,7 +335,7 @@ def test_a_block_that_is_not_stored_has_a_gradient(differentiating):
     assert abs(tnad.minimize(energy, up_down).fun + 0.75) < 1e-8
 
 
-def test_signs_that_a_fermionic_array_holds_back(differentiating):
+def test_signs_that_a_fermionic_array_holds_back(backend):
     leg = sr.BlockIndex({0: 1, 1: 2})
     a, b = (sr.Z2FermionicArray.random([leg, leg], seed=seed) for seed in (0, 1))
     pending = b.transpose((1, 0))
@@ -404,13 +398,13 @@ def test_fermions_have_symmrays_signs_as_tensors_and_in_a_derivative(seed, count
     assert_close(change, 2 * tnad.to_numpy(expected))
 
 
-def test_a_derivative_through_a_bond_whose_ends_have_other_sectors(differentiating):
+def test_a_derivative_through_a_bond_whose_ends_have_other_sectors(backend):
     a, narrow = random(sr.U1Array, [0, 1]), random(sr.U1Array, [0, 1], 1, sectors={0: 1, 1: 3})
     gradient = tnad.grad(lambda a: tnad.einsum("ij,ji", a, narrow))(a)
     assert_close(gradient, np.pad(narrow.to_dense().T, (2, 0)))
 
 
 @pytest.mark.slow_on_jax
-def test_fermionic_split_has_a_gradient(differentiating):
+def test_fermionic_split_has_a_gradient(backend):
     a, weights = fermionic((1, 0, 0), 0, 1), fermionic((0, 1, 1), 1, 1)
     tnad.check_grads(lambda a: tnad.einsum("ix,xjk,ijk", *split(a, [0], 2), weights), (a,))

@@ -136,6 +136,7 @@ def test_fermionic_ctmrg_has_the_gradient_of_finite_differences(chi):
     assert float(tnp.vdot(found, change)) == pytest.approx(float(expected), rel=1e-5)
 
 
+@pytest.mark.slow_on_jax
 def test_sectors_that_change_and_keep_their_size_are_not_taken_for_converged(backend):
     start, target = (random([Leg(U1.symmetry, {q: 2})], q, seed=0) for q in (0, 1))
 
@@ -147,6 +148,7 @@ def test_sectors_that_change_and_keep_their_size_are_not_taken_for_converged(bac
     assert_close(slope, tnp.vdot(target, target))
 
 
+@pytest.mark.slow_on_jax
 def test_under_jit_the_sectors_may_change_at_first(backend):
     start, target = identity(Z2), random([U1, U1.conj()], seed=0)
 

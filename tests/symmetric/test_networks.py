@@ -99,6 +99,7 @@ def ring(symmetry, dtype, size=3, count=3):
     return tensors, [[i + 1, -i - 1, (i + 1) % count + 1] for i in range(count)]
 
 
+@pytest.mark.slow_on_torch
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("dtype", ["float32", "complex64", "float64", "complex128"])
 def test_large_blocks_on_threads(backend, dtype):

@@ -88,6 +88,7 @@ def test_a_drawing_points_from_dual_legs_to_plain_ones():
     pyplot.close("all")
 
 
+@pytest.mark.slow_on_jax
 def test_an_operator(backend):
     a, x, b = matrices(ELECTRONS, {0: 2, 1: 3}, {0: 3, 1: 1}, {1: 2, 0: 2}, {0: 1, 1: 2})
     apply = pickle.loads(pickle.dumps(tnad.operator([a, None, b], LABELS, 1)))

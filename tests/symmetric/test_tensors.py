@@ -84,6 +84,7 @@ def test_a_fused_bond_equals_the_bonds_of_its_parts(rng, symmetry):
     assert_close(tnp.linalg.norm(both), np.linalg.norm(a.to_dense()))
 
 
+@pytest.mark.slow_on_jax
 def test_arithmetic(backend):
     a, b = (random([BOND, SPIN.conj()], None, kind, seed=3) for kind in (float, complex))
     x, y = tnad.to_numpy(a), tnad.to_numpy(b)
@@ -125,6 +126,7 @@ def test_repr_shows_the_sectors():
     ]
 
 
+@pytest.mark.slow_on_jax
 def test_minimize_and_fixed_point(backend):
     target = random([BOND, BOND.conj()], seed=0)
     found = tnad.minimize(lambda x: tnp.linalg.norm(x - target) ** 2, zeros(target.legs))

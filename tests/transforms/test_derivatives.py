@@ -135,6 +135,7 @@ def test_hessian(backend):
     assert_close(tnad.hessian(tnp.sum)(X), np.zeros((3, 3)))
 
 
+@pytest.mark.slow_on_jax
 @given(shape=st.lists(st.integers(1, 3), max_size=3), seed=st.integers(0, 100))
 def test_jvp_and_vjp_are_adjoint(backend, shape, seed):
     def f(z):
@@ -169,6 +170,7 @@ def test_bad_input_is_named(backend, call, error, message):
         call()
 
 
+@pytest.mark.slow_on_jax
 def test_check_grads_catches_each_kind_of_mistake(backend):
     def first_order_only(x):
         constant = tnad.stop_gradient(x)

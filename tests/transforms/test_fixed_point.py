@@ -129,6 +129,7 @@ def test_the_start_gets_no_gradient(backend):
     assert_close(tnad.grad(lambda x0: tnad.fixed_point(tnp.cos, x0))(0.5), 0.0)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("wrap", [lambda f: f, tnad.jit])
 def test_shapes_may_grow(backend, wrap):
     def step(x, a):
@@ -149,6 +150,7 @@ def test_the_result_is_the_x_whose_change_was_measured(backend):
         assert info == (3, 0.125, True)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("wrap", [lambda f: f, tnad.jit])
 def test_failures_raise_with_their_residuals(backend, wrap):
     with pytest.raises(RuntimeError, match=r"after 7 steps the residual .* is 2,"):
@@ -168,6 +170,7 @@ def test_on_fail_warn_returns_the_last_x(backend):
     assert not info.converged
 
 
+@pytest.mark.slow_on_jax
 def test_float32_stays_float32(backend):
     def root32(a):
         return tnad.fixed_point(lambda x, a: (x + a / x) / 2, tnp.ones_like(a), a, tol=1e-6)

@@ -14,6 +14,7 @@ def distance(x, target):
     return tnp.real(tnp.vdot(miss, miss)) + tnp.cosh(x["r"][0] - 2)
 
 
+@pytest.mark.slow_on_jax
 @pytest.mark.parametrize("method", ["L-BFGS-B", "TNC", "trust-krylov", "trust-exact", "Powell"])
 def test_methods_on_a_complex_container(backend, method):
     seen = []

@@ -156,6 +156,7 @@ def test_checkpoint_refuses_a_function_that_does_not_repeat(name):
         tnad.grad(tnad.checkpoint(lambda x: tnp.sin(x * rng.normal())))(1.0)
 
 
+@pytest.mark.slow_on_jax
 def test_checkpoint_of_a_fixed_point_whose_step_takes_a_gradient(backend):
     def minimum(c):
         slope = tnad.grad(lambda x: tnp.cosh(x - c**2))
