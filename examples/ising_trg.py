@@ -14,6 +14,7 @@ import tnad.numpy as tnp
 from tnad.linalg import split
 
 
+@tnad.jit
 def coarse_grain(tensor, chi):
     """Split each site along a diagonal, then join the four pieces around every other plaquette.
 
@@ -31,12 +32,11 @@ def coarse_grain(tensor, chi):
 
 def log_z(beta, chi, steps):
     """ln Z per site of a torus of 2^steps sites."""
-    step = tnad.jit(partial(coarse_grain, chi=chi))
     tensor, total = site_tensor(beta), 0.0
     for done in range(steps):
         size = tnp.linalg.norm(tensor)
         total = total + tnp.log(size) / 2**done
-        tensor = step(tensor / size)
+        tensor = coarse_grain(tensor / size, chi)
     return total + tnp.log(tnad.ncon([tensor], [[1, 2, 1, 2]])) / 2**steps
 
 
