@@ -49,7 +49,7 @@ def test_a_short_quench_and_its_gradient(backend, is_symmetric):
 @pytest.mark.parametrize("command", ["", "--symmetric"])
 def test_the_quench_of_14_sites(command, capsys):
     errors = printed_errors(tdvp, command, capsys)
-    assert len(errors) == 6 and errors.max() < 1e-4
+    assert len(errors) == 6 and errors.max() < 5e-5
 
 
 @pytest.mark.slow_on_jax
