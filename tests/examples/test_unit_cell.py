@@ -25,9 +25,7 @@ def converged(state, chi):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [float, complex])
-@pytest.mark.parametrize(
-    "seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 21))]
-)
+@pytest.mark.parametrize("seed", range(1, 21))
 def test_random_states_converge_element_by_element(seed, kind):
     environment, sites, _ = converged(random_state(seed, kind), 16)
     for new, old in zip(ipeps.step(environment, sites, (2, 2))[:2], environment, strict=False):

@@ -12,7 +12,6 @@ from tnad._run import choice
 
 @pytest.mark.slow
 @pytest.mark.parametrize("strip", [False, True])
-@pytest.mark.slow_on_jax
 def test_a_ring_deeper_than_pythons_stack_is_differentiated(backend, strip):
     count, angle = 1500, 1e-3
     rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])

@@ -96,9 +96,7 @@ def test_derivatives_leave_a_space_that_closes(backend, way, b):
 
 
 @pytest.mark.slow_on_jax
-@pytest.mark.parametrize(
-    "way", ["LAPACK", pytest.param("GMRES", marks=pytest.mark.slow_on_jax), "MINRES"]
-)
+@pytest.mark.parametrize("way", ["LAPACK", "GMRES", "MINRES"])
 def test_closures_under_jit(backend, way):
     a, b = system(True)
     a = a + a.conj().T
