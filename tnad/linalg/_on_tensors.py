@@ -8,7 +8,6 @@ import numpy as np
 
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.overloads import overloads
-from tnad._backends.torch.compiling import never_compiled
 from tnad._blocks.charges import as_codes, reduced
 from tnad._blocks.leg import Leg, bond_fault, new_leg
 from tnad._config import config
@@ -49,7 +48,7 @@ def for_tensors(public: Callable, runs_users_code: bool = False) -> Callable[[Ca
                 arrays, template = split_arrays(f(*args, **kwargs))
             return template([xp.asarray(x, like=data) for x in arrays])
 
-        return overloads(public)(never_compiled(call))
+        return overloads(public)(call)
 
     return register
 
