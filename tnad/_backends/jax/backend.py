@@ -125,7 +125,8 @@ class JaxBackend(JaxTransforms, JaxDecompositions):
             return list(self.call_on_host(on_host, xs, sliced.types))
         if sliced.has_executor or (_ON_CPU and not is_traced):
             # Nothing to compile, the memory is laid out exactly, and Ctrl-C is heard.
-            return [jax.device_put(y, self.place_of(xs), may_alias=True) for y in on_host(xs)]
+            place = self.place_of(xs)
+            return [jax.device_put(y, place, may_alias=True) for y in on_host(xs)]
         device = _untuned(sliced.dtype)._replace(has_doubles=jax.config.read("jax_enable_x64"))
         types = tuple([jax.ShapeDtypeStruct(x.shape, x.dtype) for x in xs])
         run = loop.compiled(self, sliced, device, types)
