@@ -33,6 +33,7 @@ class _Thread(threading.local):
         self.backend: str | None = None
         self.transforming: str | None = None  # the backend of the transform that is running
         self.device: Any = None
+        self.check_ties = True
         self.options: dict[str, Any] = {}  # replaced whole, never changed in place
 
 
@@ -81,6 +82,7 @@ def config(
     memory_limit: int | float | str | None = _UNCHANGED,
     executor: Any = _UNCHANGED,
     progress: bool = _UNCHANGED,
+    check_ties: bool = _UNCHANGED,
 ) -> Iterator[None]:
     """Change settings inside a `with` block, for this thread alone.
 
@@ -92,6 +94,8 @@ def config(
         memory_limit: Likewise.
         executor: Likewise.
         progress: Likewise.
+        check_ties: With False, a derivative at a tie or a zero is returned as the rules give it,
+            with no check and no further runs of the function. It may then be wrong.
     """
     given = {
         "optimize": optimize,
@@ -104,6 +108,10 @@ def config(
         changed |= {"backend": checked_backend_name(backend), "transforming": None}
     if device is not _UNCHANGED:
         changed["device"] = device
+    if check_ties is not _UNCHANGED:
+        if not isinstance(check_ties, bool):
+            raise TypeError(f"check_ties must be True or False, not {check_ties!r}")
+        changed["check_ties"] = check_ties
     changed["options"] = settings.options | {k: v for k, v in given.items() if v is not _UNCHANGED}
     with restored(changed):
         yield
@@ -111,9 +119,7 @@ def config(
 
 def snapshot() -> dict[str, Any]:
     """This thread's settings."""
-    return {
-        name: getattr(settings, name) for name in ("backend", "transforming", "device", "options")
-    }
+    return dict(vars(settings))
 
 
 @contextmanager
