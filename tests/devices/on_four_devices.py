@@ -96,3 +96,72 @@ def test_any_axis_may_be_split_on_an_explicit_mesh(axis, options):
     assert_close(gradient, 2 * expected @ HOST.T @ HOST.T, 1e-5)
     assert gradient.sharding.is_equivalent_to(x.sharding, 3)
     assert options or axis == 2 or found.sharding.is_equivalent_to(x.sharding, 3)
+
+
+def doubled(x):
+    if x.max() > 1.5:
+        raise ValueError("out of my range")
+    return 2 * x
+
+
+def on_host(x):
+    return tnad.custom_op(doubled, shape=lambda shape: shape)(x)
+
+
+def tied(x):
+    return jax.grad(lambda y: tnad.linalg.svd(y)[0][0, 1])(x)
+
+
+STEPS = np.diag(np.arange(1, 5, dtype="float32")) / 4
+# Each passes at STEPS, and fails at the matrix beside it with these words.
+FAILURES = {
+    "eigh": (lambda x: tnad.linalg.eigh(x)[0], X, "Hermitian"),
+    "gather": (lambda x: tnad.gather(HOST, x[0].astype(int)), 9 + 0 * X, "out of range"),
+    "custom_op": (on_host, 9 + X, "out of my range"),
+    "fixed_point": (
+        lambda x: tnad.fixed_point(lambda y, x: y * x / 2 + 1, 0 * x, x, max_steps=40),
+        2 + 0 * X,
+        "fixed_point",
+    ),
+    "a tie": (tied, np.eye(4, dtype="float32"), "cannot differentiate"),
+}
+
+
+@pytest.mark.parametrize("how", ["sharded", pytest.param("shard_map", marks=has_shard_map)])
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(x, marks=pytest.mark.slow if i > 2 else ()) for i, x in enumerate(FAILURES)],
+)
+def test_a_failed_check_gives_nan_and_logs_why(name, how, caplog):
+    f, bad, words = FAILURES[name]
+
+    def total(x):
+        """Of four matrices, so that each device waits for the others."""
+        if how == "sharded":
+            return jax.vmap(f)(x).sum()
+        summed = lambda y: jax.lax.psum(f(y[0]).sum(), "i")  # noqa: E731
+        return jax.shard_map(summed, mesh=mesh(), in_specs=Split("i"), out_specs=Split())(x)
+
+    run = jax.jit(total, in_shardings=NamedSharding(mesh(), Split("i")))
+    assert_close(run(np.stack([STEPS] * 4)), 4 * f(jax.device_put(STEPS)).sum(), 1e-5)
+    assert np.isnan(run(np.stack([STEPS, STEPS, bad, STEPS])))
+    assert words in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("f", "words"),
+    [
+        (lambda x: tnad.einsum("ij,jk", x, x), "OverflowError"),
+        (lambda x: tnad.gather(x > 0, x), "IndexError"),
+    ],
+)
+def test_integers_have_no_nan_so_every_device_raises(f, words):
+    x = np.eye(4, dtype="int32")
+    run = jax.jit(lambda y: f(y).sum(), in_shardings=NamedSharding(mesh(), Split("i")))
+    assert run(x) == f(x).sum()
+    with pytest.raises(Exception, match=words):
+        run(x << 20).block_until_ready()
+    if hasattr(jax, "shard_map"):
+        mapped = jax.shard_map(f, mesh=mesh(), in_specs=Split("i"), out_specs=Split("i"))
+        with pytest.raises(NotImplementedError, match="cannot check a result of integers"):
+            jax.jit(mapped)(np.tile(x, (4, 1)))

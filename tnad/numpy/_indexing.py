@@ -15,8 +15,8 @@ from tnad.numpy._elementwise import where
 from tnad.numpy._shapes import broadcast_to, moveaxis, ravel, reshape
 
 
-def checked_indices(backend: Backend, indices: Any, a: Array, axis: int) -> Array:
-    """Non-negative indices into an axis of `a`, refused if they are out of range."""
+def checked_indices(backend: Backend, indices: Any, a: Array, axis: int) -> tuple[Array, Array]:
+    """`a`, and non-negative indices into an axis of it, refused if they are out of range."""
     # Checked before conversion, as constants lose their values inside jax's `jit`.
     home = backend_for([indices], "auto")
     with config(device=None):
@@ -32,8 +32,9 @@ def checked_indices(backend: Backend, indices: Any, a: Array, axis: int) -> Arra
         def refuse(_: int) -> None:
             raise IndexError(f"an index is out of range for axis {axis}, of size {size}")
 
-        indices = home.raise_if(indices, (indices < -size) | (indices >= size), refuse)
-    return backend.asarray(indices + size * (indices < 0), like=a)
+        # Where compiled code cannot raise it gives NaN, which indices cannot hold.
+        a = home.raise_if(a, (indices < -size) | (indices >= size), refuse)
+    return a, backend.asarray(indices + size * (indices < 0), like=a)
 
 
 @compiled_whole
@@ -52,7 +53,7 @@ def gather(a: Any, indices: Any, axis: int = 0) -> Array:
     backend = backend_for([a, indices])
     a = backend.asarray(a, like=first_array([indices]))
     axis = normalize_axis_index(axis, a.ndim)
-    positions = checked_indices(backend, indices, a, axis)
+    a, positions = checked_indices(backend, indices, a, axis)
     taken = a[(*[slice(None)] * axis, reshape(positions, math.prod(positions.shape)))]
     return reshape(taken, (*a.shape[:axis], *positions.shape, *a.shape[axis + 1 :]))
 
@@ -74,7 +75,7 @@ def scatter(a: Any, indices: Any, values: Any, axis: int = 0, mode: str = "set")
     backend = backend_for([a, indices, values])
     a, values = (backend.asarray(x, like=first_array([indices])) for x in promoted([a, values])[1])
     axis = normalize_axis_index(axis, a.ndim)
-    positions = checked_indices(backend, indices, a, axis)
+    a, positions = checked_indices(backend, indices, a, axis)
     before, after = tuple(a.shape[:axis]), tuple(a.shape[axis + 1 :])
     values = _in_shape(values, (*before, *positions.shape, *after))
     positions = ravel(positions)

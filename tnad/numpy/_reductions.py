@@ -117,5 +117,5 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
         raise ValueError(f"indices must have {arr.ndim} axes, like arr, not {ndim(indices)}")
     along = normalize_axis_index(axis or 0, arr.ndim)
     index = [backend.asarray(i, like=arr) for i in np.indices(arr.shape, sparse=True)]
-    index[along] = checked_indices(backend, indices, arr, along)
+    arr, index[along] = checked_indices(backend, indices, arr, along)
     return arr[tuple(index)]

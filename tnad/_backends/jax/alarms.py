@@ -1,7 +1,4 @@
-"""Checks and doubts inside compiled code.
-
-An alarm calls the host only if its code is not zero, so a check that passes costs next to nothing.
-"""
+"""Doubts inside compiled code."""
 
 import itertools
 from collections.abc import Callable
@@ -18,31 +15,18 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from tnad import _doubts as doubts
+from tnad._backends.jax.checks import largest, raise_if, times
 from tnad._backends.jax.operations import unwrapped
 from tnad._backends.operation import Array, Arrays
 
 Result = TypeVar("Result")
 
 _INTEGER = jax.ShapeDtypeStruct((), np.int32)
-_alarm, _tripwire, _log_length = map(Primitive, ("tnad_alarm", "tnad_tripwire", "tnad_log_length"))
+_tripwire, _log_length = map(Primitive, ("tnad_tripwire", "tnad_log_length"))
 
 # XLA calls back on threads of its own, so compiled code addresses the listeners of all threads.
 _eager: dict[doubts.Listener, int] = {}  # each with its thread
 _traced: dict[doubts.Listener, "_TracedEars"] = {}
-
-
-def raise_if(x: Array, code: Any, action: Callable[[int], None]) -> Array:
-    code = unwrapped(code)
-    if not isinstance(code, jax.core.Tracer):
-        if worst := int(np.max(code, initial=0)):
-            action(worst)
-        return x
-    return _times(x, _alarm.bind(_largest(code), action=action))
-
-
-def _times(x: Array, one: Array) -> Array:
-    """`x`, weak type and all, made to wait for a scalar."""
-    return lax.mul(x, lax.full_like(x, one))
 
 
 def unless_probing(action: Callable[[int], None]) -> Callable[[int], None]:
@@ -70,13 +54,9 @@ def _voice_at_run_time(lone_thread: int | None, code: int) -> None:
 
 def tripwire(x: Array, order: int, code: Any) -> Array:
     if isinstance(code := unwrapped(code), jax.core.Tracer):
-        return _tripwire.bind(x, _largest(code), order=order, known=0)
+        return _tripwire.bind(x, largest(code), order=order, known=0)
     known = int(np.max(code, initial=0))
     return _tripwire.bind(x, np.int32(0), order=order, known=known) if known else x
-
-
-def _largest(code: Array) -> Array:
-    return jnp.max(code.astype(np.int32), initial=0)
 
 
 def listen(listener: doubts.Listener, f: Callable[[Arrays], Result], xs: Arrays) -> Result:
@@ -106,7 +86,7 @@ class _TracedEars:
         _traced[self.listener] = self
         try:
             with _traced_anew():
-                result = f([_times(x, one) for x in xs])
+                result = f([times(x, one) for x in xs])
         finally:
             del _traced[self.listener]
         if self.log.is_used:
@@ -119,7 +99,7 @@ class _TracedEars:
         if code._trace is not self.trace:
             self.log.is_used = True
             return raise_if(x, code, self.log.add)
-        self.listener.heard = doubts.worst(self.listener.heard, _largest(code))
+        self.listener.heard = doubts.worst(self.listener.heard, largest(code))
         return x
 
 
@@ -155,36 +135,13 @@ def _traced_anew() -> AbstractContextManager:
     return _tracing(next(_tracings))
 
 
-def _sounded(code: Array, action: Callable[[int], None]) -> Array:
-    """One, once `action` has had its chance to raise."""
-
-    def on_host(code: Array) -> np.int32:
-        action(int(code))
-        return np.int32(1)
-
-    def call() -> Array:
-        return jax.pure_callback(on_host, _INTEGER, code)
-
-    return lax.cond(code > 0, call, lambda: np.int32(1)).astype(np.float32)
-
-
-def _lower_alarm(ctx: Any, code: Any, *, action: Callable[[int], None]) -> Any:
-    if ctx.module_context.lowering_parameters.for_export:  # it must run where Python is not
-        return mlir.lower_fun(lambda x: jnp.where(x > 0, np.float32("nan"), 1), False)(ctx, code)
-    return mlir.lower_fun(partial(_sounded, action=action), False)(ctx, code)
-
-
-def _batch_alarm(codes: Arrays, axes: Any, **how: Any) -> tuple[Array, None]:
-    return _alarm.bind(_largest(codes[0]), **how), None
-
-
 def _push_through_tripwire(
     primals: Arrays, tangents: Arrays, *, order: int, known: int
 ) -> tuple[Array, Array]:
     (x, code), tangent = primals, tangents[0]
     if order == 1:
         one = voiced(jnp.ones((), x.dtype), known or code)
-        return _times(x, one), tangent * one
+        return times(x, one), tangent * one
     x = _tripwire.bind(x, code, order=order - 1, known=known)
     # The tangent leads to the next tripwire too, as the value may never be used.
     entry = x.ravel()[0]
@@ -192,7 +149,7 @@ def _push_through_tripwire(
 
 
 def _batch_tripwire(operands: Arrays, axes: Any, **how: Any) -> tuple[Array, Any]:
-    return _tripwire.bind(operands[0], _largest(operands[1]), **how), axes[0]
+    return _tripwire.bind(operands[0], largest(operands[1]), **how), axes[0]
 
 
 def _read_length(*, log: _Log) -> Any:
@@ -201,11 +158,6 @@ def _read_length(*, log: _Log) -> Any:
         return jax.pure_callback(log.length, (_INTEGER, _INTEGER))
     return jnp.int32(0), jnp.int32(1)
 
-
-_alarm.def_impl(_sounded)
-_alarm.def_abstract_eval(lambda code, **_: jax.core.ShapedArray((), np.float32))
-mlir.register_lowering(_alarm, _lower_alarm)
-batching.primitive_batchers[_alarm] = _batch_alarm
 
 # A primitive, as jax drops a `custom_jvp` rule that it meets while linearising a loop.
 _tripwire.def_impl(lambda x, code, **_: x)

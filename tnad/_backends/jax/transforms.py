@@ -8,17 +8,18 @@ import jax
 import numpy as np
 
 from tnad._backends.backend import LinearSolver, Tracing
-from tnad._backends.jax.alarms import listen, raise_if, tripwire, unless_probing, voiced
+from tnad._backends.jax.alarms import listen, tripwire, unless_probing, voiced
+from tnad._backends.jax.checks import call_on_host, raise_if
 from tnad._backends.jax.meshes import as_derivative, carried, placed_like, varying_like, while_loop
 from tnad._backends.jax.operations import apply, conjugated, unwrapped
-from tnad._backends.operation import Array, Arrays, ArrayType, Function, FunctionWithAux
+from tnad._backends.operation import Array, Arrays, Function, FunctionWithAux
 
 
 class JaxTransforms(Tracing):
     copies_constants = transposes_tangents = batches = True
     apply, listen, voiced = staticmethod(apply), staticmethod(listen), staticmethod(voiced)
     raise_if, unless_probing = staticmethod(raise_if), staticmethod(unless_probing)
-    while_loop = staticmethod(while_loop)
+    while_loop, call_on_host = staticmethod(while_loop), staticmethod(call_on_host)
 
     def vjp(
         self, f: FunctionWithAux, xs: Arrays, once: bool = False
@@ -82,16 +83,6 @@ class JaxTransforms(Tracing):
 
     def compiler(self) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         return partial(jax.jit, static_argnums=0)
-
-    def call_on_host(self, f: Function, xs: Arrays, outputs: list[ArrayType]) -> Arrays:
-        types = [jax.ShapeDtypeStruct(s, jax.dtypes.canonicalize_dtype(t)) for s, t in outputs]
-        # In jax 0.6, XLA may abort on a program that ends in a callback with a single result.
-        return jax.pure_callback(
-            lambda *arrays: (f([np.array(x) for x in arrays]), np.True_),
-            (types, jax.ShapeDtypeStruct((), bool)),
-            *xs,
-            vmap_method="sequential",
-        )[0]
 
     def root(self, residual: Callable[[Array], Array], x: Array, solve: LinearSolver) -> Array:
         def solve_tangent(jacobian: Callable[[Array], Array], b: Array) -> Array:
