@@ -89,7 +89,34 @@ def test_a_product_of_zero_leaves_an_empty_bond(backend):
     assert_close(projectors(left, left, cutoff=0.1, like=like)[0], np.eye(2, 1))
 
 
-@pytest.mark.parametrize("scales", [(1e-120, 1e-120), (1e150, 1e-150), (1e120, 1e120)])
+@pytest.mark.parametrize(
+    ("dtype", "size"),
+    [("float64", 1e-160), ("complex128", 1e160), ("complex64", 1e-20), ("float32", 1e20)],
+)
+@pytest.mark.slow_on_jax
+def test_the_product_may_be_out_of_range(backend, dtype, size):
+    left, right = halves([1, 0.5, 0.2, 0], complex if "complex" in dtype else float)
+    like = projectors(left, right)
+    far = [(x * size).astype(dtype) for x in (left, right)]
+    for run in (projectors, tnad.jit(lambda *xs, like: projectors(*xs, 3, like=like))):
+        p, q = map(tnad.to_numpy, run(*far, like=like))
+        assert p.dtype == q.dtype == dtype
+        assert_close(left @ p @ q @ right, left @ right, 1e-5)
+        assert_close(p, like[0], 1e-4)
+    assert_close(projectors(*far, 2, return_info=True)[2].discarded_weight, 0.04 / 1.29, 1e-5)
+
+
+def test_the_values_are_those_of_the_product_as_given(backend):
+    left, right = halves([1, 0.5, 0.2])
+    values = projectors(left * 1e-90, right * 1e-60, return_info=True)[2].values
+    assert_close(values[:3] * 1e150, [1, 0.5, 0.2])
+    gauge = np.array([1e200, 1, 1e-200])
+    assert projectors(left * gauge, right / gauge[:, None])[0].shape == (3, 3)
+
+
+@pytest.mark.parametrize(
+    "scales", [(1e-120, 1e-120), (1e150, 1e-150), (1e120, 1e120), (1e-160, 1e-160), (1e160, 1e160)]
+)
 @pytest.mark.slow_on_jax
 def test_the_projector_and_its_gradient_do_not_depend_on_scale(backend, scales):
     left, right = halves([1, 0.5, 0.2])

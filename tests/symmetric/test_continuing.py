@@ -92,6 +92,18 @@ def test_a_leg_fixes_the_projectors_sectors_under_jit(backend, is_dual):
     assert_slope(loss, left)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "size"), [(float, 1e-160), (float, 1e160), ("float32", 1e-20), ("float32", 1e20)]
+)
+@pytest.mark.slow_on_jax
+def test_the_product_that_projectors_cut_may_be_out_of_range(backend, dtype, size):
+    left, right = (random(SQUARE, dtype=dtype, seed=seed) for seed in (0, 1))
+    p, q = projectors(left * size, right * size, 3)
+    u, s, vh = np.linalg.svd(tnad.to_numpy(left) @ tnad.to_numpy(right))
+    assert p.dtype == left.dtype
+    assert_close(left @ p @ q @ right, u[:, :3] * s[:3] @ vh[:3], 1e-5)
+
+
 def test_projectors_have_second_derivatives_where_sectors_tie():
     a = with_values([0.5, 1, 0.5, 0.1, 0.5], complex)
     tnad.check_grads(lambda x: weighed(tnp.matmul(*projectors(x, a, 4))), (a,), order=2)

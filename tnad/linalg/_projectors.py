@@ -5,7 +5,10 @@ Vanderstraeten, Zauner-Stauber, Haegeman and Verstraete, Phys. Rev. B 98, 235148
 """
 
 from dataclasses import replace
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning, in_full_precision
@@ -13,14 +16,22 @@ from tnad._backends.torch.compiling import never_compiled
 from tnad.linalg._guard import Role
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._like import continued, old_columns, remembering
-from tnad.linalg._matrices import adjoint, diagonal_matrix, padded, reciprocal
+from tnad.linalg._matrices import adjoint, diagonal_matrix, padded, precision, reciprocal
 from tnad.linalg._svd import truncate
 from tnad.linalg._svd_series import shift_of_root
 from tnad.linalg._ties import noise_floor
-from tnad.linalg._truncation import Truncation
+from tnad.linalg._truncation import Truncation, TruncationInfo
 from tnad.numpy._dispatch import promoted
 
 ROLES = Role.COLUMNS, Role.ROWS
+
+
+class InRange(NamedTuple):
+    """Pairs of matrices, all divided by one constant, which leaves their projectors as they are."""
+
+    halves: list[tuple[Array, Array]]
+    unit: Array  # a power of two, and 1 unless the products would be very large or small
+    level: Array  # their noise. Where terms cancel, that is more than their size suggests
 
 
 @never_compiled
@@ -49,7 +60,8 @@ def projectors(
     Returns:
         `(p, q)`, and then a `TruncationInfo` if it was asked for. `left @ p @ q @ right` is the
         best approximation of `left @ right` of its rank, and `q @ p` is the identity, but for the
-        zeros of any padding.
+        zeros of any padding. `left @ right` may lie beyond the range of the floats; then only
+        the info's `values` do too.
     """
     truncation = Truncation.of(max_rank, cutoff, how)
     left, right = (
@@ -60,9 +72,9 @@ def projectors(
             "projectors needs matrices that can be multiplied, but their shapes are "
             f"{tuple(left.shape)} and {tuple(right.shape)}"
         )
+    ((left, right),), unit, level = in_range([(left, right)])
     xp, product = backend_owning(left), checked_matrix(left @ right, "projectors")
     old = old_columns(like, ROLES, product, "projectors")
-    level = rounding(left, right)
     known = xp.known_value(level)
     # Zeros beyond the old bond's size stay zeros, so no derivative need doubt them.
     limits = replace(
@@ -83,7 +95,7 @@ def projectors(
         p, q = padded(p, 1, size), padded(q, 0, size)
     elif known is not None and not values[0] > level:
         p, q, info = p[:, :0], q[:0], info and info._replace(rank=0)
-    return (p, q, info) if truncation.return_info else (p, q)
+    return (p, q, in_units(info, unit)) if info else (p, q)
 
 
 def pair_from(
@@ -96,16 +108,38 @@ def pair_from(
     return continued([p, q], ROLES, old, truncation.width(s), hidden_values=s)
 
 
-def rounding(left: Array, right: Array) -> Array:
-    """The noise in left @ right. Where its terms cancel, that is more than its size suggests."""
-    xp = backend_owning(left)
-    return xp.compiled(_rounding)(xp.stop_gradient(left), xp.stop_gradient(right))
+def in_range(halves: list[tuple[Array, Array]]) -> InRange:
+    xp = backend_owning(halves[0][0])
+    roots = [xp.compiled(_root_of_largest_term)(*map(xp.stop_gradient, pair)) for pair in halves]
+    unit = xp.compiled(_unit)(reduce(xp.maximum, roots))
+    levels = [
+        xp.compiled(_rounding)(root, unit, terms=len(right))
+        for root, (_, right) in zip(roots, halves, strict=True)
+    ]
+    if xp.known_value(unit) != 1:
+        halves = [(left * (1 / unit), right * (1 / unit)) for left, right in halves]
+    return InRange(halves, unit, reduce(xp.maximum, levels))
 
 
-def _rounding(left: Array, right: Array) -> Array:
+def in_units(info: TruncationInfo, unit: Array) -> TruncationInfo:
+    with np.errstate(over="ignore", under="ignore"):
+        return info._replace(values=info.values * unit * unit)
+
+
+def _root_of_largest_term(left: Array, right: Array) -> Array:
     xp = backend_owning(left)
     columns, rows = (xp.max(abs(x), axis=(0,), keepdims=False) for x in (left, right.T))
-    return noise_floor(columns * rows, len(right))
+    return (xp.sqrt(columns) * xp.sqrt(rows)).max()
+
+
+def _unit(root: Array) -> Array:
+    xp, most = backend_owning(root), precision(root).maxexp - 2
+    power = xp.floor(xp.log2(root + (root == 0)))
+    return 2.0 ** (xp.clip(power, -most, most) * (abs(power) > most // 8))
+
+
+def _rounding(root: Array, unit: Array, *, terms: int) -> Array:
+    return noise_floor((root / unit) ** 2, terms)
 
 
 def _refuse_zeros(_: int) -> None:

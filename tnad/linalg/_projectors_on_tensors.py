@@ -1,7 +1,6 @@
 """`projectors` of symmetric tensors: a pair for each sector, and one cut across them all."""
 
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from tnad.linalg._block_truncation import svd_of_blocks
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._like import remembering
 from tnad.linalg._on_tensors import for_tensors, matrices_of, old_sectors
-from tnad.linalg._projectors import ROLES, pair_from, projectors, rounding
+from tnad.linalg._projectors import ROLES, in_range, in_units, pair_from, projectors
 from tnad.linalg._truncation import Truncation
 from tnad.numpy._dispatch import promoted
 from tnad.symmetric._tensor import Tensor, checked_tensor
@@ -51,8 +50,8 @@ def _projectors(
     if not halves:
         raise ValueError("projectors has nothing to keep: no charge of the bond has blocks in both")
 
-    products = [checked_matrix(a @ b, "projectors") for a, b in halves.values()]
-    level = reduce(xp.maximum, [rounding(*pair) for pair in halves.values()])
+    scaled, unit, level = in_range(list(halves.values()))
+    products = [checked_matrix(a @ b, "projectors") for a, b in scaled]
     known, old = xp.known_value(level), old_sectors(like, ROLES, lefts, "projectors")
     limits = remembering(truncation, *old.values())
     limits = replace(limits, zero_level=level if known is None else float(known))
@@ -66,14 +65,14 @@ def _projectors(
         info = info and info._replace(rank=0)
 
     pairs = [
-        x and pair_from(*halves[code], x, level, old.get(code, []), truncation)
-        for code, x in zip(halves, factors, strict=True)
+        x and pair_from(*pair, x, level, old.get(code, []), truncation)
+        for code, pair, x in zip(halves, scaled, factors, strict=True)
     ]
     codes = as_codes(inner.symmetry, list(halves))
     bond = bond or _bond_like(inner, codes, sizes)
     p = rights.tensor([inner], [bond.conj()], 0, codes, [x and x[0] for x in pairs])
     q = rights.tensor([bond], [left.legs[1]], 0, codes, [x and x[1] for x in pairs])
-    return (p, q, info) if truncation.return_info else (p, q)
+    return (p, q, in_units(info, unit)) if info else (p, q)
 
 
 def _bond_like(leg: Leg, flows: np.ndarray, sizes: list[int]) -> Leg:
