@@ -1,6 +1,7 @@
 """Legs, tensors, their arithmetic and their refusals."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -100,13 +101,100 @@ def test_arithmetic(backend):
 
 
 def test_the_conventions_of_fermions(backend):
-    assert_close(tnad.trace(from_dense(np.diag([3, 1]), [SITE, SITE.conj()])), 2.0)
+    assert_close(tnad.ncon([from_dense(np.diag([3, 1]), [SITE, SITE.conj()])], [[1, 1]]), 2.0)
     a = random([SITE, SITE, SITE.conj(), SITE.conj()], seed=0)
     labels = [[1, 2, 3, 4]] * 2
     assert_close(
         tnad.ncon([a.conj(), twist(a, [2, 3])], [[1, 2, 3, 4]] * 2), tnp.linalg.norm(a) ** 2
     )
     assert_close(tnad.ncon([a, a], labels, conj=[True, False]), tnad.ncon([a.conj(), a], labels))
+
+
+@pytest.mark.parametrize("leg", [SITE, SITE.conj()])
+def test_the_trace_of_fermions_is_the_matrixs(backend, leg):
+    def partition_function(beta):
+        number = from_dense(np.diag([0.0, 1.0]), [leg, leg.conj()])
+        return tnad.trace(tnad.linalg.expm(-beta * number), 0, 1, 0)
+
+    assert_close(tnad.value_and_grad(partition_function)(1.0), (1 + 1 / np.e, -1 / np.e))
+
+
+def test_a_partial_trace_of_fermions_is_the_matrixs():
+    leg = Leg(SITE.symmetry, [0, 1, 1, 2])
+    a, b = (random([leg, leg.conj()], seed=seed) for seed in (0, 1))
+    both = tnad.ncon([a, b], [[-1, -3], [-2, -4]])
+    assert_close(tnad.trace(both, 0, 0, 2), np.trace(a.to_dense()) * b.to_dense())
+    assert_close(tnad.trace(both, 0, 3, 1), np.trace(b.to_dense()) * a.to_dense())
+    pair = random(both.legs, seed=2)
+    assert_close(
+        tnad.trace(tnad.trace(pair, 0, 0, 2)), np.trace(fuse(pair, [0, 1], [2, 3]).to_dense())
+    )
+
+
+@given(generators, st.sampled_from(FERMIONS))
+def test_a_trace_sums_the_diagonal_of_its_legs_once_they_are_adjacent(rng, symmetry):
+    leg, *others = (random_leg(rng, symmetry) for _ in range(3))
+    adjacent = random_tensor(rng, [leg, leg.conj(), *others])
+    first, second = sorted(rng.permutation(4)[:2].tolist())
+    order = [2, 3]
+    order.insert(first, 0)
+    order.insert(second, 1)
+    for axes in ((first, second), (second, first)):
+        found = tnad.trace(adjacent.transpose(order), 0, *axes)
+        assert_close(found, np.trace(adjacent.to_dense()))
+
+
+def test_a_tensor_is_kept_by_its_blocks_and_its_legs_charges(backend):
+    leg = Leg(Symmetry(2), [0, 1, 1, 0])
+    assert leg.charges == leg.conj().charges == [(0,), (1,), (1,), (0,)]
+    x = from_dense(np.diag([0, 0, 0, 1]), [leg, leg.conj()])
+    legs = [Leg(y.symmetry, y.charges, y.dual) for y in x.legs]
+    assert_close(from_blocks(x.blocks, legs, x.charge), np.diag([0, 0, 0, 1]))
+
+
+def test_blocks_that_were_stored_still_load():
+    """The file is never written anew: it stands for those that users have."""
+    stored = pickle.loads((Path(__file__).parent / "stored_blocks.pickle").read_bytes())
+    assert len(stored) == 3
+    for symmetry, charges, duals, charge, blocks, dense in stored:
+        legs = [Leg(Symmetry(*symmetry), *x) for x in zip(charges, duals, strict=True)]
+        assert np.array_equal(from_blocks(blocks, legs, charge).to_dense(), dense)
+
+
+def test_tensors_compare_by_value(backend):
+    a = random([BOND, BOND.conj()], seed=0)
+    assert a == a * 1.0 == a * (1 + 0j)
+    assert a != 2 * a
+    assert zeros(a.legs) != zeros(a.legs).conj()
+    assert a not in (None, "a")
+
+
+@pytest.mark.parametrize("moduli", [[0], [0, 0], [2, 0, 0]])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_charge_that_grows_out_of_range_is_refused(moduli, sign):
+    symmetry = Symmetry(moduli)
+    leg = Leg(symmetry, [(*[0] * (len(moduli) - 1), sign * 2**15)])
+    for x in (random([leg], leg.charges[0]), identity(leg)):  # its own charge, or only its legs'
+        groups = [(axis, axis + x.ndim) for axis in range(x.ndim)]
+        with pytest.raises(ValueError, match="too large"):
+            for doublings in range(1, 19):
+                x = fuse(tnp.tensordot(x, x, 0), *groups)
+                assert x.legs[0].charges[0][-1] == sign * 2 ** (15 + doublings)
+
+
+def test_a_product_whose_charge_is_out_of_range_is_refused():
+    x = random([Leg(U1, [2**31])], 2**31)
+    with pytest.raises(ValueError, match="4294967296 is too large"):
+        tnp.tensordot(x, x, 0)
+
+
+def test_64_legs_have_a_dense_form(backend):
+    legs = [SPIN, *[Leg(U1, [0])] * 62, SPIN.conj()]
+    x = from_blocks({(-1, *[0] * 62, -1): np.ones([1] * 64)}, legs)
+    assert_close(x.to_dense().reshape(2, 2), np.diag([0, 1]))
+    assert from_dense(x.to_dense(), legs) == x
+    with pytest.raises(ValueError, match="symmetry forbids"):
+        from_dense(np.ones(x.shape), legs)
 
 
 def test_hopping_equals_jordan_and_wigners():
@@ -169,6 +257,10 @@ PAIR = [[-1, 1], [1, -2]]
         (lambda: Symmetry([0, 3], parity=1), ValueError, "Z_3 charge, which has no parity"),
         (lambda: Symmetry(0, parity=1), ValueError, "components, 0 to 0"),
         (lambda: Leg(U1, [0.5]), TypeError, "double it"),
+        (lambda: Leg(U1, [None, 1]), TypeError, "not None"),
+        (lambda: Leg(U1, b"ab"), TypeError, "a list of charges"),
+        (lambda: Leg(U1, [b"a"]), TypeError, "must be an integer"),
+        (lambda: Symmetry(b"ab"), TypeError, "must be an integer"),
         (lambda: Leg(U1, {0: -1}), ValueError, "size -1"),
         (lambda: Leg(U1, [(1, 1)]), ValueError, "1 components"),
         (lambda: Leg(U1, [1 << 60]), ValueError, "too large"),
@@ -179,6 +271,7 @@ PAIR = [[-1, 1], [1, -2]]
         (lambda: Tensor(), TypeError, "from_dense"),
         (lambda: from_dense([[2, 0], [1, 0]], [SPIN, SPIN.conj()]), ValueError, r"\(1, 0\).*-1, 1"),
         (lambda: from_dense([[1, np.nan], [0, 0]], [SPIN, SPIN.conj()], 0), ValueError, "forbids"),
+        (lambda: from_dense([[np.inf, 1], [0, 1]], [SPIN, SPIN.conj()]), ValueError, "forbids"),
         (lambda: from_dense(np.eye(3), A.legs), ValueError, "shape"),
         (lambda: from_blocks({(1, -1): np.ones((4, 1))}, A.legs, 0), ValueError, "forbids"),
         (lambda: from_blocks({(1, 1): np.ones((3, 1))}, A.legs), ValueError, r"not \(4, 1\)"),
@@ -200,6 +293,8 @@ PAIR = [[-1, 1], [1, -2]]
         (lambda: tnad.ncon([A, np.eye(2)], PAIR), TypeError, "from_dense"),
         (lambda: A + zeros(A.legs, 2), NetworkError, "charge 0 and the other 2"),
         (lambda: A - A.conj(), NetworkError, "leg 0"),
+        (lambda: A == 0, TypeError, "use to_dense"),
+        (lambda: A.to_dense() == A, TypeError, "use to_dense"),
         (lambda: A + 1, TypeError, "break the symmetry"),
         (lambda: A * A, TypeError, "only by a scalar"),
         (lambda: np.ones(2) * A, TypeError, "only by a scalar"),

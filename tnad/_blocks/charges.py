@@ -12,6 +12,7 @@ import numpy as np
 
 Charge = tuple[int, ...]
 Value = TypeVar("Value")
+TEXTS = str | bytes | bytearray  # which can be iterated, but are no lists of charges
 
 _CODE_BITS = 62  # past these, codes are Python's integers
 _HEADROOM = 8  # bits for a sign, and for the sum over a tensor's legs
@@ -83,7 +84,9 @@ class Symmetry:
 
 def _integers(given: Any, what: str) -> tuple[int, ...]:
     given = given.tolist() if hasattr(given, "tolist") else given
-    items = tuple(given) if isinstance(given, Iterable) else (given,)
+    items = (
+        tuple(given) if isinstance(given, Iterable) and not isinstance(given, TEXTS) else (given,)
+    )
     for x in items:
         if isinstance(x, bool) or not hasattr(x, "__index__"):
             raise TypeError(f"{what} must be an integer, not {x!r}")
@@ -91,10 +94,8 @@ def _integers(given: Any, what: str) -> tuple[int, ...]:
 
 
 def read_charge(symmetry: Symmetry, given: Any) -> Charge:
-    """From a tuple, or a plain integer. None is the zero charge."""
+    """From a tuple, or a plain integer."""
     moduli = symmetry.moduli
-    if given is None:
-        return (0,) * len(moduli)
     parts = _integers(given, "a charge's component (double it if it is a half)")
     if len(parts) != len(moduli):
         raise ValueError(f"a charge of {symmetry} has {len(moduli)} components, unlike {given!r}")
@@ -108,10 +109,22 @@ def spelled(charge: Charge) -> str:
 def code_of(symmetry: Symmetry, charge: Charge) -> int:
     for q, n, (_, half) in zip(charge, symmetry.moduli, symmetry._digits, strict=True):
         if not n and abs(q) >= (most := half >> (_HEADROOM - 1)):
-            raise ValueError(
-                f"the charge {spelled(charge)} is too large: {symmetry} ends at ±{most}"
-            )
+            raise _too_large(symmetry, charge, most)
     return sum([q << shift for q, (shift, _) in zip(charge, symmetry._digits, strict=True)])
+
+
+def check_range(symmetry: Symmetry, codes: Sequence[int]) -> None:
+    """Of sums that are to be kept. Out of range, further sums would wrap around."""
+    bias = symmetry._bias
+    for n, (shift, half) in zip(symmetry.moduli, symmetry._digits, strict=True):
+        mask, most = 2 * half - 1, half >> (_HEADROOM - 1)
+        for code in () if n else codes:
+            if abs((code + bias >> shift & mask) - half) >= most:
+                raise _too_large(symmetry, charges_of(symmetry, [code])[0], most)
+
+
+def _too_large(symmetry: Symmetry, charge: Charge, most: int) -> ValueError:
+    return ValueError(f"the charge {spelled(charge)} is too large: {symmetry} ends at ±{most}")
 
 
 def as_codes(symmetry: Symmetry, codes: Sequence[int]) -> np.ndarray:

@@ -9,11 +9,14 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tnad._blocks.charges import (
+    TEXTS,
     ByCharge,
+    Charge,
     Symmetry,
     are_odd,
     as_codes,
     charges_of,
+    check_range,
     code_of,
     read_charge,
     reduced,
@@ -61,6 +64,11 @@ class Leg:
     def dual(self) -> bool:
         """Whether it counts its charges negatively."""
         return self._key[2]
+
+    @property
+    def charges(self) -> list[Charge]:
+        """Each state's charge, in the order of the dense basis."""
+        return [charge for charge, size in _spelled_runs(self) for _ in range(size)]
 
     @property
     def sectors(self) -> Mapping[Any, int]:
@@ -111,6 +119,7 @@ def new_leg(
 ) -> Leg:
     """With these distinct codes, sorted, and without those of size 0."""
     runs = sorted([run for run in zip(codes.tolist(), map(int, sizes), strict=True) if run[1]])
+    check_range(symmetry, [code for code, _ in runs])
     return leg_of(symmetry, tuple(runs), dual, parts)
 
 
@@ -162,7 +171,7 @@ def _read_runs(symmetry: Symmetry, sectors: Any) -> Runs:
         pairs = [(read_charge(symmetry, q), _read_size(q, size)) for q, size in sectors.items()]
         if len(dict(pairs)) < len(pairs):
             raise ValueError(f"the sectors {dict(sectors)} name one charge of {symmetry} twice")
-    elif isinstance(sectors, Iterable) and not isinstance(sectors, str | set | frozenset):
+    elif isinstance(sectors, Iterable) and not isinstance(sectors, TEXTS | set | frozenset):
         pairs = [(read_charge(symmetry, q), 1) for q in sectors]
     else:
         raise TypeError(f"sectors must be a list of charges, or a dict of sizes, not {sectors!r}")

@@ -1,6 +1,6 @@
 """All of a symmetric tensor but its entries."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -8,14 +8,14 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tnad._blocks.charges import Charge, Symmetry, charges_of, code_of, reduced
+from tnad._blocks.charges import Charge, Symmetry, charges_of, check_range, code_of, reduced
 from tnad._blocks.layout import MOST_ENTRIES, Layout
 from tnad._blocks.leg import Leg
 from tnad._blocks.pattern import Axes, Pattern, pattern_of
 from tnad._errors import NetworkError
 
 _structures: WeakValueDictionary[Any, "Structure"] = WeakValueDictionary()
-_MOST_LEGS, _MOST_BLOCKS = 64, 1 << 25
+_MOST_LEGS, MOST_BLOCKS = 64, 1 << 25
 
 
 class Structure:
@@ -23,15 +23,17 @@ class Structure:
 
     def __init__(self, symmetry: Symmetry, legs: tuple[Leg, ...], code: int) -> None:
         self.symmetry, self.legs, self.code = symmetry, legs, code
-        self.shape, counts = tuple([leg._dim for leg in legs]), [len(leg._flows) for leg in legs]
+        self.shape = tuple([leg._dim for leg in legs])
         self._layouts: dict[tuple[Axes, Axes], Layout] = {}
+        if code:
+            check_range(symmetry, [code])
         if len(legs) > _MOST_LEGS:
             raise ValueError(f"a tensor has at most {_MOST_LEGS} legs, not {len(legs)}")
-        self.most_blocks = blocks = prod(counts) // (max(counts, default=1) or 1)
-        if blocks > _MOST_BLOCKS:
+        self.most_blocks = blocks = most_blocks(legs)
+        if blocks > MOST_BLOCKS:
             raise NetworkError(
                 f"a tensor with {len(legs)} legs would have up to {blocks:,} blocks, and the "
-                f"limit is {_MOST_BLOCKS:,}; fuse some of its legs"
+                f"limit is {MOST_BLOCKS:,}; fuse some of its legs"
             )
 
     @property
@@ -68,6 +70,12 @@ class Structure:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self.symmetry, self.legs, self.charge)
+
+
+def most_blocks(legs: Iterable[Leg]) -> int:
+    """The sectors of the other legs fix that of the richest."""
+    counts = [len(leg._flows) for leg in legs]
+    return prod(counts) // (max(counts, default=1) or 1)
 
 
 def stored_split(axes: Axes) -> tuple[Axes, Axes]:

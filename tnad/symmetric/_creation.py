@@ -9,8 +9,16 @@ from tnad._backends.backend import Backend
 from tnad._backends.host import name_of_dtype
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_for
-from tnad._blocks.charges import Charge, charges_of, code_of, read_charge, reduced, spelled
-from tnad._blocks.leg import Leg, codes_of, dense_positions
+from tnad._blocks.charges import (
+    Charge,
+    Symmetry,
+    charges_of,
+    code_of,
+    read_charge,
+    reduced,
+    spelled,
+)
+from tnad._blocks.leg import Leg
 from tnad._blocks.structure import Structure, identity_data, structure_of
 from tnad._program.types import BLAS_DTYPES, is_complex, real_dtype
 from tnad.numpy._dispatch import promoted
@@ -18,7 +26,7 @@ from tnad.numpy.random import default_rng
 from tnad.symmetric._data import block_keys, block_positions, dense_indices, scattered
 from tnad.symmetric._tensor import Tensor, made
 
-_NOISE = 1000  # roundings of the largest entry, up to which a forbidden one is taken for zero
+_NOISE = 1000  # roundings of the largest finite entry, up to which a forbidden one counts as zero
 
 
 def zeros(legs: Iterable[Leg], charge: Any = None, dtype: Any = float) -> Tensor:
@@ -81,7 +89,8 @@ def from_dense(array: Any, legs: Iterable[Leg], charge: Any = None) -> Tensor:
 
     is_forbidden = np.ones(len(sizes), bool)
     is_forbidden[indices] = False
-    floor = _NOISE * float(np.finfo(real_dtype(xp.dtype_name(array))).eps) * sizes.max()
+    largest = xp.where(xp.isfinite(sizes), sizes, 0).max()
+    floor = _NOISE * float(np.finfo(real_dtype(xp.dtype_name(array))).eps) * largest
     wrong = xp.constant(is_forbidden, array) & (sizes != 0) & ~(sizes < floor)
     code = ((wrong * 1).argmax() + 1) * wrong.any()
     return made(structure, xp.raise_if(data, code, xp.unless_probing(refuse)))
@@ -98,7 +107,8 @@ def from_blocks(blocks: Mapping[Any, Any], legs: Iterable[Leg], charge: Any = No
     legs = _legs(legs)
     if not blocks:
         return zeros(legs, charge)
-    keys = [_block_key(legs, key) for key in blocks]
+    sectors = [set(leg.sectors) for leg in legs]
+    keys = [_block_key(legs[0].symmetry, sectors, key) for key in blocks]
     structure = _structure(legs, _total(legs, keys[0]) if charge is None else charge)
     shapes = structure.dims().T
     ends = shapes.prod(1).cumsum().tolist()
@@ -134,7 +144,8 @@ def _legs(legs: Any) -> tuple[Leg, ...]:
 
 def _structure(legs: Any, charge: Any) -> Structure:
     symmetry = (legs := _legs(legs))[0].symmetry
-    return structure_of(symmetry, legs, code_of(symmetry, read_charge(symmetry, charge)))
+    code = 0 if charge is None else code_of(symmetry, read_charge(symmetry, charge))
+    return structure_of(symmetry, legs, code)
 
 
 def _name(dtype: Any) -> str:
@@ -157,20 +168,17 @@ def _total(legs: tuple[Leg, ...], charges: Iterable[Charge]) -> Charge:
 
 def _entry(legs: tuple[Leg, ...], position: int) -> tuple[tuple[int, ...], list[Charge], Charge]:
     """The index of a flat position, the charges there, and what they add up to."""
-    index, charges = tuple(map(int, np.unravel_index(position, [x.dim for x in legs]))), []
-    for leg, i in zip(legs, index, strict=True):
-        charges += charges_of(
-            leg.symmetry, codes_of(leg).repeat(leg._sizes)[dense_positions(leg) == i]
-        )
+    index = tuple(map(int, np.unravel_index(position, [leg.dim for leg in legs])))
+    charges = [leg.charges[i] for leg, i in zip(legs, index, strict=True)]
     return index, charges, _total(legs, charges)
 
 
-def _block_key(legs: tuple[Leg, ...], key: Any) -> tuple[Charge, ...]:
-    if not isinstance(key, tuple) or len(key) != len(legs):
-        raise ValueError(f"a block's key is a tuple of {len(legs)} charges, unlike {key!r}")
-    charges = tuple([read_charge(legs[0].symmetry, q) for q in key])
-    for axis, (leg, charge) in enumerate(zip(legs, charges, strict=True)):
-        if code_of(leg.symmetry, charge) not in codes_of(leg):
+def _block_key(symmetry: Symmetry, sectors: list[set[Charge]], key: Any) -> tuple[Charge, ...]:
+    if not isinstance(key, tuple) or len(key) != len(sectors):
+        raise ValueError(f"a block's key is a tuple of {len(sectors)} charges, unlike {key!r}")
+    charges = tuple([read_charge(symmetry, q) for q in key])
+    for axis, (known, charge) in enumerate(zip(sectors, charges, strict=True)):
+        if charge not in known:
             raise ValueError(
                 f"the block {key!r} has charge {spelled(charge)} on leg {axis}, which lacks it"
             )

@@ -66,10 +66,15 @@ def dense_indices(structure: Structure) -> np.ndarray:
         structure.legs, structure.pattern.sectors, strides, strict=True
     ):
         starts += (leg._sizes.cumsum() - leg._sizes)[sectors] * stride
-    by_sector = np.unravel_index(entry_positions(dims, Places(starts, strides)), shape)
-    given = [dense_positions(leg)[i] for leg, i in zip(structure.legs, by_sector, strict=True)]
+    # From the bases sorted by charge to the given ones. numpy's raveling ends below 64 axes.
+    rest, stride = entry_positions(dims, Places(starts, strides)), 1
+    given = np.zeros_like(rest)
+    for leg in reversed(structure.legs):
+        rest, state = np.divmod(rest, leg.dim)
+        given += dense_positions(leg)[state] * stride
+        stride *= leg.dim
     indices = np.empty(structure.stored.size, np.int64)
-    indices[block_positions(structure)] = np.ravel_multi_index(given, shape)
+    indices[block_positions(structure)] = given
     return indices
 
 

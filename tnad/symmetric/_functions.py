@@ -15,7 +15,7 @@ from tnad._program.types import BLAS_DTYPES
 from tnad._run.calls import contract
 from tnad.numpy._dispatch import axes_of
 from tnad.symmetric._data import data_of, scattered
-from tnad.symmetric._tensor import Tensor, data_of_both
+from tnad.symmetric._tensor import Tensor, data_of_both, twist
 
 overloads(tnp.conj)(Tensor.conj)
 overloads(tnp.shape)(lambda a: a.shape)
@@ -73,7 +73,9 @@ def _tensordot(a: Tensor, b: Any, axes: Any = 2) -> Any:
 def _trace(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     if offset:
         raise ValueError("a trace off the diagonal would break the symmetry")
-    first, second = axes_of((axis1, axis2), a.ndim)
+    first, second = sorted(axes_of((axis1, axis2), a.ndim))
+    # A label that joins a plain leg to a later dual one would give the supertrace.
+    a = a if a.legs[first].dual else twist(a, first)
     labels = tuple([first if i == second else i for i in range(a.ndim)])
     return contract(read_sublists, ((labels,), tuple([x for x in labels if x != first])), [a])
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -131,6 +132,20 @@ class Tensor(BlockSparse):
     def T(self) -> "Tensor":
         """The legs in reverse."""
         return self.transpose()
+
+    def __eq__(self, other: object) -> bool:
+        """Whether the legs, the charge and every entry are the same."""
+        if isinstance(other, Tensor):
+            if structure_fault(self._structure, other._structure):
+                return False
+            return bool(operator.eq(*data_of_both("compare", self, other)).all())
+        if isinstance(other, Number | list | tuple) or hasattr(other, "shape"):
+            raise TypeError(
+                f"cannot compare a Tensor with this {type(other).__name__}; use to_dense"
+            )
+        return NotImplemented
+
+    __hash__ = BlockSparse.__hash__  # by identity, as torch's tensors have it
 
     def __add__(self, other: Any) -> "Tensor":
         return _elementwise(operator.add, "add", self, other)
