@@ -3,20 +3,21 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent import futures
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 from tnad._backends.numpy.instructions import TEAM
 
 _WORTH_A_THREAD = 1 << 16  # rows × columns × the lesser: half a millisecond of an SVD
 _FILLS_A_THREAD = 1 << 27  # of one matrix, for each thread that LAPACK can keep busy with it
 
-_limiting = threading.Lock()  # BLAS's limit holds for the process, so one call at a time sets it
+_limiting = threading.Lock()  # BLAS's limit may hold for the process, so one call at a time sets it
+_before: list[tuple[LibController, int]] = []  # the limits that this call will put back
 
 
 @cache
@@ -25,9 +26,29 @@ def _blas() -> ThreadpoolController:
 
 
 @cache
-def _helpers(process: int) -> ThreadPoolExecutor:
-    """A forked process has none of its parent's threads."""
-    return ThreadPoolExecutor(os.cpu_count(), "tnad")
+def _helpers() -> futures.Executor:
+    return futures.ThreadPoolExecutor(os.cpu_count(), "tnad")
+
+
+def _one_blas_thread() -> AbstractContextManager:
+    """Each thread needs it, as MKL and OpenMP keep a limit for each. One that is 1 is left be."""
+    others = [library.filepath for library in _blas().lib_controllers if library.num_threads != 1]
+    return _blas().select(filepath=others).limit(limits=1) if others else nullcontext()
+
+
+def _after_fork() -> None:
+    """The child has none of its parent's threads, so none will end a call that was under way."""
+    global _limiting
+    _limiting = threading.Lock()
+    _helpers.cache_clear()
+    while _before:
+        library, threads = _before.pop()
+        if library.num_threads == 1:
+            library.set_num_threads(threads)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def each_on_a_thread(f: Callable[[np.ndarray], Any], matrices: Sequence[np.ndarray]) -> list[Any]:
@@ -46,10 +67,18 @@ def each_on_a_thread(f: Callable[[np.ndarray], Any], matrices: Sequence[np.ndarr
                 i = waiting.pop()
                 results[i] = f(matrices[i])
 
+    def help_out() -> None:
+        with _one_blas_thread():
+            take_the_largest()
+
+    helping = []
     try:
-        with _blas().limit(limits=1):
-            helping = [_helpers(os.getpid()).submit(take_the_largest) for _ in range(threads - 1)]
+        _before[:] = [(library, library.num_threads) for library in _blas().lib_controllers]
+        with _one_blas_thread():
             try:
+                with suppress(RuntimeError):  # once the main thread has ended, there are no helpers
+                    for _ in range(threads - 1):
+                        helping.append(_helpers().submit(help_out))
                 take_the_largest()
             finally:
                 waiting.clear()  # after Ctrl-C, too
@@ -57,5 +86,6 @@ def each_on_a_thread(f: Callable[[np.ndarray], Any], matrices: Sequence[np.ndarr
                     if not future.cancel():
                         future.result()
     finally:
+        _before.clear()
         _limiting.release()
     return [results[i] for i in range(len(work))]
