@@ -1,19 +1,20 @@
 """Orders a network by what its blocks really cost."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tnad._blocks.charges import reduced
 from tnad._blocks.layout import Layout, Matrices
 from tnad._blocks.leg import Leg
-from tnad._blocks.structure import Structure
+from tnad._blocks.structure import MOST_BLOCKS, Structure, most_blocks
 from tnad._network.network import Network, Tree
 from tnad._network.reduction import core_of
 from tnad._schedule.few_tensors import FEW_TENSORS, cheapest_tree_by
 from tnad._schedule.ordering import choose_tree
 
 _TRAFFIC = 24  # multiplications that take as long as writing an entry, moving it and reading it
+_NEVER = 1 << 256  # the time of a step that would be refused
 
 
 class Costs:
@@ -30,13 +31,8 @@ class Costs:
 
     def step(self, a: int, b: int) -> tuple[int, int]:
         """The multiplications that join two sets, and the entries of the result."""
-        left, right = self.legs[a], self.legs[b]
-        rows = {label: leg for label, leg in left.items() if label not in right}
-        columns = {label: leg for label, leg in right.items() if label not in left}
-        summed = {label: leg for label, leg in left.items() if label in right}
-        self.legs[a | b] = rows | columns
-        self.codes[a | b] = total = reduced(self.symmetry, self.codes[a] + self.codes[b])
-        result = self._matrices(rows, columns, total)
+        rows, summed, columns = self._join(a, b)
+        result = self._matrices(rows, columns, self.codes[a | b])
         operand = self._matrices(rows, summed, self.codes[a])
         cost = sum(
             [m * n * operand[code][2] for code, (_, m, n) in result.items() if code in operand]
@@ -44,11 +40,24 @@ class Costs:
         return cost, sum([m * n for _, m, n in result.values()])
 
     def steps(self, tree: Tree) -> list[tuple[int, int]]:
-        members, found = [1 << i for i in range(len(tree) + 1)], []
-        for left, right in tree:
-            found.append(self.step(members[left], members[right]))
-            members.append(members[left] | members[right])
-        return found
+        return [self.step(a, b) for a, b in _pairs(tree)]
+
+    def time(self, a: int, b: int) -> int:
+        """A step with too many blocks is not counted, which might itself take all memory."""
+        self._join(a, b)
+        if any(most_blocks(self.legs[x].values()) > MOST_BLOCKS for x in (a, b, a | b)):
+            return _NEVER
+        cost, entries = self.step(a, b)
+        return cost + _TRAFFIC * entries
+
+    def _join(self, a: int, b: int) -> list[dict[int, Leg]]:
+        """The legs that only `a` has, those that are summed, and those that only `b` has."""
+        left, right = self.legs[a], self.legs[b]
+        rows = {label: leg for label, leg in left.items() if label not in right}
+        columns = {label: leg for label, leg in right.items() if label not in left}
+        self.legs[a | b] = rows | columns
+        self.codes[a | b] = reduced(self.symmetry, self.codes[a] + self.codes[b])
+        return [rows, {label: leg for label, leg in left.items() if label in right}, columns]
 
     def _matrices(self, rows: dict[int, Leg], columns: dict[int, Leg], code: int) -> Matrices:
         legs = *rows.values(), *columns.values()
@@ -56,8 +65,11 @@ class Costs:
         return Layout(self.symmetry, legs, code, axes[: len(rows)], axes[len(rows) :]).matrices
 
 
-def _time(step: tuple[int, int]) -> int:
-    return step[0] + _TRAFFIC * step[1]
+def _pairs(tree: Tree) -> Iterator[tuple[int, int]]:
+    members = [1 << i for i in range(len(tree) + 1)]
+    for left, right in tree:
+        yield members[left], members[right]
+        members.append(members[left] | members[right])
 
 
 def ordered(
@@ -76,9 +88,7 @@ def ordered(
 
 def _cheapest(network: Network, structures: Sequence[Structure], progress: bool) -> Tree:
     costs = Costs(network, structures)
-    if len(structures) <= FEW_TENSORS and (
-        tree := cheapest_tree_by(core_of(network), lambda a, b: _time(costs.step(a, b)))
-    ):
+    if len(structures) <= FEW_TENSORS and (tree := cheapest_tree_by(core_of(network), costs.time)):
         return tree
     # A leg counts in full beside one with more sectors, and else as one typical sector.
     typical = list(network.sizes)
@@ -87,4 +97,4 @@ def _cheapest(network: Network, structures: Sequence[Structure], progress: bool)
             typical[label] = max(round((leg.dim * int(leg._sizes.max(initial=0))) ** 0.5), 1)
     views = network, replace(network, sizes=tuple(typical))
     trees = [choose_tree(view, "auto", progress) for view in views]
-    return min(trees, key=lambda tree: sum(map(_time, costs.steps(tree))))
+    return min(trees, key=lambda tree: sum(costs.time(a, b) for a, b in _pairs(tree)))

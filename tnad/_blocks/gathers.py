@@ -48,13 +48,14 @@ def batches_of(group: Products) -> tuple[list[Batch], np.ndarray]:
 
 def _of_similar_sizes(lengths: np.ndarray) -> list[list[int]]:
     work, groups = lengths.prod(0), list[list[int]]()
+    longest, total = np.zeros(3, np.int64), 0  # of the last group
     for sector in (-work).argsort(kind="stable")[: np.count_nonzero(work)].tolist():
-        joined = [*groups[-1], sector] if groups else []
-        padded = len(joined) * lengths[:, joined].max(1, initial=0).prod()
-        if joined and padded <= (1 + _WASTE) * work[joined].sum() + _CALL:
-            groups[-1] = joined
+        longest, total = np.maximum(longest, lengths[:, sector]), total + work[sector]
+        if groups and (len(groups[-1]) + 1) * longest.prod() <= (1 + _WASTE) * total + _CALL:
+            groups[-1].append(sector)
         else:
             groups.append([sector])
+            longest, total = lengths[:, sector], work[sector]
     return groups
 
 

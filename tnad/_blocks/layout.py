@@ -3,9 +3,12 @@
 Such a matrix is the tensor's whole coupling between those rows and columns, so a contraction is
 one product for each. The legs of either side are fused one after another, and each new charge
 takes its place as it first appears, so that a tensor and its conjugate lie alike.
+
+Two legs with many sectors have far more pairs of them than a tensor need have blocks. So where the
+other side leaves few charges of use, only the pairs that give those are made. No entry moves by it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -17,6 +20,7 @@ from tnad._blocks.pattern import Axes, pattern_of
 from tnad._kernel import requests
 
 MOST_ENTRIES = 1 << 56
+_FEW = 8  # sectors to each useful state, from which it pays to look the sectors up
 
 Matrices = dict[int, tuple[int, int, int]]  # by the code of the rows: start, height and width
 
@@ -31,18 +35,28 @@ class Places(NamedTuple):
 class _Fused:
     """A state is a code that the legs so far add up to."""
 
-    def __init__(self, symmetry: Symmetry, legs: Sequence[Leg]) -> None:
+    def __init__(
+        self, symmetry: Symmetry, legs: Sequence[Leg], ends: Collection[int] | None = None
+    ) -> None:
+        """If `ends` are given, only those states need come out right."""
         self.legs, self.sizes = legs, {0: 1}
-        # For each leg, state and sector: the new state's number, and where they begin within it.
-        self.joins: list[list[tuple[int, int]]] = []
-        for leg in legs:
+        # By leg: state × its count + sector, the new state's number, and where they begin in it.
+        self.joins: list[list[tuple[int, int, int]]] = []
+        goals = {} if ends is None else _goals(symmetry, legs, ends)
+        for i, leg in enumerate(legs):
             numbers, totals, joins = dict[int, int](), dict[int, int](), []
-            sectors = list(zip(leg._flows, leg._sizes.tolist(), strict=True))
-            for code, size in self.sizes.items():
-                for flow, states in sectors:
-                    base = totals.get(new := reduced(symmetry, code + flow), 0)
-                    joins.append((numbers.setdefault(new, len(numbers)), base))
-                    totals[new] = base + size * states
+            flows, sizes = leg._flows, leg._sizes.tolist()
+            by_flow = {flow: sector for sector, flow in enumerate(flows)}
+            for state, (code, size) in enumerate(self.sizes.items()):
+                sectors: Iterable[int] = by_flow.values()
+                if i in goals:
+                    needed = {reduced(symmetry, goal - code) for goal in goals[i]}
+                    sectors = sorted([by_flow[flow] for flow in needed if flow in by_flow])
+                for sector in sectors:
+                    base = totals.get(new := reduced(symmetry, code + flows[sector]), 0)
+                    number = numbers.setdefault(new, len(numbers))
+                    joins.append((state * len(flows) + sector, number, base))
+                    totals[new] = base + size * sizes[sector]
             self.sizes = totals
             self.joins.append(joins)
 
@@ -50,11 +64,28 @@ class _Fused:
         """Each block's state, and where it begins within that."""
         state = offset = np.zeros(sectors.shape[1], np.int64)
         for leg, joins, sector in zip(self.legs, self.joins, sectors, strict=True):
-            state, base = (
-                np.array(joins, np.int64).reshape(-1, 2)[state * len(leg._flows) + sector].T
-            )
-            offset = base + offset * leg._sizes[sector]
+            keys, states, bases = np.array(joins, np.int64).reshape(-1, 3).T
+            join = keys.searchsorted(state * len(leg._flows) + sector)
+            state, offset = states[join], bases[join] + offset * leg._sizes[sector]
         return state, offset
+
+
+def _most_sectors(legs: Sequence[Leg]) -> int:
+    return max([len(leg._flows) for leg in legs], default=0)
+
+
+def _goals(
+    symmetry: Symmetry, legs: Sequence[Leg], useful: Collection[int]
+) -> dict[int, Collection[int]]:
+    """By leg, the states after it that can still end as useful ones, where they are few."""
+    goals, most = {}, _most_sectors(legs)
+    for i in range(len(legs) - 1, 0, -1):
+        if _FEW * len(useful) <= len(legs[i]._flows):
+            goals[i] = useful
+        if _FEW * len(useful) > most or _most_sectors(legs[:i]) < most or i == 1:
+            break
+        useful = {reduced(symmetry, goal - flow) for goal in useful for flow in legs[i]._flows}
+    return goals
 
 
 class Layout:
@@ -75,7 +106,12 @@ class Layout:
         self.size = start + height * width
 
     def _sides(self) -> list[_Fused]:
-        return [_Fused(self.symmetry, [self.legs[i] for i in x]) for x in (self.rows, self.columns)]
+        sides = [[self.legs[i] for i in axes] for axes in (self.rows, self.columns)]
+        step = 1 if _most_sectors(sides[0]) >= _most_sectors(sides[1]) else -1
+        rich, poor = sides[::step]
+        first = _Fused(self.symmetry, poor)
+        ends = [reduced(self.symmetry, self.code - code) for code in first.sizes]
+        return [_Fused(self.symmetry, rich, ends), first][::step]
 
     def _matrices(self, rows: _Fused, columns: _Fused) -> Matrices:
         matrices, start = {}, 0

@@ -2,6 +2,7 @@
 // the time that a sweep can spare for each new bond.
 #pragma once
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -67,27 +68,62 @@ public:
 struct FusedLegs {
     // Of a state with a sector of the next leg: the new state, and where they begin within it.
     struct Join {
-        Index state, base;
+        Index key, state, base;  // the key is the old state × the leg's count + the sector
     };
+    using Goals = std::vector<std::vector<Index>>;  // by leg: the useful states after it, if few
 
     Items<Index> axes;
     Numbering states;
     std::vector<Index> sizes{1};
-    std::vector<std::vector<Join>> joins;  // by leg, then by state and sector
+    std::vector<std::vector<Join>> joins;  // by leg, then by key
 
-    FusedLegs(Items<Cycle> cycles, const Leg *legs, Items<Index> axes) : axes(axes) {
-        states.add(0);
+    explicit FusedLegs(Items<Index> axes) : axes(axes) { states.add(0); }
+
+    // The first leg with the most sectors: its place among the axes, and their number.
+    std::pair<Index, Index> richest(const Leg *legs) const {
+        std::pair<Index, Index> found{0, 0};
+        for (Index i = 0; i < axes.count; i++)
+            if (legs[axes[i]].count > found.second) found = {i, legs[axes[i]].count};
+        return found;
+    }
+
+    // The states from which the legs can still complete the other side's to `code`.
+    Goals goals(Items<Cycle> cycles, const Leg *legs, Index code, const FusedLegs &other) const {
+        constexpr Index FEW = 8;
+        const auto [first, most] = richest(legs);
+        if (axes.count < 2 || FEW * Index(other.sizes.size()) > most) return {};
+        Goals found(axes.count);
+        std::vector<Index> useful;
+        for (const Index flow : other.states.codes) useful.push_back(reduced(cycles, code - flow));
+        for (Index i = axes.count - 1; FEW * Index(useful.size()) <= most; i--) {
+            if (FEW * Index(useful.size()) <= legs[axes[i]].count) found[i] = useful;
+            if (i <= std::max(first, Index(1))) break;
+            Numbering before;
+            for (const Index goal : useful)
+                for (const Sector &sector : legs[axes[i]]) before.add(reduced(cycles, goal - sector.flow));
+            useful = std::move(before.codes);
+        }
+        return found;
+    }
+
+    void fuse(Items<Cycle> cycles, const Leg *legs, const Goals &goals = {}) {
         for (const Index axis : axes) {
+            const Leg &leg = legs[axis];
+            const auto *useful = goals.empty() || goals[joins.size()].empty() ? nullptr : &goals[joins.size()];
             Numbering grown;
             std::vector<Index> totals;
-            joins.emplace_back().reserve(sizes.size() * legs[axis].count);
-            for (size_t i = 0; i < sizes.size(); i++) {
-                for (const Sector &sector : legs[axis]) {
-                    const size_t state = grown.add(reduced(cycles, states.codes[i] + sector.flow));
-                    if (state == totals.size()) totals.push_back(0);
-                    joins.back().push_back({Index(state), totals[state]});
-                    totals[state] += sizes[i] * sector.size;
-                }
+            joins.emplace_back().reserve(sizes.size() * (useful ? useful->size() : leg.count));
+            const auto join = [&](Index i, Index sector) {
+                const size_t state = grown.add(reduced(cycles, states.codes[i] + leg[sector].flow));
+                if (state == totals.size()) totals.push_back(0);
+                joins.back().push_back({i * leg.count + sector, Index(state), totals[state]});
+                totals[state] += sizes[i] * leg[sector].size;
+            };
+            if (useful) {
+                each_useful(cycles, leg, *useful, join);
+            } else {
+                for (size_t i = 0; i < sizes.size(); i++)
+                    for (Index sector = 0; sector < leg.count; sector++) join(i, sector);
             }
             states = std::move(grown), sizes = std::move(totals);
         }
@@ -95,14 +131,35 @@ struct FusedLegs {
 
     // The state of a block, given its sector on each axis, and where it begins within that.
     Join place(const Leg *legs, const Index *sectors) const {
-        Join at{0, 0};
+        Join at{0, 0, 0};
         for (Index i = 0; i < axes.count; i++) {
             const Leg &leg = legs[axes[i]];
             const Index sector = sectors[axes[i]];
-            const Join &join = joins[i][at.state * leg.count + sector];
-            at = {join.state, join.base + at.base * leg[sector].size};
+            const Join &join = find(joins[i], at.state * leg.count + sector);
+            at = {join.key, join.state, join.base + at.base * leg[sector].size};
         }
         return at;
+    }
+
+private:
+    // The pairs of a state and a sector that give one of these codes, in order.
+    template <class Visit>
+    void each_useful(Items<Cycle> cycles, const Leg &leg, const std::vector<Index> &useful, const Visit &visit) const {
+        Numbering flows;
+        for (const Sector &sector : leg) flows.add(sector.flow);
+        std::vector<Index> sectors;
+        for (size_t i = 0; i < sizes.size(); i++) {
+            sectors.clear();
+            for (const Index goal : useful) sectors.push_back(flows.find(reduced(cycles, goal - states.codes[i])));
+            std::sort(sectors.begin(), sectors.end());
+            for (const Index sector : sectors)
+                if (sector >= 0) visit(i, sector);
+        }
+    }
+
+    static const Join &find(const std::vector<Join> &joins, Index key) {
+        if (key < Index(joins.size()) && joins[key].key == key) return joins[key];
+        return *std::partition_point(joins.begin(), joins.end(), [&](const Join &x) { return x.key < key; });
     }
 };
 
@@ -126,8 +183,9 @@ public:
         if (i < 0) return visit();
         const Index axis = fused.axes[i], count = legs[axis].count;
         for (Index join = last[i][state]; join >= 0; join = before[i][join]) {
-            sectors[axis] = join % count;
-            each(join / count, sectors, visit, done + 1);
+            const Index key = fused.joins[i][join].key;
+            sectors[axis] = key % count;
+            each(key / count, sectors, visit, done + 1);
         }
     }
 };
@@ -144,7 +202,11 @@ struct BlockLayout {
 
     BlockLayout(Items<Cycle> cycles, const Leg *legs, Index code, Items<Index> row_axes,
                 Items<Index> column_axes)
-        : legs(legs), rows(cycles, legs, row_axes), columns(cycles, legs, column_axes) {
+        : legs(legs), rows(row_axes), columns(column_axes) {
+        const bool are_rows_richer = rows.richest(legs).second >= columns.richest(legs).second;
+        FusedLegs &rich = are_rows_richer ? rows : columns, &poor = are_rows_richer ? columns : rows;
+        poor.fuse(cycles, legs);
+        rich.fuse(cycles, legs, rich.goals(cycles, legs, code, poor));
         Index size = 0;
         for (const Index flow : rows.states.codes) {
             const Index row = starts.size(), column = columns.states.find(reduced(cycles, code - flow));
