@@ -1,5 +1,9 @@
+import sys
 import threading
 import tracemalloc
+from collections import deque
+from dataclasses import dataclass, field
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -203,6 +207,111 @@ def test_jit_notices_what_has_changed(backend):
     assert_close(f(1.0, model), [3, 6])
     shift = 1.0
     assert_close(f(1.0, model), [4, 7])
+
+
+def things_to_read():
+    """By name, a function that reads a 1 from somewhere, and one that puts a 2 there."""
+    matrix, long_list, queue, choices = np.ones((64, 64)), [1.0] * 3000, deque([1.0]), {1}
+    view, holder = np.broadcast_to(matrix, (2, 64, 64)), np.array([None, 1.0])
+    module, installed = ModuleType("couplings"), ModuleType("a_package")
+    module.j = installed.j = 1.0
+    installed.__file__ = np.__file__
+
+    class Base:
+        j = 1.0
+
+        @classmethod
+        def of_class(cls):
+            return cls.j
+
+        @staticmethod
+        def static():
+            return module.j
+
+        def __rmul__(self, x):
+            return x * self.j
+
+    class Derived(Base):
+        pass
+
+    class Made:
+        def __init__(self):
+            self.j = long_list[0]
+
+    def keyword(*, j=1.0):
+        return j
+
+    def positional(j=1.0):
+        return j
+
+    model, positional.k = Derived(), 1.0
+    return {
+        "one entry": (lambda: matrix[17, 5], lambda: matrix.__setitem__((17, 5), 2)),
+        "a read-only view": (lambda: view[1, 17, 5], lambda: matrix.__setitem__((17, 5), 2)),
+        "an array of objects": (lambda: holder[1], lambda: holder.__setitem__(1, 2.0)),
+        "a long list": (lambda: long_list[-1], lambda: long_list.__setitem__(-1, 2.0)),
+        "a deque": (lambda: queue[-1], lambda: queue.append(2.0)),
+        "a set": (lambda: max(choices), lambda: choices.symmetric_difference_update({1, 2})),
+        "a module": (lambda: module.j, lambda: setattr(module, "j", 2.0)),
+        "an installed module": (lambda: installed.j, lambda: setattr(installed, "j", 2.0)),
+        "a class": (lambda: Derived.j, lambda: setattr(Base, "j", 2.0)),
+        "an object's class": (lambda: model.j, lambda: setattr(Base, "j", 2.0)),
+        "a subclass that hides": (lambda: model.j, lambda: setattr(Derived, "j", 2.0)),
+        "an object that hides": (lambda: model.j, lambda: setattr(model, "j", 2.0)),
+        "a class method": (lambda: Derived.of_class(), lambda: setattr(Derived, "j", 2.0)),
+        "a static method": (lambda: model.static(), lambda: setattr(module, "j", 2.0)),
+        "an operator": (lambda: 1 * model, lambda: setattr(Base, "j", 2.0)),
+        "a constructor": (lambda: Made().j, lambda: long_list.__setitem__(0, 2.0)),
+        "a keyword's default": (keyword, lambda: keyword.__kwdefaults__.update(j=2.0)),
+        "new defaults": (positional, lambda: setattr(positional, "__defaults__", (2.0,))),
+        "a function's attribute": (lambda: positional.k, lambda: setattr(positional, "k", 2.0)),
+    }
+
+
+@pytest.mark.parametrize("name", things_to_read())
+def test_jit_notices_a_change_to_anything_that_it_reads(name):
+    read, change = things_to_read()[name]
+    traces = []
+    f = tnad.jit(lambda x: (traces.append(1), x * read())[1])
+    with tnad.config(backend="jax"):
+        assert [f(3.0), f(3.0)] == [3, 3]
+        change()
+        assert [f(3.0), f(3.0), len(traces)] == [6, 6, 2]
+
+
+def test_jit_notices_a_module_that_its_function_imports(monkeypatch):
+    monkeypatch.setitem(sys.modules, "couplings", module := ModuleType("couplings"))
+
+    @tnad.jit
+    def f(x):
+        from couplings import j
+
+        return x * j
+
+    with tnad.config(backend="jax"):
+        for module.j in (1.0, 2.0):
+            assert f(3.0) == 3 * module.j
+
+
+def test_jit_ignores_attributes_that_it_does_not_read():
+    @dataclass
+    class Run:
+        j: float = 2.0
+        history: list = field(default_factory=list)
+
+    run, traces = Run(), []
+    f = tnad.jit(lambda x: (traces.append(1), x * run.j)[1])
+    with tnad.config(backend="jax"):
+        for _ in range(3):
+            run.history.append(f(1.0))
+    assert len(traces) == 1
+
+
+def test_jit_compiles_apart_for_each_value_of_check_ties():
+    f = tnad.jit(lambda x: x * tnad._config.settings.check_ties)
+    for check_ties in (True, False, True):
+        with tnad.config(backend="jax", check_ties=check_ties):
+            assert f(1.0) == check_ties
 
 
 def test_arrays_changed_between_vjp_and_its_pullback(backend):

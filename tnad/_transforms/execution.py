@@ -108,7 +108,8 @@ def jit(f: Callable[..., Tree]) -> Callable[..., Tree]:
 
     Arrays and Python floats are traced. Integers, strings and other arguments are constants,
     so they may set shapes, and each new value of them compiles anew. So does a change to such an
-    argument's attributes, or to a variable that `f` closes over.
+    argument's attributes, or to what `f` reads besides: variables, defaults, attributes of
+    objects, classes and modules, and the entries of numpy arrays, which each call reads whole.
     """
     compiled: dict[Backend, Callable[..., Any]] = {}
     versions = _Versions(f)
@@ -150,7 +151,7 @@ class _Call:
 
     def __init__(self, backend: Backend, template: Template) -> None:
         self.backend, self.template = backend, template
-        how = repr(settings.options), is_fine()
+        how = repr(settings.options), settings.check_ties, is_fine()
         self.key = structure_key(template.tree), tuple(template.places), how
         self.version: tuple[object, object] = None, None
         try:
@@ -182,7 +183,7 @@ class _Versions:
 
     def note(self, call: _Call) -> None:
         """Called after a run, so that what the function itself changes is no change."""
-        self.closure = Snapshot(self.f)
+        self.closure = Snapshot(self.f, is_thorough=True)
         arguments = Snapshot(*call.template.others, is_thorough=True, after=self.closure)
         self.of_arguments.put(call.key, (call.version[1], arguments), 1)
 
@@ -212,7 +213,11 @@ class _Repeatable:
     def __init__(self, f: Callable[..., Tree], backend: Backend, template: Template) -> None:
         self.f, self.backend, self.template = f, backend, template
         # The backward pass may come after the caller's `config` block has ended.
-        self.options = {"device": settings.device, **settings.options}
+        self.options = {
+            "device": settings.device,
+            "check_ties": settings.check_ties,
+            **settings.options,
+        }
         self.draws = Draws()
         self.closure: Snapshot | None = None
 
