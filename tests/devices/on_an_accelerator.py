@@ -5,6 +5,7 @@
 
 import os
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from slicing_cases import torus
 
 import tnad
 import tnad.numpy as tnp
+from tnad._backends.torch.arrays import has_doubles
 from tnad._schedule.limits import Limit
 
 NAME = os.getenv("TNAD_TEST_DEVICE", "simulated")
@@ -82,6 +84,56 @@ def test_created_arrays_go_to_the_chosen_device(put):
             tnad.einsum("ij,jk", HOST, HOST),
         ]
     assert {x.device for x in made} == {put(HOST).device}
+
+
+BESIDE_A_SCALAR = {
+    "ncon": lambda s, x, h: tnad.ncon([s, x, h], [[], [-1, 1], [1, -2]]),
+    "ncon of tensors": lambda s, x, h: tnad.ncon([s, x, x], [[], [-1, 1], [1, -2]]),
+    "environments": lambda s, x, h: tnad.environments([s, x, h], [[], [2, 1], [1, 2]], 1),
+    "slices of tensors": lambda s, x, h: tnad.ncon([s, x, x, x], [[], *CHAIN], memory_limit=400),
+    "exponent": lambda s, x, h: tnad.ncon([s, x], [[], [1, 1]], strip_exponent=True)[0],
+    "slices": lambda s, x, h: tnad.ncon([s, x, h, x], [[], *CHAIN], memory_limit=400),
+    "tensor": lambda s, x, h: tnad.tensor("y[a,c] := s * x[a,b] * h[b,c]", s=s, x=x, h=h),
+    "operator": lambda s, x, h: tnad.operator([s, x, h, h], [[], *CHAIN], 3)(x),
+    "approximate": lambda s, x, h: tnad.approximate([s, x, h], [[], [2, 1], [1, 2]], 4),
+    "where": lambda s, x, h: tnp.where(s > 0, x, h),
+    "clip": lambda s, x, h: tnp.clip(s, x, h + 1),
+    "stack": lambda s, x, h: tnp.stack([s, x[0, 0], h[0, 0]]),
+    "asarray": lambda s, x, h: tnad.asarray([[s, h[0, 0]], x[0, :2]]),
+    "scatter": lambda s, x, h: tnad.scatter(x, [1], s),
+    "grad": lambda s, x, h: tnad.grad(lambda s, x, h: size(s * x * h), 2)(s, x, h),
+    "custom_op": lambda s, x, h: tnad.custom_op(lambda s, x, h: s * x * h)(s, x, h),
+}
+
+
+@pytest.mark.parametrize("name", BESIDE_A_SCALAR)
+def test_a_scalar_on_the_cpu_does_not_choose_the_device(put, name):
+    call = BESIDE_A_SCALAR[name]
+    found = call(torch.tensor(2.0), put(HOST), HOST)
+    assert found.device == put(HOST).device
+    assert_close(found, call(np.float32(2), HOST, HOST), 1e-5)
+
+
+def test_a_scalar_on_the_cpu_gets_its_gradient_there(put):
+    scalar = torch.tensor(2.0, requires_grad=True)
+    BESIDE_A_SCALAR["ncon"](scalar, put(HOST), HOST).sum().backward()
+    assert scalar.grad.is_cpu
+    assert_close(scalar.grad, (HOST @ HOST).sum(), 1e-5)
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError, RuntimeError])
+def test_a_full_device_is_not_taken_for_one_without_doubles(put, monkeypatch, error):
+    if NAME != "simulated":
+        pytest.skip("only the simulated device can be given doubles")
+    x = put(HOST)
+    monkeypatch.setattr("simulated_device.State.has_doubles", True)
+    has_doubles.cache_clear()
+    try:
+        with patch("torch.empty", side_effect=error("out of memory")), pytest.raises(error):
+            tnp.add(x, np.ones(4))
+        assert tnp.add(x, np.ones(4)).dtype == torch.float64
+    finally:
+        has_doubles.cache_clear()
 
 
 def test_torchs_own_backward_pass_sees_the_settings(put):

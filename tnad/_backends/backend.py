@@ -27,6 +27,7 @@ from tnad._schedule.limits import Limit
 
 Result = TypeVar("Result")
 Action = Callable[[int], None]
+Caller = Callable[[Callable[[], Any]], Any]  # calls a function in its own way
 LinearSolver = Callable[[Callable[[Array], Array], Array], Array]  # (A as a function, b) -> x
 
 HIGHEST_ORDER = 2  # of the derivatives of decompositions
@@ -36,6 +37,11 @@ _NO_THIRD_ORDER = doubts.doubt(
     "take finite differences of the second",
     NotImplementedError,
 )
+
+
+def called_within(context: AbstractContextManager, f: Callable[[], Result]) -> Result:
+    with context:
+        return f()
 
 
 class SlicedPass(Hashable, Protocol):
@@ -153,8 +159,8 @@ class Backend(ABC):
     def why_no_kernel(self) -> str | None:
         return why_absent() if self.kernel_pool else "this backend has no use for it"
 
-    def full_precision(self) -> AbstractContextManager | None:
-        """A context in which products keep their operands' precision, unless they do already."""
+    def full_precision(self) -> Caller | None:
+        """A way to call a function with products at full precision, unless they are already."""
         return None
 
     # Contraction

@@ -1,9 +1,9 @@
 """Which backend serves a call."""
 
 import importlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -35,13 +35,28 @@ def in_full_precision(f: F) -> F:
 
     @wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:
+        _load_backends([args, *kwargs.values()])
         for backend in _loaded:
-            if context := backend.full_precision():
-                with context:
-                    return call(*args, **kwargs)
+            if precisely := backend.full_precision():
+                return precisely(partial(call, *args, **kwargs))
         return f(*args, **kwargs)
 
     return cast(F, call)
+
+
+def _load_backends(values: Iterable[Any]) -> None:
+    """The one that is about to serve a call is not loaded yet, if this is its first."""
+    for name in {get_backend(), *[owner_of(x.__class__) for x in _flattened(values)]}:
+        if name in BACKENDS:
+            backend_named(name)
+
+
+def _flattened(values: Iterable[Any]) -> Iterator[Any]:
+    for x in values:
+        if isinstance(x, list | tuple):
+            yield from _flattened(x)
+        else:
+            yield x
 
 
 def backend_owning(x: Array) -> Backend:
@@ -72,8 +87,13 @@ def backend_for(operands: Iterable[Any] = (), name: str | None = None) -> Backen
 
 
 def first_array(operands: Iterable[Any]) -> Array:
-    """The first that belongs to a backend, if any: the others are converted onto its device."""
-    return next((x for x in operands if owner_of(x.__class__)), None)
+    """The one onto whose device the others are converted, if any belongs to a backend.
+
+    It is the first that is off the usual place: a scalar on the CPU may stand beside any device's.
+    """
+    arrays = [x for x in _flattened(operands) if owner_of(x.__class__) and hasattr(x, "ndim")]
+    placed = (x for x in arrays if backend_owning(x).place_of([x]) is not None)
+    return next(placed, arrays[0] if arrays else None)
 
 
 def _owners(operands: Iterable[Any]) -> set[str]:

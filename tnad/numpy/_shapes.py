@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tnad._backends.operation import Array
+from tnad._backends.selection import backend_for, first_array
 from tnad.numpy._creation import astype
 from tnad.numpy._dispatch import Axes, Shape, axes_of, call, operand, promoted, shape_tuple
 from tnad.numpy._elementwise import where
@@ -94,6 +95,9 @@ def stack(arrays: Sequence[Any], axis: int = 0) -> Array:
     """Arrays of one shape joined along a new axis."""
     if len(shapes := {shape(a) for a in arrays}) > 1:
         raise ValueError(f"arrays to stack must have one shape, but they have {sorted(shapes)}")
+    if shapes == {()}:  # a scalar on the CPU can join a device's only while it has no axes
+        backend, like = backend_for(arrays), first_array(arrays)
+        arrays = [backend.asarray(a, like=like) for a in arrays]
     return concatenate([expand_dims(a, axis) for a in arrays], axis)
 
 

@@ -1,7 +1,7 @@
 """JAX. Each program is jitted, and jax differentiates its steps."""
 
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from autoray import get_lib_fn
 
-from tnad._backends.backend import SlicedPass
+from tnad._backends.backend import Caller, SlicedPass, called_within
 from tnad._backends.host import NUMBERS, holds, host_array
 from tnad._backends.jax import functions, kernel, loop, meshes
 from tnad._backends.jax.decompositions import JaxDecompositions
@@ -93,10 +93,10 @@ class JaxBackend(JaxTransforms, JaxDecompositions):
     def why_no_kernel(self) -> str | None:
         return kernel.WHY_UNUSED
 
-    def full_precision(self) -> AbstractContextManager | None:
+    def full_precision(self) -> Caller | None:
         if _ON_CPU or jax.default_matmul_precision.value == "highest":
             return None
-        return jax.default_matmul_precision("highest")
+        return partial(called_within, jax.default_matmul_precision("highest"))
 
     def place_of(self, arrays: Sequence[Array]) -> Hashable:
         if _ON_CPU and _IS_ALONE:

@@ -1,5 +1,6 @@
 """Looking at torch's tensors, and at the numpy arrays that they are made of."""
 
+import re
 from functools import cache
 from typing import Any
 
@@ -31,8 +32,11 @@ def can_share(x: np.ndarray) -> bool:
 def has_doubles(device: torch.device) -> bool:
     try:
         torch.empty(1, dtype=torch.float64, device=device)
-    except (TypeError, RuntimeError):  # as on Apple's MPS
-        return False
+    except (TypeError, RuntimeError) as error:
+        # Only a refusal of the type, as on Apple's MPS, is an answer. A full device is none.
+        if isinstance(error, TypeError) or re.search("float64|double|fp64", str(error), re.I):
+            return False
+        raise
     return True
 
 

@@ -10,6 +10,7 @@ from autoray import get_lib_fn
 from tnad._backends.backend import SlicedPass
 from tnad._backends.host import holds, host_array
 from tnad._backends.operation import Array, Arrays
+from tnad._backends.selection import first_array
 from tnad._backends.torch import functions, internals, precision, reverse
 from tnad._backends.torch.arrays import can_share, has_doubles, native_dtype, unwrapped_values
 from tnad._backends.torch.decompositions import TorchDecompositions
@@ -36,7 +37,7 @@ class TorchBackend(TorchTransforms, TorchDecompositions):
 
     def asarray(self, x: Any, dtype: Any = None, like: Array = None) -> Array:
         if holds(x, torch.Tensor):
-            like = next((item for item in x if isinstance(item, torch.Tensor)), like)
+            like = first_array([x, like])
             items = [self.asarray(item, like=like) for item in x]
             common = native_dtype(self.result_dtype(items))
             x = torch.stack([item.to(common) for item in items])
@@ -44,6 +45,8 @@ class TorchBackend(TorchTransforms, TorchDecompositions):
             x = host_array(x)
             x = torch.as_tensor(x if can_share(x) else x.copy(), device="cpu")
             return _placed(x, dtype, settings.device if like is None else like.device)
+        elif like is not None and not like.is_cpu and x.is_cpu and not x.ndim:
+            return _placed(x, dtype, like.device)  # torch lets it join any device, as a number
         return x if dtype is None else x.to(native_dtype(dtype))
 
     def to_numpy(self, x: Array) -> np.ndarray:

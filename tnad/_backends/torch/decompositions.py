@@ -9,6 +9,7 @@ import torch
 from tnad._backends.backend import HIGHEST_ORDER, Backend
 from tnad._backends.host import svd_by_gesvd
 from tnad._backends.operation import Array
+from tnad._backends.selection import in_full_precision
 from tnad._backends.torch.arrays import layers
 from tnad._backends.torch.transforms import inside_torch_func
 from tnad._backends.torch.tripwire import forward_orders, whole_batch
@@ -71,6 +72,7 @@ class _ExpandedLate(torch.autograd.Function):
         return tuple(y.clone() if any(y is x for x in constants) else y for y in outputs)
 
     @staticmethod
+    @in_full_precision
     def backward(ctx: Any, *cotangents: Array) -> tuple[Array | None, ...]:
         a, *saved = ctx.saved_tensors
         constants = [ctx.others.get(i, x) for i, x in enumerate(saved)]

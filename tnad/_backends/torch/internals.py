@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from operator import attrgetter
+from math import inf
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch.autograd import forward_ad
 from tnad._backends.operation import Array
 
 FALLBACKS: dict[str, Callable] = {}
+_kept: list[Callable[[], None]] = []
 
 
 class NeedsPlainTensors(NotImplementedError):
@@ -158,3 +160,32 @@ def forward_mode_enabled(is_enabled: bool) -> Any:
 def assert_in_graph(holds: Array, message: str) -> None:
     if not holds:  # which breaks the graph
         raise RuntimeError(message)
+
+
+@_unless_torch_has("_C._get_fp32_precision_getter")
+def precision_flag(backend: str, operation: str) -> str:
+    """Older releases have only `set_float32_matmul_precision`."""
+    return "none"
+
+
+@_unless_torch_has("_C._set_fp32_precision_setter")
+def set_precision_flag(backend: str, operation: str, value: str) -> None:
+    pass
+
+
+@_unless_torch_has("autograd._get_sequence_nr")
+def next_node_number() -> int:
+    return 0
+
+
+@_unless_torch_has(
+    "autograd.graph.Node._sequence_nr", adapted=lambda _: methodcaller("_sequence_nr")
+)
+def node_number(node: Any) -> float:
+    """Each thread numbers its nodes in order. Without that, any may be new."""
+    return inf
+
+
+@_unless_torch_has("autograd.Variable._execution_engine.queue_callback")
+def after_backward_pass(f: Callable[[], None]) -> None:
+    _kept[:] = [f]  # until the next such call
