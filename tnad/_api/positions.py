@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tnad._blocks.charges import reduced
 from tnad._blocks.leg import Leg
 from tnad._blocks.structure import BlockSparse, structure_of
 from tnad._errors import NetworkError
@@ -58,7 +57,7 @@ def completing(tensors: list[Any], lists: LabelLists, position: int) -> Any:
     for i, x in others:
         structure = x._structure.conj() if network.conj[i] else x._structure
         legs.update(zip(network.inputs[i], structure.conj().legs, strict=True))
-        code = reduced(symmetry, code - structure.code)
+        code = symmetry._subtract(code, structure.code)
     own = structure_of(symmetry, [legs[label] for label in network.inputs[position]], code)
     own = own.conj() if network.conj[position] else own
     return others[0][1]._of(own, np.zeros(own.stored.size, "float32"))

@@ -1,4 +1,4 @@
-"""Symmetries, and all arithmetic on charges. Elsewhere a charge is a tuple that is only compared.
+"""Symmetries, which do all arithmetic on charges. Elsewhere a charge is only compared.
 
 Planning works on arrays of *codes*: each packs a charge into one integer, a digit for each factor,
 so that codes add and sort as their charges do.
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 Charge = tuple[int, ...]
+Codes = TypeVar("Codes", int, np.ndarray)
 Value = TypeVar("Value")
 TEXTS = str | bytes | bytearray  # which can be iterated, but are no lists of charges
 
@@ -28,7 +29,7 @@ class Symmetry:
     """
 
     __module__ = "tnad.symmetric"
-    __slots__ = "_bias", "_cycles", "_digits", "_dtype", "_key"
+    __slots__ = "_bias", "_cycles", "_cyclic", "_digits", "_dtype", "_key"
 
     def __init__(self, moduli: int | Iterable[int], parity: int | Iterable[int] | None = None):
         factors = _integers(moduli, "a modulus")
@@ -50,8 +51,9 @@ class Symmetry:
         self._digits = [(sum(widths[i + 1 :]), 1 << (x - 1)) for i, x in enumerate(widths)]
         self._bias = sum(half << shift for shift, half in self._digits)
         self._dtype = np.int64 if sum(widths) <= _CODE_BITS else object
+        self._cyclic = [(i, n) for i, n in enumerate(factors) if n]
         # The Z_n factors as block_layout.hpp reads them, unless the codes are too long for it.
-        cycles = [(n, *x, self._bias) for n, x in zip(factors, self._digits, strict=True) if n]
+        cycles = [(n, *self._digits[i], self._bias) for i, n in self._cyclic]
         self._cycles = None if self._dtype is object else np.array(cycles, np.int64).tobytes()
 
     @property
@@ -80,6 +82,35 @@ class Symmetry:
     def __str__(self) -> str:
         factors = " × ".join(f"Z{n}" if n else "U(1)" for n in self.moduli)
         return f"fermionic {factors}" if self.parity else factors
+
+    # The arithmetic, which is private to tnad. Arrays of codes broadcast.
+
+    def _add(self, a: Codes, b: Codes) -> Codes:
+        return self._reduced(a + b)
+
+    def _subtract(self, a: Codes, b: int | Codes) -> Codes:
+        return self._reduced(a - b)
+
+    def _negate(self, a: Codes) -> Codes:
+        return self._reduced(-a)
+
+    def _shift(self, offset: int, sign: int, codes: Iterable[int]) -> list[int]:
+        """offset ± each of a few codes, for which an array would be slower."""
+        sums = [offset + sign * code for code in codes]
+        return list(map(self._reduced, sums)) if self._cyclic else sums
+
+    def _is_odd(self, a: Any) -> Any:
+        return sum([self._component(a, i) for i in self._key[1]], a * 0) % 2 == 1
+
+    def _reduced(self, a: Any) -> Any:
+        """The proper codes of sums and differences of codes."""
+        for i, n in self._cyclic:
+            a = a - ((self._component(a, i) // n * n) << self._digits[i][0])
+        return a
+
+    def _component(self, a: Any, i: int) -> Any:
+        shift, half = self._digits[i]
+        return ((a + self._bias) >> shift & (2 * half - 1)) - half
 
 
 def _integers(given: Any, what: str) -> tuple[int, ...]:
@@ -132,27 +163,11 @@ def as_codes(symmetry: Symmetry, codes: Sequence[int]) -> np.ndarray:
 
 
 def charges_of(symmetry: Symmetry, codes: Any) -> list[Charge]:
-    parts = [
-        _component(symmetry, as_codes(symmetry, codes), i) for i in range(len(symmetry.moduli))
-    ]
+    parts = [symmetry._component(as_codes(symmetry, codes), i) for i in range(len(symmetry.moduli))]
     return list(zip(*[x.tolist() for x in parts], strict=True))
 
 
-def reduced(symmetry: Symmetry, codes: Any) -> Any:
-    """The proper codes of sums and differences of codes, which may be one integer or an array."""
-    for i, n in enumerate(symmetry._key[0]):
-        if n:
-            codes = codes - ((_component(symmetry, codes, i) // n * n) << symmetry._digits[i][0])
-    return codes
-
-
-def are_odd(symmetry: Symmetry, codes: Any) -> Any:
-    return sum([_component(symmetry, codes, i) for i in symmetry.parity or ()], codes * 0) % 2 == 1
-
-
-def _component(symmetry: Symmetry, codes: Any, i: int) -> Any:
-    shift, half = symmetry._digits[i]
-    return ((codes + symmetry._bias) >> shift & (2 * half - 1)) - half
+reduced, are_odd = Symmetry._reduced, Symmetry._is_odd
 
 
 class ByCharge(Mapping[Any, Value]):

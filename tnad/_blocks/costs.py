@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tnad._blocks.charges import reduced
 from tnad._blocks.layout import Layout, Matrices
 from tnad._blocks.leg import Leg
 from tnad._blocks.structure import MOST_BLOCKS, Structure, most_blocks
@@ -56,7 +55,7 @@ class Costs:
         rows = {label: leg for label, leg in left.items() if label not in right}
         columns = {label: leg for label, leg in right.items() if label not in left}
         self.legs[a | b] = rows | columns
-        self.codes[a | b] = reduced(self.symmetry, self.codes[a] + self.codes[b])
+        self.codes[a | b] = self.symmetry._add(self.codes[a], self.codes[b])
         return [rows, {label: leg for label, leg in left.items() if label in right}, columns]
 
     def _matrices(self, rows: dict[int, Leg], columns: dict[int, Leg], code: int) -> Matrices:

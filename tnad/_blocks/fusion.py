@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tnad._blocks.charges import as_codes, reduced
+from tnad._blocks.charges import as_codes
 from tnad._blocks.layout import Places, fill_strides
 from tnad._blocks.leg import Leg, new_leg
 from tnad._blocks.pattern import Axes, Signs
@@ -24,13 +24,11 @@ class _Fused(NamedTuple):
 def _fused(parts: tuple[Leg, ...]) -> _Fused:
     """It points as its first part does."""
     symmetry, dual = parts[0].symmetry, parts[0].dual
-    flows, sizes = as_codes(symmetry, 0), np.ones((), np.int64)  # type: ignore[arg-type]
+    flows, sizes = as_codes(symmetry, [0]), np.ones((), np.int64)
     for part in parts:
-        flows = np.add.outer(flows, as_codes(symmetry, part._flows))
+        flows = symmetry._add(flows[:, None], as_codes(symmetry, part._flows)).ravel()
         sizes = np.multiply.outer(sizes, part._sizes)
-    codes, sector = np.unique(
-        reduced(symmetry, -flows if dual else flows).ravel(), return_inverse=True
-    )
+    codes, sector = np.unique(symmetry._negate(flows) if dual else flows, return_inverse=True)
     order, totals = sector.argsort(kind="stable"), np.zeros(len(codes), np.int64)
     np.add.at(totals, sector, flat := sizes.ravel())
     offset = np.empty_like(flat)

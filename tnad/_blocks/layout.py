@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tnad._blocks.charges import Symmetry, reduced
+from tnad._blocks.charges import Symmetry
 from tnad._blocks.leg import Leg
 from tnad._blocks.pattern import Axes, pattern_of
 from tnad._kernel import requests
@@ -50,10 +50,10 @@ class _Fused:
             for state, (code, size) in enumerate(self.sizes.items()):
                 sectors: Iterable[int] = by_flow.values()
                 if i in goals:
-                    needed = {reduced(symmetry, goal - code) for goal in goals[i]}
+                    needed = [symmetry._subtract(goal, code) for goal in goals[i]]
                     sectors = sorted([by_flow[flow] for flow in needed if flow in by_flow])
                 for sector in sectors:
-                    base = totals.get(new := reduced(symmetry, code + flows[sector]), 0)
+                    base = totals.get(new := symmetry._add(code, flows[sector]), 0)
                     number = numbers.setdefault(new, len(numbers))
                     joins.append((state * len(flows) + sector, number, base))
                     totals[new] = base + size * sizes[sector]
@@ -84,7 +84,7 @@ def _goals(
             goals[i] = useful
         if _FEW * len(useful) > most or _most_sectors(legs[:i]) < most or i == 1:
             break
-        useful = {reduced(symmetry, goal - flow) for goal in useful for flow in legs[i]._flows}
+        useful = {symmetry._subtract(goal, flow) for goal in useful for flow in legs[i]._flows}
     return goals
 
 
@@ -110,13 +110,13 @@ class Layout:
         step = 1 if _most_sectors(sides[0]) >= _most_sectors(sides[1]) else -1
         rich, poor = sides[::step]
         first = _Fused(self.symmetry, poor)
-        ends = [reduced(self.symmetry, self.code - code) for code in first.sizes]
+        ends = self.symmetry._shift(self.code, -1, first.sizes)
         return [_Fused(self.symmetry, rich, ends), first][::step]
 
     def _matrices(self, rows: _Fused, columns: _Fused) -> Matrices:
         matrices, start = {}, 0
         for code, height in rows.sizes.items():
-            if width := columns.sizes.get(reduced(self.symmetry, self.code - code)):
+            if width := columns.sizes.get(self.symmetry._subtract(self.code, code)):
                 matrices[code], start = (start, height, width), start + height * width
         return matrices
 

@@ -13,13 +13,11 @@ from tnad._blocks.charges import (
     ByCharge,
     Charge,
     Symmetry,
-    are_odd,
     as_codes,
     charges_of,
     check_range,
     code_of,
     read_charge,
-    reduced,
     spelled,
 )
 
@@ -106,10 +104,10 @@ def leg_of(symmetry: Symmetry, runs: Runs, dual: bool, parts: tuple[Leg, ...] = 
         leg, sectors = object.__new__(Leg), sorted(_sizes_by_code(runs).items())
         codes = as_codes(symmetry, [code for code, _ in sectors])
         leg._key, leg._sizes = key, np.array([size for _, size in sectors], np.int64)
-        flows = reduced(symmetry, -codes) if dual else codes
+        flows = symmetry._negate(codes) if dual else codes
         leg._flows, leg._dim = tuple(flows.tolist()), sum([size for _, size in sectors])
         if symmetry._cycles is not None:
-            leg._words = np.array([flows, leg._sizes, are_odd(symmetry, flows)]).T.tobytes()
+            leg._words = np.array([flows, leg._sizes, symmetry._is_odd(flows)]).T.tobytes()
         leg = _legs.setdefault(key, leg)
     return leg
 
@@ -129,7 +127,7 @@ def parts_of(leg: Leg) -> tuple[Leg, ...]:
 
 def codes_of(leg: Leg) -> np.ndarray:
     flows = as_codes(leg.symmetry, leg._flows)
-    return reduced(leg.symmetry, -flows) if leg.dual else flows
+    return leg.symmetry._negate(flows) if leg.dual else flows
 
 
 def dense_positions(leg: Leg) -> np.ndarray:

@@ -8,7 +8,6 @@ convention of Mortier et al., SciPost Phys. 18, 012 (2025).
 from math import log2, prod
 from typing import Any, NamedTuple
 
-from tnad._blocks.charges import are_odd
 from tnad._blocks.layout import Layout
 from tnad._blocks.pattern import Axes, Signs
 from tnad._blocks.recipe import Multiply, Operand, Rearrange, Recipe, Split, identity_on
@@ -30,7 +29,7 @@ def traits(x: Structure) -> tuple[Any, ...]:
         (leg.dual, round(2 * log2(leg.dim + 4)), len(leg._flows).bit_length() // 2)
         for leg in x.legs
     ]
-    return are_odd(x.symmetry, x.code), *legs
+    return x.symmetry._is_odd(x.code), *legs
 
 
 class _Node(NamedTuple):
@@ -84,7 +83,7 @@ class _Lowering:
         labels, signs = self.network.inputs[i], Signs()
         if self.is_graded and self.network.conj[i]:
             signs = Signs.of_reversal(tuple(range(len(labels))))
-        is_odd = self.is_graded and are_odd(self.symmetry, structure.code)
+        is_odd = self.is_graded and self.symmetry._is_odd(structure.code)
         return _Node(i, i, structure, labels, structure.stored, signs, (i,) * is_odd)
 
     def _with_traces_opened(self, node: _Node) -> list[_Node]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tnad._blocks.charges import Symmetry, are_odd, as_codes, reduced
+from tnad._blocks.charges import Symmetry, as_codes
 from tnad._blocks.leg import Leg
 from tnad._cache import BoundedCache
 
@@ -61,8 +61,8 @@ class Pattern:
         wanted = as_codes(self.symmetry, [code])
         for axis in reversed(range(len(counts))):
             if axis != last:
-                wanted = (wanted - self.flows[axis][:, None]).ravel()
-        wanted, order = reduced(self.symmetry, wanted), flows.argsort()
+                wanted = self.symmetry._subtract(wanted, self.flows[axis][:, None]).ravel()
+        order = flows.argsort()
         found = order.take(flows.searchsorted(wanted, sorter=order), mode="clip")
         (allowed,) = (flows[found] == wanted).nonzero()
         rows = list(np.unravel_index(allowed, others)) if others else []
@@ -72,7 +72,7 @@ class Pattern:
     @cached_property
     def _odd(self) -> list[np.ndarray]:
         pairs = zip(self.flows, self.sectors, strict=True)
-        return [are_odd(self.symmetry, flows).astype(bool).take(row) for flows, row in pairs]
+        return [self.symmetry._is_odd(flows).astype(bool).take(row) for flows, row in pairs]
 
     def negated(self, signs: Signs) -> np.ndarray | None:
         """Which blocks have the sign −1, if any."""

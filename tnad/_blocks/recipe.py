@@ -5,7 +5,7 @@ A sweep changes the sizes at every bond. It then only fills them in, which takes
 
 from typing import NamedTuple
 
-from tnad._blocks.charges import Symmetry, reduced
+from tnad._blocks.charges import Symmetry
 from tnad._blocks.layout import Layout, Matrices
 from tnad._blocks.leg import Leg
 from tnad._blocks.pattern import Axes, Signs
@@ -46,9 +46,7 @@ class Multiply(NamedTuple):
         (i, left_split, rows), (j, right_split, columns) = self
         left, right, symmetry = structures[i], structures[j], structures[i].symmetry
         legs = tuple([left.legs[i] for i in rows] + [right.legs[i] for i in columns])
-        structures.append(
-            result := Structure(symmetry, legs, reduced(symmetry, left.code + right.code))
-        )
+        structures.append(result := Structure(symmetry, legs, symmetry._add(left.code, right.code)))
         axes = tuple(range(len(legs)))
         a, b = left.layout(*left_split), right.layout(*right_split)
         c = result.layout(axes[: len(rows)], axes[len(rows) :])
@@ -68,9 +66,8 @@ class Multiply(NamedTuple):
 def _renamed(symmetry: Symmetry, layout: Layout, offset: int, sign: int) -> Matrices:
     if (offset, sign) == (0, 1):
         return layout.matrices
-    if not any(symmetry.moduli):
-        return {offset + sign * code: x for code, x in layout.matrices.items()}
-    return {reduced(symmetry, offset + sign * code): x for code, x in layout.matrices.items()}
+    codes = symmetry._shift(offset, sign, layout.matrices)
+    return dict(zip(codes, layout.matrices.values(), strict=True))
 
 
 class Recipe(NamedTuple):

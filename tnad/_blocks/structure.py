@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tnad._blocks.charges import Charge, Symmetry, charges_of, check_range, code_of, reduced
+from tnad._blocks.charges import Charge, Symmetry, charges_of, check_range, code_of
 from tnad._blocks.layout import MOST_ENTRIES, Layout
 from tnad._blocks.leg import Leg
 from tnad._blocks.pattern import Axes, Pattern, pattern_of
@@ -66,7 +66,7 @@ class Structure:
 
     def conj(self) -> "Structure":
         legs = tuple([leg.conj() for leg in self.legs])
-        return structure_of(self.symmetry, legs, reduced(self.symmetry, -self.code))
+        return structure_of(self.symmetry, legs, self.symmetry._negate(self.code))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self.symmetry, self.legs, self.charge)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.overloads import overloads
-from tnad._blocks.charges import as_codes, reduced
+from tnad._blocks.charges import as_codes
 from tnad._blocks.leg import Leg, bond_fault, new_leg
 from tnad._config import config
 from tnad._doubts import Severity, doubt
@@ -157,7 +157,7 @@ def _qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
         reached[c] if c in reached else identity(n, found.data)
         for c, n in zip(leg._flows, leg._sizes, strict=True)
     ]
-    bond = new_leg(symmetry, reduced(symmetry, row_codes - found.code), leg._sizes, False)
+    bond = new_leg(symmetry, symmetry._subtract(row_codes, found.code), leg._sizes, False)
     return found.tensor([leg], [bond.conj()], found.code, row_codes, q), found.right(r, bond)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tnad._blocks.charges import as_codes, reduced
+from tnad._blocks.charges import as_codes
 from tnad._blocks.leg import Leg, bond_fault, new_leg
 from tnad._errors import NetworkError
 from tnad.linalg._block_truncation import svd_of_blocks
@@ -76,5 +76,5 @@ def _projectors(
 
 
 def _bond_like(leg: Leg, flows: np.ndarray, sizes: list[int]) -> Leg:
-    codes = reduced(leg.symmetry, -flows) if leg.dual else flows
+    codes = leg.symmetry._negate(flows) if leg.dual else flows
     return new_leg(leg.symmetry, codes, sizes, leg.dual)

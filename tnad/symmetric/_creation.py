@@ -15,7 +15,6 @@ from tnad._blocks.charges import (
     charges_of,
     code_of,
     read_charge,
-    reduced,
     spelled,
 )
 from tnad._blocks.leg import Leg
@@ -161,9 +160,12 @@ def _as_floats(arrays: list[Any]) -> tuple[Backend, list[Array]]:
 
 
 def _total(legs: tuple[Leg, ...], charges: Iterable[Charge]) -> Charge:
-    symmetry, pairs = legs[0].symmetry, zip(legs, charges, strict=True)
-    total = sum((-1 if leg.dual else 1) * code_of(symmetry, q) for leg, q in pairs)
-    return charges_of(symmetry, [reduced(symmetry, total)])[0]
+    symmetry, total = legs[0].symmetry, 0
+    for leg, charge in zip(legs, charges, strict=True):
+        total = (symmetry._subtract if leg.dual else symmetry._add)(
+            total, code_of(symmetry, charge)
+        )
+    return charges_of(symmetry, [total])[0]
 
 
 def _entry(legs: tuple[Leg, ...], position: int) -> tuple[tuple[int, ...], list[Charge], Charge]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tnad._backends.operation import Array
-from tnad._blocks.charges import as_codes, reduced
+from tnad._blocks.charges import as_codes
 from tnad._blocks.leg import Leg, codes_of, difference, new_leg
 from tnad._blocks.pattern import Axes, Signs
 from tnad._blocks.structure import Structure, structure_of
@@ -28,7 +28,7 @@ class SectorMatrices:
         places = layout.matrices.values()
         self.matrices = [data[start : start + m * n].reshape(m, n) for start, m, n in places]
         self.row_codes = as_codes(self.symmetry, list(layout.matrices))
-        self.bond_codes = reduced(self.symmetry, self.row_codes - self.code)
+        self.bond_codes = self.symmetry._subtract(self.row_codes, self.code)
 
     def bond(self, sizes: Sequence[int]) -> Leg:
         return new_leg(self.symmetry, self.bond_codes, sizes, False)

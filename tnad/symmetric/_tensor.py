@@ -12,7 +12,7 @@ from tnad._backends.containers import introduce_containers
 from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_for
-from tnad._blocks.charges import ByCharge, Charge, are_odd, spelled
+from tnad._blocks.charges import ByCharge, Charge, spelled
 from tnad._blocks.checks import structure_fault
 from tnad._blocks.leg import Leg
 from tnad._blocks.pattern import Signs
@@ -102,7 +102,7 @@ class Tensor(BlockSparse):
             raise ValueError(
                 f"symmray's fermions take their parity from all components, unlike {symmetry!r}"
             )
-        if label is None and are_odd(symmetry, self._structure.code):
+        if label is None and symmetry._is_odd(self._structure.code):
             raise ValueError("symmray needs a label for an odd tensor, to give products a sign")
         sectors, charge, blocks = symmray_parts(self)
         kind = symmray.Kind(symmetry.moduli, bool(symmetry.parity))
