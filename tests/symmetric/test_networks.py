@@ -193,3 +193,11 @@ def test_strip_exponent(backend):
     logarithm = tnad.grad(lambda xs: tnp.log(tnp.linalg.norm(stripped(xs)[0])))(tensors)
     plain = tnad.grad(lambda xs: tnp.log(tnp.linalg.norm(tnad.ncon(xs, labels))))(tensors)
     assert_close(logarithm[1], plain[1])
+
+
+def test_the_charges_of_a_long_network_add_up():
+    leg, count = Leg(Symmetry(2), [0, 1]), 512
+    flip = from_dense([[0, 1], [1, 0]], [leg, leg.conj()])
+    ring = [[i + 1, (i + 1) % count + 1] for i in range(count)]
+    ((found, exponent),) = tnad.environments([flip] * count, ring, [0], strip_exponent=True)
+    assert_close(found * 10**exponent, [[0, 1], [1, 0]])

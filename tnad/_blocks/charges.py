@@ -94,6 +94,11 @@ class Symmetry:
     def _negate(self, a: Codes) -> Codes:
         return self._reduced(-a)
 
+    def _total(self, codes: Sequence[int]) -> int:
+        """Of any number of codes. So many might overflow a digit, so their charges are summed."""
+        sums = map(sum, zip(*charges_of(self, codes), strict=True))
+        return code_of(self, read_charge(self, sums))
+
     def _shift(self, offset: int, sign: int, codes: Iterable[int]) -> list[int]:
         """offset ± each of a few codes, for which an array would be slower."""
         sums = [offset + sign * code for code in codes]

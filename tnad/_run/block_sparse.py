@@ -11,7 +11,6 @@ from tnad._backends.backend import Backend
 from tnad._backends.host import NUMBERS
 from tnad._backends.selection import backend_for, first_array
 from tnad._backends.torch.compiling import COMPILER, never_compiled
-from tnad._blocks.charges import reduced
 from tnad._blocks.checks import check_bonds
 from tnad._blocks.costs import ordered
 from tnad._blocks.lowering import lowered, traits
@@ -81,8 +80,8 @@ def prepare(
     if schedule.limit and not options.memory_limit:
         options = options._replace(memory_limit=schedule.limit)
     network, symmetry = schedule.network, structures[0].symmetry
-    if network.environments and reduced(symmetry, sum(x.code for x in structures)):
-        return _charged_environments(network, structures, options), 0
+    if network.environments and (total := symmetry._total([x.code for x in structures])):
+        return _charged_environments(network, structures, total, options), 0
     steps = _steps(network, structures, options)
     weight = _STEP_WEIGHT * len(steps.steps) + steps.most_blocks // _BLOCKS_PER_WEIGHT
     runner = _Runner(network, steps, structures, tensors, options)
@@ -209,19 +208,19 @@ class _Runner:
 
 
 def _charged_environments(
-    network: Network, structures: tuple[Structure, ...], options: Options
+    network: Network, structures: tuple[Structure, ...], total: int, options: Options
 ) -> Callable:
     """The network's charges do not cancel, so each tensor in turn gets one with which they do."""
     if options.strip_exponent:
         raise NetworkError(
             "the charges of the network do not add up to zero, so it has no exponent"
         )
-    symmetry, total = structures[0].symmetry, sum(x.code for x in structures)
+    symmetry = structures[0].symmetry
 
     def environment(i: int, tensors: Sequence[Any]) -> Any:
         first = next(x for x in tensors if isinstance(x, BlockSparse))
         own = structure_of(
-            symmetry, structures[i].legs, reduced(symmetry, structures[i].code - total)
+            symmetry, structures[i].legs, symmetry._subtract(structures[i].code, total)
         )
         stand_in = first._of(own, np.zeros(own.stored.size, "float32"))
         conj = tuple([x and j != i for j, x in enumerate(network.conj)])
