@@ -195,6 +195,18 @@ def test_strip_exponent(backend):
     assert_close(logarithm[1], plain[1])
 
 
+@pytest.mark.slow_on_jax
+def test_each_environment_has_its_own_exponent(backend):
+    leg, powers = Leg(Symmetry(0), {0: 2, 1: 1}), [200, 200, -200]
+    tensors = [random([leg, leg.conj()], seed=i) for i in range(3)]
+    scaled = [x * 10.0**power for x, power in zip(tensors, powers, strict=True)]
+    found = tnad.environments(scaled, [[1, 2], [2, 3], [3, 1]], strip_exponent=True)
+    assert len(found) == 3
+    for i, (mantissa, exponent) in enumerate(found):
+        expected = tnad.to_numpy(tensors[i - 2]) @ tnad.to_numpy(tensors[i - 1])
+        assert_close(mantissa * 10 ** (float(exponent) - 200 + powers[i]), expected.T)
+
+
 def test_the_charges_of_a_long_network_add_up():
     leg, count = Leg(Symmetry(2), [0, 1]), 512
     flip = from_dense([[0, 1], [1, 0]], [leg, leg.conj()])

@@ -64,13 +64,6 @@ def stripped(xp: Any, x: Array, *exponents: Array) -> tuple[Array, Array]:
     return x * 10.0**-power, sum(exponents, power)
 
 
-def aligned(xp: Any, xs: Arrays, exponents: Arrays) -> tuple[Arrays, Array]:
-    """The arrays with one exponent, and that."""
-    pairs = [stripped(xp, x, exponent) for x, exponent in zip(xs, exponents, strict=True)]
-    common = reduce(xp.maximum, [exponent for _, exponent in pairs])
-    return [x * 10.0 ** (exponent - common) for x, exponent in pairs], common
-
-
 def runner(backend: Any, programs: BlockPrograms, is_traced: bool) -> Callable:
     """As `backend.runner`. A compiler would start anew for each structure, so none is called."""
     if not backend.compiler():

@@ -173,15 +173,18 @@ class _Runner:
         if self.limit:
             self._check_memory(arrays)
         found = self.on_data(*arrays)
-        found, count = list(found) if isinstance(found, tuple) else [found], len(self.results)
+        found, count = found if isinstance(found, tuple) else (found,), len(self.results)
+        exponents: Sequence[Any] = ()
         if self.strips:
-            found, exponent = blocks.aligned(xp, found[:count], found[count:])
+            pairs = zip(found[:count], found[count:], strict=True)
+            found, exponents = zip(*[blocks.stripped(xp, *pair) for pair in pairs], strict=True)
         results = [
             self.wrap(structure, x) if structure.legs else x.sum()
             for structure, x in zip(self.results, found, strict=True)
         ]
-        result = results if self.gives_list else results[0]
-        return (result, exponent) if self.strips else result
+        if self.strips:
+            results = list(zip(results, exponents, strict=True))
+        return results if self.gives_list else results[0]
 
     def _check_memory(self, arrays: Sequence[Any]) -> None:
         xp, sizes = self.backend, self.programs.sizes
