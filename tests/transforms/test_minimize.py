@@ -66,8 +66,8 @@ def test_a_step_out_of_the_domain_is_not_taken_for_convergence(backend):
 @pytest.mark.parametrize("method", ["L-BFGS-B", "BFGS", "CG", "TNC", "SLSQP", "trust-exact"])
 def test_a_loss_that_varies_little(method, scale, offset):
     result = tnad.minimize(lambda x: offset + scale * tnp.cosh(x - 3), 0.0, method=method)
-    assert abs(result.x - 3) < 2e-3 or not result.success
-    assert result.success or method != "L-BFGS-B"
+    assert result.success == (abs(result.x - 3) < 2e-3)
+    assert result.success or (method, scale) == ("CG", 1e-12)  # whose line search crawls there
 
 
 def test_a_small_parabola_and_a_start_at_its_minimum(backend):
@@ -75,3 +75,47 @@ def test_a_small_parabola_and_a_start_at_its_minimum(backend):
         result = tnad.minimize(lambda x: 1e-6 * (x - 3) ** 2, start)
         assert result.success
         assert_close(result.x, 3, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["tol", "bounds", "method", "constraints", "gtol", "options"])
+def test_an_option_that_is_none_is_left_out(backend, name):
+    result = tnad.minimize(lambda x: 1e-8 * (x - 3) ** 2, 0.0, **{name: None})
+    assert result.success
+    assert_close(result.x, 3, 1e-6)
+
+
+def test_with_no_method_constraints_are_kept():
+    at_most_one = {"type": "ineq", "fun": lambda x: 1 - x}
+    result = tnad.minimize(lambda x: (x - 3) ** 2, 0.0, method=None, constraints=at_most_one)
+    assert_close(result.x, 1, 1e-6)
+
+
+def bowl(x):
+    return tnp.sum(tnp.cosh(x - 3))
+
+
+@pytest.mark.parametrize("method", ["TNC", "SLSQP", "L-BFGS-B"])
+def test_a_callback_ends_the_search(backend, method):
+    seen = []
+
+    def stop(x):
+        seen.append(x)
+        raise StopIteration
+
+    result = tnad.minimize(bowl, np.zeros(2), method=method, callback=stop)
+    assert (result.success, result.nit, len(seen)) == (False, 1, 1)
+    assert_close(result.x, seen[0])
+
+
+def test_only_the_callback_ends_the_search():
+    batches = iter([1.0, 1.0])
+    with pytest.raises(StopIteration):
+        tnad.minimize(lambda x: next(batches) * bowl(x), np.zeros(2), method="TNC", callback=id)
+
+
+@pytest.mark.parametrize("method", ["TNC", "SLSQP", "L-BFGS-B", "COBYLA"])
+def test_a_callback_sees_the_variables_that_bounds_fix(backend, method):
+    seen, bounds = [], [(1, 1), (None, None)]
+    result = tnad.minimize(bowl, np.zeros(2), method=method, bounds=bounds, callback=seen.append)
+    assert_close(result.x, [1, 3], 1e-3)
+    assert_close(seen[-1], [1, 3], 1e-2)

@@ -36,7 +36,7 @@ def minimize(
     args: tuple[Any, ...] = (),
     state: Tree = None,
     callback: Callable[..., Any] | None = None,
-    method: str = "L-BFGS-B",
+    method: str | None = "L-BFGS-B",
     **options: Any,
 ) -> Any:
     """Minimise a real loss with `scipy.optimize.minimize`, on exact derivatives.
@@ -50,10 +50,10 @@ def minimize(
         callback: Called after each iteration with x; or, if its parameter is named
             `intermediate_result`, with a record of `x`, `fun` and `state`. It may raise
             `StopIteration` to end the search.
-        method: Any of scipy's methods.
+        method: Any of scipy's methods. None is the default, or SLSQP if there are constraints.
         **options: The method's options, such as `maxiter` and `gtol`; or scipy's `tol`, `bounds`
             and `constraints`, which see x as one real vector. The default tolerances are scipy's,
-            made stricter for a loss that varies little.
+            made stricter for a loss that varies little. An option that is None is left out.
 
     Returns:
         scipy's `OptimizeResult`. Its `x` and `jac` have the structure of `x0`, and its `state` is
@@ -63,25 +63,35 @@ def minimize(
 
     args = args if isinstance(args, tuple) else (args,)
     problem = _Problem(f, x0, args, state, backend_of(x0, args, state))
+    options = (options.pop("options", None) or {}) | options
+    options = {name: value for name, value in options.items() if value is not None}
     given: dict[str, Any] = {
         name: options.pop(name) for name in ("tol", "bounds", "constraints") if name in options
     }
-    given["options"] = (options.pop("options", None) or {}) | options
+    given["options"] = options
+    method = method or ("SLSQP" if given.get("constraints") else "L-BFGS-B")
     kind = method.lower()
     if kind in _WITH_HESSIAN_PRODUCTS:
         given["hessp"] = lambda vector, direction: problem.curvature(vector)(direction)
     elif kind in _WITH_HESSIAN:
         given["hess"] = lambda v: np.array([*map(problem.curvature(v), np.eye(len(v)))])
-    if callback is not None:
-        given["callback"] = problem.reporting_to(callback)
     needs_gradient = kind not in _WITHOUT_GRADIENT
     objective = problem.value_and_gradient if needs_gradient else problem.value
     start = problem.vector_of(problem.x0)
+    lower, upper = _ends(given.get("bounds"), len(start))
     if needs_gradient and "tol" not in given:
-        given["options"] = _tolerances(kind, given, problem, start) | given["options"]
-    result = scipy.optimize.minimize(
-        objective, start, jac=needs_gradient or None, method=method, **given
-    )
+        start = np.fmin(np.fmax(start, lower), upper)  # the loss may not exist outside the bounds
+        given["options"] = _tolerances(kind, given, problem, start) | options
+    reporter = _Reporter(problem, callback, np.where(lower == upper, lower, np.nan))
+    if callback is not None:
+        given["callback"] = reporter.of_vector if kind == "tnc" else reporter.of_record
+    try:
+        result = scipy.optimize.minimize(
+            objective, start, jac=needs_gradient or None, method=method, **given
+        )
+    except StopIteration:  # which TNC lets through
+        if (result := reporter.if_stopped) is None:
+            raise
     result.x = problem.tree_of(result.x)
     if isinstance(result.get("jac"), np.ndarray):
         result.jac = problem.tree_of(result.jac)
@@ -90,16 +100,19 @@ def minimize(
     return result
 
 
+def _ends(bounds: Any, size: int) -> np.ndarray:
+    """The lower and the upper bound of each variable, which is NaN or infinite if it has none."""
+    from scipy.optimize import Bounds
+
+    if isinstance(bounds, Bounds):
+        bounds = np.stack(np.broadcast_arrays(bounds.lb, bounds.ub), -1)
+    return np.broadcast_to(np.array(bounds, float), (size, 2)).T
+
+
 def _tolerances(
     kind: str, given: dict[str, Any], problem: "_Problem", start: np.ndarray
 ) -> dict[str, float]:
     """scipy's absolute tolerances, in units of how much this loss varies."""
-    if "bounds" in given:  # the loss may not exist outside them
-        from scipy.optimize import Bounds
-
-        bounds = given["bounds"]
-        ends = (bounds.lb, bounds.ub) if isinstance(bounds, Bounds) else np.array(bounds, float).T
-        start[:] = np.fmin(np.fmax(start, ends[0]), ends[1])
     value, slope = problem.first = problem.value_and_gradient(start)
     unit = float(abs(slope).max(initial=0))
     if 0 < unit < _STEEP and not {"bounds", "constraints"} & given.keys():
@@ -129,7 +142,7 @@ class _Problem:
         self.f, self.backend, self.has_state = f, backend, state is not None
         self.x0, self.args = rebuild(x0, arrays), converted(backend, args)
         self.state = self.best_state = constant(state)
-        self.best_loss = np.inf
+        self.best_loss, self.evaluations = np.inf, 0
         self.best_point: tuple[np.ndarray, np.ndarray]  # with its gradient
         self.first: tuple[float, np.ndarray] | None = None  # at x0, until scipy has asked
         with config(backend="numpy", device=None):
@@ -185,32 +198,9 @@ class _Problem:
             pullback = vjp(grad(lambda x: self.loss(x)[0]), self.tree_of(vector))[1]
         return lambda direction: self.vector_of(pullback(self.tree_of(direction)))
 
-    def reporting_to(self, callback: Callable[..., Any]) -> Callable[..., Any]:
-        try:
-            wants_record = list(inspect.signature(callback).parameters) == ["intermediate_result"]
-        except ValueError:  # a built-in, such as print
-            wants_record = False
-
-        def report(intermediate_result: Any) -> None:
-            from scipy.optimize import OptimizeResult
-
-            # TNC passes a bare vector.
-            is_bare = isinstance(intermediate_result, np.ndarray)
-            record = (
-                {"x": intermediate_result, "fun": self.best_loss}
-                if is_bare
-                else intermediate_result
-            )
-            x = self.tree_of(record["x"])
-            if wants_record:
-                callback(OptimizeResult(x=x, fun=record["fun"], state=self.best_state))
-            else:
-                callback(x)
-
-        return report
-
     def _recorded(self, loss: Any, state: Tree) -> float:
         value = float(self.backend.to_numpy(loss))
+        self.evaluations += 1
         if not np.isfinite(value):
             if self.best_loss == np.inf:
                 raise FloatingPointError(f"the loss at x0 is {value}")
@@ -220,3 +210,49 @@ class _Problem:
         if value <= self.best_loss:
             self.best_loss, self.best_state = value, self.state
         return value
+
+
+class _Reporter:
+    """Calls the user's callback in one way, whichever way a method of scipy's has."""
+
+    def __init__(self, problem: _Problem, callback: Any, fixed: np.ndarray) -> None:
+        """`fixed` has the values that the bounds fix, and NaN elsewhere."""
+        self.problem, self.callback, self.fixed = problem, callback, fixed
+        self.iterations = 0
+        self.if_stopped: Any = None  # the result, once the callback has ended the search
+
+    def of_record(self, intermediate_result: Any) -> None:
+        if isinstance(intermediate_result, np.ndarray):  # from an older SLSQP or COBYLA
+            return self.of_vector(intermediate_result)
+        return self._report(intermediate_result.x, intermediate_result.fun)
+
+    def of_vector(self, vector: np.ndarray) -> None:
+        self._report(vector, self.problem.best_loss)
+
+    def _report(self, vector: np.ndarray, loss: float) -> None:
+        from scipy.optimize import OptimizeResult
+
+        if len(vector) < len(self.fixed):  # COBYLA leaves out the fixed variables
+            free, vector = vector, self.fixed.copy()
+            vector[np.isnan(vector)] = free
+        self.iterations += 1
+        x, state = self.problem.tree_of(vector), self.problem.best_state
+        record = OptimizeResult(x=x, fun=loss, state=state)
+        try:
+            self.callback(record if _wants_record(self.callback) else x)
+        except StopIteration:
+            counts = {"nit": self.iterations, "nfev": self.problem.evaluations}
+            ending = {
+                "success": False,
+                "status": 99,
+                "message": "`callback` raised `StopIteration`.",
+            }
+            self.if_stopped = OptimizeResult(x=vector.copy(), fun=loss, **counts, **ending)
+            raise
+
+
+def _wants_record(callback: Callable[..., Any]) -> bool:
+    try:
+        return list(inspect.signature(callback).parameters) == ["intermediate_result"]
+    except ValueError:  # a built-in, such as print
+        return False
