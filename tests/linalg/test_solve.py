@@ -205,3 +205,69 @@ def test_a_vector_may_be_any_container_of_one_array(backend):
 def test_bad_input(arguments, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         solve(*arguments, **options)
+
+
+@pytest.mark.slow_on_jax
+def test_the_space_grows_where_restarts_stall(backend):
+    a, b = random((257, 257)), random((257,), seed=1)
+    x, pull_back = tnad.vjp(lambda b: solve(times, b, a), b)
+    assert_close(x, np.linalg.solve(a, b), 1e-9)
+    assert_close(pull_back(b)[0], np.linalg.solve(a.T, b), 1e-9)
+    assert_close(tnad.jit(lambda b: solve(times, b, a))(b), x, 1e-9)
+    with pytest.raises(RuntimeError, match="raise krylov_dim"):
+        solve(times, b, a, krylov_dim=30)
+
+
+@pytest.mark.parametrize("dtype", ["float64", pytest.param("complex64", marks=pytest.mark.slow)])
+def test_a_singular_matrix_gives_the_shortest_solution(backend, dtype):
+    a, b = np.array([[1, 1], [0, 0]], dtype), np.array([1, 0], dtype)
+    assert_close(solve(a, b), [0.5, 0.5], 1e-6)
+    assert_close(tnad.jit(solve)(a, b), [0.5, 0.5], 1e-6)
+
+
+@pytest.mark.slow_on_jax
+def test_a_singular_matrix_has_only_the_derivatives_that_are_determined(backend):
+    a, b = np.array([[1.0, 1], [0, 0]]), np.array([1.0, 0])
+    assert_close(tnad.grad(lambda t: tnp.sum(solve(a, t * tnad.asarray(b))))(1.0), 1)
+    with pytest.raises(tnad.DerivativeError, match="not unique"):
+        tnad.grad(lambda b: solve(a, b)[0])(b)
+    with pytest.raises(tnad.DerivativeError, match="not unique"):
+        tnad.jvp(lambda a: solve(a, b), (a,), (np.eye(2, k=1),))
+
+
+def in_place(x, weights):
+    x *= weights
+    return x
+
+
+def into(buffer):
+    """A map that returns the same array each time."""
+
+    def matvec(x, weights):
+        buffer[:] = x * weights
+        return buffer
+
+    return matvec
+
+
+WRITERS = {
+    "solve": (solve, lambda w: 1 / w),
+    "solve, Hermitian": (partial(solve, hermitian=True), lambda w: 1 / w),
+    "expm_multiply": (expm_multiply, np.exp),
+    "eigs": (lambda f, v, w: eigs(f, v, w, hermitian=True)[0][0], np.max),
+    "fixed_point": (
+        lambda f, v, w: tnad.fixed_point(lambda x: f(x, (1 + w / x) / 2), v),
+        lambda w: w,
+    ),
+}
+
+
+@pytest.mark.parametrize("size", [3, 300])
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("backend", ["numpy", "torch"], indirect=True)
+def test_a_function_may_write_into_its_argument_or_its_last_result(backend, name, size):
+    (solver, right), weights = WRITERS[name], np.linspace(1, 3, size)
+    for f in (in_place, into(tnp.zeros(size, dtype="float64"))):
+        v = tnad.asarray(np.ones(size))
+        assert_close(solver(f, v, tnad.asarray(weights)), right(weights), 1e-9)
+        assert_close(v, np.ones(size), 0)

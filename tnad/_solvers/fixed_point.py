@@ -15,6 +15,7 @@ from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays
 from tnad._config import transforming
 from tnad._solvers.convergence import Monitor, Progress, advanced, against, default_share
+from tnad._solvers.copies import copied
 from tnad._solvers.implicit import AdjointSolver, with_implicit_derivative
 from tnad._solvers.stalls import Watch, diagnosis, largest_change, steps_to_watch, watched
 from tnad._transforms.arguments import (
@@ -138,7 +139,7 @@ class _Iteration:
         """The last x, the result of the last step, and how the iteration ended."""
         monitor, watch = Monitor(self.tol), None
         for steps in range(1, self.max_steps + 1):
-            result = self.step(x, *params)
+            result = self._stepped(x, params)
             if is_new := has_grown(x, result):
                 x = rebuild(result, self._arrays_like(result, result))
             arrays, template = split_arrays(x)
@@ -190,6 +191,10 @@ class _Iteration:
         start = Progress(steps, zero + math.inf, zero > 0, zero > 0, zero, lowest)
         return loop(unfinished, advance, (arrays, start, Watch.of(arrays)))
 
+    def _stepped(self, x: Tree, params: Tree) -> Tree:
+        arrays, template = split_arrays(x)
+        return self.step(template([copied(self.backend, a) for a in arrays]), *params)
+
     def _watched(self, watch: Watch, old: Arrays, new: Arrays) -> Watch:
         return watched(self.backend, watch, self.last_steps, old, new)
 
@@ -203,11 +208,12 @@ class _Iteration:
 
     def _arrays_like(self, x: Tree, result: Tree) -> Arrays:
         parts = leaves_like(x, result, "the result of step")
-        return inexact_arrays_of(self.backend, [self.backend.asarray(p) for p in parts], "results")
+        found = inexact_arrays_of(self.backend, [self.backend.asarray(p) for p in parts], "results")
+        return [copied(self.backend, a) for a in found]
 
     def _same_shapes(self, template: Callable[[Arrays], Tree], old: Arrays, params: Tree) -> Arrays:
         x = template(old)
-        new = self._arrays_like(x, self.step(x, *params))
+        new = self._arrays_like(x, self._stepped(x, params))
         for a, b in zip(old, new, strict=True):
             if a.shape != b.shape or (tnp.iscomplexobj(b) and not tnp.iscomplexobj(a)):
                 raise ValueError(

@@ -30,7 +30,7 @@ class AdjointSolver:
     on_fail: str
     advice: str
     hermitian: bool = False
-    size: int = RESTART
+    sizes: tuple[int, ...] = (RESTART,)
     goal: float | None = None  # a residual below `rtol` to aim for, which rounding may not allow
     is_hasty: bool = False
 
@@ -38,7 +38,7 @@ class AdjointSolver:
         with transforming(self.backend.name):
             space, goal = Space.of(self.backend, [b], self.hermitian), self.goal or self.rtol
             matvec = space.adopted(matvec)
-            how = goal, self.max_steps, self.size, None, self.is_hasty
+            how = goal, self.max_steps, self.sizes, None, self.is_hasty
             x, error, steps = solved(space, matvec, b, *how)
             return checked(self.backend, x, self._check, error, steps)
 

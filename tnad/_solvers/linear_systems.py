@@ -1,5 +1,6 @@
 """Solving A x = b by Krylov methods, in cycles that each start from the true residual."""
 
+from functools import partial
 from typing import Any
 
 from tnad._backends.operation import Array
@@ -8,6 +9,8 @@ from tnad._solvers.krylov import LinearMap, Space, finite, inverse
 from tnad._transforms.control import kernel
 
 RESTART = 30
+_PROGRESS = 0.999  # the most that a cycle may leave of the residual, for another to follow
+_GOOD_PROGRESS = 0.8  # likewise, if there is a larger space to move on to
 
 
 def solved(
@@ -16,23 +19,24 @@ def solved(
     b: Array,
     rtol: float,
     max_steps: int,
-    size: int = RESTART,
+    sizes: tuple[int, ...] = (RESTART,),
     x0: Array = None,
     is_hasty: bool = False,
 ) -> tuple[Array, Any, Any]:
     """x, its residual relative to b, and the calls of `matvec`, which acts on the space's arrays.
 
-    GMRES holds `size` vectors. With `is_hasty`, a cheaper method is tried first.
+    GMRES holds the first of `sizes` vectors, and the next once that has proved too few. With
+    `is_hasty`, a cheaper method is tried first.
     """
     b = space.taken(b)
     scale = space.length(b)
     b = b * inverse(scale)
 
-    def unfinished(state: Any) -> Any:
+    def unfinished(progress: float, state: Any) -> Any:
         *_, error, previous, steps = state
-        return (error > rtol) & (error < 0.999 * previous) & (steps < max_steps)
+        return (error > rtol) & (error < progress * previous) & (steps < max_steps)
 
-    def cycle(state: Any) -> Any:
+    def cycle(size: int, state: Any) -> Any:
         x, last_change, residual, error, _, steps = state
         unit, goal = residual * (1 / error), rtol / 2 / error
         if space.hermitian:
@@ -52,8 +56,11 @@ def solved(
         change, steps = first_try(space, matvec, residual, rtol, max_steps // 2)
         residual = b - matvec(x := x + change)
         error, steps = space.length(residual), steps + 1
-    start = x, b, residual, error, 2 * error, steps
-    x, _, _, error, _, steps = space.loop(unfinished, cycle, start)
+    change = b
+    for size in sizes:
+        proceed = partial(unfinished, _PROGRESS if size == sizes[-1] else _GOOD_PROGRESS)
+        start = x, change, residual, error, 2 * error, steps
+        x, change, residual, error, _, steps = space.loop(proceed, partial(cycle, size), start)
     return space.given(x * scale), error, steps
 
 

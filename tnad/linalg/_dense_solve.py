@@ -1,17 +1,20 @@
 """Linear systems whose matrix is given."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, ArrayType
-from tnad._transforms.control import checked, report
+from tnad._errors import DerivativeError
+from tnad._transforms.control import checked, report, while_loop
 from tnad._transforms.norms import divided
 from tnad.linalg._input import checked_matrix, inexact_array
-from tnad.linalg._matrices import adjoint, precision
+from tnad.linalg._matrices import adjoint, precision, reciprocal
 from tnad.linalg._on_tensors import matrices_of
+from tnad.linalg._ties import noise_floor
 from tnad.numpy._dispatch import promoted
 from tnad.symmetric._matrices import SectorMatrices
 from tnad.symmetric._tensor import Tensor
@@ -40,6 +43,8 @@ class _Solver:
     backend: Backend
     tol: float
     on_fail: str
+    is_derivative: bool = False
+    may_be_singular: bool = True
 
     def __call__(self, a: Array, b: Array) -> Array:
         return self.backend.apply(self, [a, b])[0]
@@ -52,8 +57,19 @@ class _Solver:
             if "singular" not in str(error).lower():
                 raise
             x = b * np.nan  # as a library that does not raise gives
-        sizes = (xp.max(abs(y), axis=(0,), keepdims=False) for y in (a @ x - b, b))
-        return [checked(xp, x, self._check, divided(*sizes).max())]
+
+        def error_of(x: Array) -> Array:
+            sizes = (xp.max(abs(y), axis=(0,), keepdims=False) for y in (a @ x - b, b))
+            return divided(*sizes).max()
+
+        def once_more(_: Any) -> tuple[Array, Array, bool]:
+            x = _shortest_solution(xp, a, b)
+            return x, error_of(x), False
+
+        # A loop of one turn or none, so that compiled code pays nothing for a regular matrix.
+        start = x, error_of(x), self.may_be_singular
+        x, error, _ = while_loop(xp, lambda s: ~(s[1] <= self.tol) & s[2], once_more, start)
+        return [checked(xp, x, self._check, error)]
 
     def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
         return inputs[1:]
@@ -62,16 +78,34 @@ class _Solver:
         of_a, of_b = tangents
         if of_a is not None:
             of_b = -of_a @ outputs[0] if of_b is None else of_b - of_a @ outputs[0]
-        return [self(xs[0], of_b)]
+        return [self._for_derivative(of_a is not None)(xs[0], of_b)]
 
     def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
-        of_b = self(adjoint(xs[0]), cotangents[0])
+        of_b = self._for_derivative(wanted[0])(adjoint(xs[0]), cotangents[0])
         return [-of_b @ adjoint(outputs[0]) if wanted[0] else None, of_b]
 
+    def _for_derivative(self, is_by_matrix: bool) -> "_Solver":
+        """A change of a singular matrix may make the solution jump."""
+        may_be_singular = self.may_be_singular and not is_by_matrix
+        return replace(self, is_derivative=True, may_be_singular=may_be_singular)
+
     def _check(self, error: float) -> None:
-        if not error <= self.tol:
+        if error <= self.tol:
+            return
+        miss = f"the relative residual is {error:.3g}, above tol={self.tol:.3g}"
+        if self.is_derivative:
+            cause = "The matrix may be singular, so that the solution is not unique"
             report(
-                f"solve failed: the relative residual is {error:.3g}, above tol={self.tol:.3g}. "
-                "The matrix is singular or nearly so, or b is not finite",
-                self.on_fail,
+                f"the derivative of solve failed: {miss}. {cause}", self.on_fail, DerivativeError
             )
+        elif math.isfinite(error):
+            cause = "The matrix is singular or nearly so, and the system may have no solution"
+            report(f"solve failed: {miss}. {cause}", self.on_fail)
+        else:
+            report(f"solve failed: {miss}. Either b or the solution is not finite", self.on_fail)
+
+
+def _shortest_solution(xp: Backend, a: Array, b: Array) -> Array:
+    u, s, vh = xp.svd(a)
+    weights = reciprocal(s, s > noise_floor(s, len(a)))
+    return adjoint(vh) @ (weights[:, None] * (adjoint(u) @ b))

@@ -12,6 +12,7 @@ import numpy as np
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array
+from tnad._solvers.copies import copied
 from tnad._solvers.krylov import LinearMap, Space
 from tnad._transforms.arguments import HOLE, converted
 from tnad._transforms.containers import Tree, is_leaf, leaves, leaves_like, rebuild
@@ -128,7 +129,8 @@ class Map:
 
     def of_vector(self, v: Array, params: Tree) -> Array:
         def image(v: Array) -> Array:
-            return self.vector(self.matvec(self.tensor(v), *params), _RESULT)
+            found = self.matvec(self.tensor(copied(self.backend, v)), *params)
+            return copied(self.backend, self.vector(found, _RESULT))
 
         return self._typed(self.backend, image, v)
 
@@ -143,11 +145,12 @@ class Map:
             return space.taken(stop_gradient(self._unwrapped(found, _RESULT))).reshape(-1)
 
         def image(v: Array) -> Array:
-            return entries(matvec(self._wrapped(space.given(v.reshape(shape))), *constants))
+            x = space.given(copied(self.backend, v).reshape(shape))
+            return entries(matvec(self._wrapped(x), *constants))
 
         def plain_image(v: Array) -> Array:
             """For a small map, the usual conversions would take as long as `matvec`."""
-            found = matvec(v.reshape(shape), *constants)
+            found = matvec(v.copy().reshape(shape), *constants)
             if type(found) is np.ndarray and found.shape == shape and found.dtype == v.dtype:
                 return found.reshape(-1)
             return self._typed(space.backend, lambda _: entries(found), v)

@@ -20,6 +20,7 @@ from tnad.linalg._map import Map, check_options, is_container, matrix_for, times
 from tnad.symmetric import Tensor
 
 _WHOLE_SPACE = 256  # the most unknowns for which GMRES never restarts
+_SMALL_MEMORY = 2**23  # entries, up to which its space grows if restarts make little progress
 
 
 @on_their_device
@@ -49,7 +50,8 @@ def solve(
         tol: The residual ‖Ax − b‖ to reach, as a share of ‖b‖. The default aims at 2e-12 and
             accepts 1.5e-8, as rounding may allow no less. In single precision, 1e-5 and 3e-4.
         krylov_dim: How many vectors to hold before a restart, unless `hermitian` is set. The
-            default is 30, or the whole space if `b` has up to 256 entries.
+            default is the whole space if `b` has up to 256 entries. Otherwise it is 30, and if
+            that makes little progress, as many as have 8 million entries in all.
         max_steps: About the most calls of `matvec`, for the solution and for a derivative.
         on_fail: "raise", or "warn" to go on with the best x found.
 
@@ -92,16 +94,16 @@ def _solve(
     space = Space.of(backend, [first, b, x0], hermitian)
     goal = max(tol or space.eps**0.75, 100 * space.eps)
     accepted = goal if tol else math.sqrt(space.eps)
-    size = krylov_dim or (RESTART if len(b) > _WHOLE_SPACE else len(b) + 1)
+    sizes = (krylov_dim or RESTART,) if krylov_dim or hermitian else _sizes(len(b), max_steps)
     is_hasty = len(b) > _WHOLE_SPACE
 
     system = linear_map.on_constants(space, constants), backend.stop_gradient(b)
-    x, error, steps = solved(space, *system, goal, max_steps, size, x0, is_hasty)
+    x, error, steps = solved(space, *system, goal, max_steps, sizes, x0, is_hasty)
     x = checked(backend, x, partial(_check, accepted, hermitian, on_fail), error, steps)
     sources = [*split_arrays(params)[0], first, b]
     if any(map(backend.is_differentiated, sources)):
         advice = "The map may be singular, so that the solution is not unique."
-        how = accepted, max_steps, on_fail, advice, hermitian, size, goal, is_hasty
+        how = accepted, max_steps, on_fail, advice, hermitian, sizes, goal, is_hasty
 
         def residual(x: Array, arguments: Tree) -> Array:
             return linear_map.of_vector(x, arguments[0]) - arguments[1]
@@ -109,6 +111,13 @@ def _solve(
         solver = AdjointSolver(backend, "solve", *how)
         x = with_implicit_derivative(residual, x, (params, b), sources, solver)
     return linear_map.tensor(x)
+
+
+def _sizes(unknowns: int, max_steps: int) -> tuple[int, ...]:
+    if unknowns <= _WHOLE_SPACE:
+        return (unknowns + 1,)
+    most = min(unknowns + 1, _SMALL_MEMORY // unknowns, max_steps)
+    return (RESTART, most) if most > RESTART else (RESTART,)
 
 
 def _check(tol: float, hermitian: bool, on_fail: str, error: float, steps: int) -> None:
