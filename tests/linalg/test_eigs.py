@@ -1,11 +1,25 @@
+from functools import partial
 from itertools import product
 
 import numpy as np
 import pytest
-from checks import assert_close
+from checks import assert_close, framework_gradient
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from linear_maps import hermitian_part, random, times, with_spectrum
+from linear_maps import (
+    X,
+    Z,
+    heisenberg,
+    hermitian_part,
+    lindbladian,
+    neel,
+    on_every_site,
+    random,
+    rate_matrix,
+    times,
+    with_spectrum,
+)
+from scipy.linalg import block_diag
 
 import tnad
 import tnad.numpy as tnp
@@ -263,3 +277,139 @@ def test_one_value_of_a_multiplet_has_no_derivative():
 
     with pytest.raises(tnad.DerivativeError, match="eigs has values that are tied"):
         tnad.grad(lowest)(with_spectrum([-3, -3, *np.linspace(0, 5, N - 2)]))
+
+
+def lowest_level(v0, a, **options):
+    return eigs(times, v0, a, which="smallest", hermitian=True, **options)[0][0]
+
+
+ISING = 1.5 * on_every_site(X, 7) - on_every_site(np.kron(Z, Z), 7)
+OTHER_SECTORS = {
+    "parity": (np.ones(128), ISING),
+    "shifted": (np.ones(128), ISING + 30 * np.eye(128)),
+    "magnetisation": (neel(8), heisenberg(8, 1.0)),
+    "exact eigenvector": (np.eye(128)[-1], heisenberg(7, 1.85)),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("name", OTHER_SECTORS)
+def test_the_search_leaves_the_sector_of_its_start(backend, name, dtype):
+    v0, a = OTHER_SECTORS[name]
+    found = lowest_level(v0.astype(dtype), a.astype(dtype))
+    assert_close(found, np.linalg.eigvalsh(a)[0], 100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.slow_on_jax
+def test_a_level_in_another_sector_has_its_slope_under_jit(backend):
+    def energy(field):
+        return lowest_level(neel(8), tnp.add(heisenberg(8), field * tnad.asarray(spin(8))))
+
+    value, slope = tnad.jit(tnad.value_and_grad(energy))(1.0)
+    assert_close(value, np.linalg.eigvalsh(heisenberg(8, 1.0))[0])
+    assert_close(slope, -1, 1e-9)
+
+
+@pytest.mark.parametrize("hermitian", [True, False])
+def test_the_first_of_several_pairs_leaves_its_block(backend, hermitian):
+    block = with_spectrum(np.linspace(0, 4, N))
+    a = block_diag(block, 0.9 * block - 5 * np.eye(N))
+    check_pairs(a, 2, "smallest", hermitian, np.repeat([1.0, 0], N))
+
+
+@pytest.mark.parametrize(
+    ("v0", "a"), [(np.ones(100), rate_matrix(100)), (np.eye(8).ravel(), lindbladian(8))]
+)
+def test_a_steady_state_from_the_conserved_left_vector(backend, v0, a):
+    check_pairs(a, 1, "largest", False, v0)
+
+
+@pytest.mark.parametrize("size", [10, 100])
+@pytest.mark.parametrize("bend", [lambda x: x + 1, tnp.abs], ids=["affine", "abs"])
+def test_a_map_that_is_not_linear_raises(backend, size, bend):
+    weights = tnad.asarray(np.arange(1.0, size + 1))
+    for v0 in (np.ones(size), np.eye(size)[0]):
+        with pytest.raises(RuntimeError, match="make sure that matvec is linear"):
+            eigs(lambda x: weights * x + bend(x) - x, v0, max_steps=100)
+
+
+def spin(sites):
+    return on_every_site(Z / 2, sites)
+
+
+def doublet(sites, change, v0, t, **options):
+    """The lowest level of a chain of odd length."""
+    return lowest_level(v0, tnp.add(heisenberg(sites), t * tnad.asarray(change)), **options)
+
+
+def spin_up_member(sites):
+    return np.linalg.eigh(heisenberg(sites, -0.1))[1][:, 0]
+
+
+@pytest.mark.slow_on_jax
+@pytest.mark.parametrize("sites", [3, 7])
+@pytest.mark.parametrize("start", [neel, spin_up_member, lambda sites: np.ones(2**sites)])
+def test_a_level_that_the_change_splits_has_no_slope(backend, sites, start):
+    energy = partial(doublet, sites, spin(sites), start(sites))
+    with pytest.raises(tnad.DerivativeError, match="ties with one that was not asked for"):
+        tnad.grad(energy)(0.0)
+    with pytest.raises(tnad.DerivativeError):
+        tnad.jvp(energy, (0.0,), (1.0,))
+
+
+@pytest.mark.slow_on_jax
+@pytest.mark.parametrize("sites", [3, 7])
+def test_a_level_that_the_change_keeps_whole_has_its_slope(backend, sites):
+    change, v = on_every_site(np.kron(Z, Z), sites), spin_up_member(sites)
+    energy = partial(doublet, sites, change, neel(sites))
+    assert_close(tnad.grad(energy)(0.0), v @ change @ v, 1e-7)
+    assert_close(tnad.jvp(energy, (0.0,), (1.0,))[1], v @ change @ v, 1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hermitian", [True, False])
+def test_a_cut_level_under_jit(backend, hermitian):
+    a = with_spectrum([-4, -3, -3, *np.linspace(0, 5, 57)])
+
+    def total(t, change):
+        matrix = tnad.asarray(a) + t * change
+        w, _ = eigs(times, np.ones(60), matrix, k=2, which="smallest", hermitian=hermitian)
+        return tnp.real(tnp.sum(w))
+
+    slope = tnad.jit(tnad.grad(total))
+    assert_close(slope(0.0, a), -7, 1e-7)
+    with pytest.raises(Exception, match="ties with one that was not asked for"):
+        tnad.to_numpy(slope(0.0, np.diag(np.linspace(0, 1, 60))))
+
+
+@pytest.mark.slow_on_jax
+def test_the_frameworks_own_gradient_of_a_cut_level_raises_unless_told_not_to_check(backend):
+    change, v = on_every_site(np.kron(Z, Z), 7), spin_up_member(7)
+    energy = partial(doublet, 7, change, neel(7))
+    with pytest.raises(tnad.DerivativeError, match="ties with one that was not asked for"):
+        framework_gradient(backend, energy, np.zeros(()))
+    with tnad.config(check_ties=False):
+        assert_close(framework_gradient(backend, energy, np.zeros(())), v @ change @ v, 1e-7)
+
+
+def test_only_a_checked_derivative_searches_for_one_more_pair():
+    calls = []
+
+    def energy(scale):
+        matvec = lambda v: calls.append(1) or scale * tnp.matmul(ISING, v)  # noqa: E731
+        return eigs(matvec, np.ones(128), which="smallest", hermitian=True)[0][0]
+
+    def count(f):
+        calls.clear()
+        f(1.0)
+        return len(calls)
+
+    plain = count(energy)
+    assert 1.5 * plain < count(tnad.grad(energy)) < 2.5 * plain
+    with tnad.config(check_ties=False):
+        assert count(tnad.grad(energy)) < plain + 5
+
+
+def test_the_search_for_one_more_pair_mends_a_warm_start_that_was_followed():
+    v0 = spin_up_member(7) + 1e-13 * spin_up_member(7) ** 3
+    assert_close(tnad.grad(partial(doublet, 7, spin(7), v0))(1e-3), -0.5, 1e-9)

@@ -9,7 +9,7 @@ import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._config import transforming
+from tnad._config import settings, transforming
 from tnad._doubts import Severity, doubt, running
 from tnad._solvers.implicit import AdjointSolver, with_implicit_derivative
 from tnad._solvers.krylov import Space
@@ -26,6 +26,11 @@ from tnad.linalg._subspace import standard_phases
 _SIZE, _CROWDED_SIZE = 20, 48
 _TIED = "eigs has values that are tied", "use only their sum, and the span of their vectors"
 _MILD, _GRAVE = (doubt(x, *_TIED) for x in (Severity.MILD, Severity.GRAVE))
+_CUT = doubt(
+    Severity.GRAVE,
+    "eigs has a value that ties with one that was not asked for",
+    "raise k to take in the whole level, and use the sum of its values",
+)
 
 
 @on_their_device
@@ -49,7 +54,8 @@ def eigs(
     Args:
         matvec: `matvec(v, *params)` is linear in v, and takes and returns a tensor of `v0`'s
             shape. If it makes a real result of a real `v0`, it only ever sees real tensors.
-        v0: A guess at the first eigenvector. It gets no gradient.
+        v0: A guess at the first eigenvector, which gets no gradient. The search leaves its
+            symmetry sector, unless it is nearly an eigenvector or a symmetric tensor.
         *params: Further arguments of `matvec`, of any kind.
         k: How many pairs to find. Tied values are counted as often as they occur.
         which: The greatest in "magnitude", or the "smallest" or "largest" by real part.
@@ -68,7 +74,7 @@ def eigs(
 
     Raises:
         RuntimeError: If the iteration does not converge.
-        DerivativeError: If later the solve for a derivative does not.
+        DerivativeError: If later the solve for a derivative does not, or the change splits a level.
     """
     if which not in ("magnitude", "smallest", "largest"):
         raise ValueError(f"which must be 'magnitude', 'smallest' or 'largest', not {which!r}")
@@ -104,21 +110,31 @@ def _solve(
     crowded_size = size if krylov_dim or hermitian else _CROWDED_SIZE
     given = space.taken(start), space.taken(image)
     on_constants = linear_map.on_constants(space, constants)
-    search = Search(on_constants, *given, wanted, size, crowded_size, tol, max_steps)
-    values, vectors, error, scale, steps = search.run()
+    # The first image is differentiated if `matvec` closes over anything that is.
+    sources = [*split_arrays(params)[0], first]
+    is_differentiated = any(map(backend.is_differentiated, sources))
+    width = min(100 * tol, math.sqrt(space.eps))
+    reach = max(width, tol)  # values any closer may be one level
+    how = (
+        size,
+        crowded_size,
+        tol,
+        max_steps,
+        reach if is_differentiated and settings.check_ties else None,
+    )
+    values, vectors, error, scale, gap, steps = Search(on_constants, *given, wanted, *how).run()
     # Through both results, as a compiler drops the one that is not used.
     zero = checked(space.backend, scale * 0, partial(_check, tol, hermitian, on_fail), error, steps)
     if space.is_traced:
         values, vectors = values + zero, vectors + zero
-    # The first image is differentiated if `matvec` closes over anything that is.
-    sources = [*split_arrays(params)[0], first]
-    if any(map(backend.is_differentiated, sources)):
+    if is_differentiated:
         values, vectors, scale = map(space.given, (values, vectors, scale))
         advice = "A value may tie with one that was not asked for: raise k to take in both."
         solver = AdjointSolver(backend, "eigs", min(100 * tol, 1e-3), max_steps, on_fail, advice)
-        width = min(100 * tol, math.sqrt(space.eps))
         pairs = _Pairs(wanted, linear_map, values, vectors, scale, width)
-        values, vectors = pairs.watched(*pairs.differentiable(params, sources, solver))
+        values, vectors = pairs.differentiable(params, sources, solver)
+        if settings.check_ties:
+            values, vectors = pairs.watched(values, vectors, space.read(gap <= reach))
     vectors = vectors * standard_phases(vectors.T)[:, None]
     return backend.asarray(values), linear_map.stacked(vectors)
 
@@ -205,9 +221,14 @@ class _Pairs:
         second = tnp.sum((images - constant(images)) * tnp.conj(moved - self.vectors), 1)
         return [self.values + tnp.real(change + second), _orthonormal(moved, self.tied)]
 
-    def watched(self, values: Array, vectors: Array) -> Arrays:
-        """As in `eigh`: a single value or vector of a multiplet has no derivative."""
+    def watched(self, values: Array, vectors: Array, is_cut: Any) -> Arrays:
+        """As in `eigh`: part of a multiplet has no derivative if the change splits it.
+
+        Only the enclosing transform knows what the change is, so it is the one to tell.
+        """
         xp = backend_owning(values)
+        if is_cut is not False:
+            values, vectors = (xp.on_derivative(x, 1, is_cut * _CUT) for x in (values, vectors))
         tied = self.tied & (identity(len(values), values) == 0)
         known = known_value(backend_of(values), tied.any())
         if len(values) == 1 or known is False:

@@ -4,9 +4,9 @@ The restarts are those of Stewart, SIAM J. Matrix Anal. Appl. 23, 601 (2002).
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from tnad._transforms.norms import divided
 _SOON = 55
 _PROGRESS = 10  # how many times smaller than the start's a residual must be, to end a search early
 _CLOSED = 100  # roundings of the map's norm, below which a space's remainder counts as none
+_EXACT = 2  # roundings of the map's norm, below which a start's residual says nothing
+_NOISE = 0.1  # the share of a warm start's residual that noise adds to it
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,21 @@ class Wanted:
     def backend(self) -> Backend:
         return self.space.backend
 
+    def rank(self, values: Array) -> Array:
+        """The lower, the more wanted."""
+        if self.which == "magnitude":
+            return -abs(values)
+        return values.real if self.which == "smallest" else -values.real
+
+
+class Found(NamedTuple):
+    values: Array
+    vectors: Array
+    error: Any  # the worst residual, as a share of the scale
+    scale: Any  # about the map's norm
+    gap: Any  # to the nearest value that was seen and left out, as a share of the scale
+    steps: Any  # calls of the map
+
 
 @dataclass(frozen=True)
 class Search:
@@ -48,30 +65,78 @@ class Search:
     crowded_size: int  # of one that has not converged soon
     tol: float
     max_steps: int
+    width: float | None  # of a multiplet, if one is to be sought among the values left out
 
-    def run(self) -> tuple[Array, Array, Array, Array, Any]:
-        """The values and vectors, the worst residual and its scale, and the calls of `matvec`."""
-        space, dimension = self.wanted.space, len(self.start)
-        if dimension <= self.crowded_size + self.wanted.k + 1:
-            rows = space.backend.constant(np.eye(dimension, dtype=space.dtype), self.start)
-            scale, steps = 0.0, 0
-        else:
-            rows, scale, steps = self._invariant_space()
+    def run(self) -> Found:
+        if not self._has_room(self.wanted.k + 1):
+            return self._in_whole_space()
+        rows, scale, steps = self._invariant_space()
+        return self._in_span(rows, self._images(rows), scale, steps + len(rows))
+
+    def _has_room(self, taken: int) -> bool:
+        return len(self.start) > self.crowded_size + taken
+
+    def _in_whole_space(self) -> Found:
+        space = self.wanted.space
+        rows = space.backend.constant(np.eye(len(self.start), dtype=space.dtype), self.start)
+        images, v = self._images(rows), self._fresh(0)
+        found = _ritz_pairs(self.wanted, rows, images, 0.0, len(rows) + 1)
+        # Any function has images that make a matrix, but only a linear one is that matrix.
+        miss = space.length(divided(self.matvec(v) - v @ images, found.scale))
+        return found._replace(error=found.error + miss)
+
+    def _in_span(self, rows: Array, images: Array, scale: Any, steps: Any) -> Found:
+        """The pairs in an invariant space. Their gap needs a search for one more."""
+        space, rank = self.wanted.space, self.wanted.rank
+        found = _ritz_pairs(self.wanted, rows, images, scale, steps)
+        if self.width is None:
+            return found
+        if not self._has_room(len(rows)):
+            return self._in_whole_space()
+        further = replace(self, wanted=replace(self.wanted, k=len(rows) + 1))
+        v = self._fresh(steps + 0.5, rows)
+        more, count, error, scale, steps = further._next(rows, scale, steps, v, self.matvec(v))
+        more, joined = space.in_use(more, count), space.backend.concatenate
+        rows, images = joined([rows, more], 0), joined([images, self._images(more)], 0)
+        wider = _ritz_pairs(self.wanted, rows, images, scale, steps)
+        # A warm start may have been followed past a more wanted value.
+        is_last = (rank(wider.values) >= rank(found.values) - self.width * scale).all()
+        has_converged = error <= self.tol * scale
+        if not space.is_traced and has_converged and not is_last:
+            return self._in_span(rows, images, scale, steps)
+        # Only the gap depends on this search, so a compiler drops it if nothing is differentiated.
+        return found._replace(gap=wider.gap * (is_last & has_converged))
+
+    def _images(self, rows: Array) -> Array:
+        space = self.wanted.space
 
         def add_image(state: Any) -> Any:
             images, i = state
             return space.backend.overwrite(images, i, self.matvec(rows[i])), i + 1
 
-        images, _ = space.loop(lambda state: state[1] < len(rows), add_image, (rows * 0, 0))
-        values, vectors, error, scale = _ritz_pairs(self.wanted, rows, images, scale)
-        return values, vectors, error, scale, steps + len(rows)
+        return space.loop(lambda state: state[1] < len(rows), add_image, (rows * 0, 0))[0]
+
+    def _noisy_start(self) -> tuple[Array, Array]:
+        """The start and its image, with a part in every symmetry sector.
+
+        The better the start, the less noise it gets. But a product state may be an exact
+        eigenvector by symmetry alone, so such a start counts as a poor one.
+        """
+        space, noise = self.wanted.space, self._fresh(0)
+        image = self.matvec(noise)
+        residual, (value,) = orthogonalised(self.start[None], self.first_image)
+        residual, spread = space.length(residual), space.length(image - value * noise)
+        is_exact = residual <= _EXACT * space.eps * (spread + abs(value))
+        share = residual * inverse(spread + residual) + is_exact
+        share = share * (_NOISE + share)
+        v = self.start + share * noise
+        shrink = inverse(space.length(v))
+        return v * shrink, (self.first_image + share * image) * shrink
 
     def _invariant_space(self) -> tuple[Array, Any, Any]:
         space, k = self.wanted.space, self.wanted.k
-        # A real space takes a complex pair whole, and so may need one more row.
-        spare = not (space.hermitian or space.is_complex)
-        found = space.zeros(self.start, k + spare, len(self.start))
-        state = self._with_next(found, 0, 0.0, 0, self.start, self.first_image)
+        found = space.zeros(self.start, k + self._spare, len(self.start))
+        state = self._with_next(found, 0, 0.0, 1, *self._noisy_start())
 
         def add_next(state: Any) -> Any:
             found, count, scale, steps = state
@@ -83,10 +148,24 @@ class Search:
         found, count, scale, steps = state
         return space.in_use(found, count), scale, steps
 
+    @property
+    def _spare(self) -> int:
+        """A real space takes a complex pair whole, and so may need one more row."""
+        return int(not (self.wanted.space.hermitian or self.wanted.space.is_complex))
+
     def _with_next(
         self, found: Array, count: Any, scale: Any, steps: Any, v: Array, image: Array
     ) -> Any:
-        """Add the most wanted direction outside `found`, searching from `v`."""
+        rows, width, _, scale, steps = self._next(found, scale, steps, v, image)
+        for i in range(len(rows)):
+            found = self.wanted.backend.overwrite(found, count + i, rows[i])
+        return found, count + width, scale, steps
+
+    def _next(self, found: Array, scale: Any, steps: Any, v: Array, image: Array) -> Any:
+        """The most wanted direction or plane outside `found`, searching from `v`.
+
+        Also returns how many of the rows it takes, their residual, the scale and the steps.
+        """
         space, budget = self.wanted.space, steps + max(self.max_steps, 2)
         goal, overwrite = self.tol / (2 * math.sqrt(self.wanted.k)), space.backend.overwrite
 
@@ -131,11 +210,11 @@ class Search:
                 wide_basis, wide = space.started(v, self.crowded_size)
                 wide = overwrite(wide, (slice(-more), slice(-more)), projection)
                 state = overwrite(wide_basis, slice(-more), basis), wide, *rest
-        basis, _, _, width, _, scale, steps = space.loop(partial(unfinished, budget), cycle, state)
-        found = overwrite(found, count, basis[0])
-        if len(found) > self.wanted.k:
-            found = overwrite(found, count + 1, basis[1] * (width == 2))
-        return found, count + width, scale, steps
+        basis, *_, width, error, scale, steps = space.loop(
+            partial(unfinished, budget), cycle, state
+        )
+        rows = space.backend.concatenate([basis[:1], basis[1 : 1 + self._spare] * (width == 2)], 0)
+        return rows, width, error, scale, steps
 
     def _grown(
         self, basis: Array, projection: Array, j: Any, image: Array, found: Array, seed: Any
@@ -249,8 +328,7 @@ def _ranked_eigenpairs(
     else:
         dtype = np.result_type(wanted.space.dtype, 1j)
         values, vectors = (xp.astype(x, dtype) for x in xp.function("linalg.eig")(matrix))
-    real = values.real
-    rank = {"magnitude": -abs(values), "smallest": real, "largest": -real}[wanted.which]
+    rank = wanted.rank(values)
     if in_use is not None:
         rank = xp.where((abs(vectors) * in_use[:, None]).sum(0) > 0.5, rank, math.inf)
     order = xp.argsort(rank, 0)
@@ -289,14 +367,15 @@ def _restarted(wanted: Wanted, basis: Array, projection: Array, scale: Any) -> A
 
 
 @kernel
-def _ritz_pairs(
-    wanted: Wanted, rows: Array, images: Array, scale: Any
-) -> tuple[Array, Array, Array, Array]:
+def _ritz_pairs(wanted: Wanted, rows: Array, images: Array, scale: Any, steps: Any) -> Found:
     xp, in_use = wanted.backend, (rows != 0).any(1) if wanted.space.is_traced else None
-    values, weights = _ranked_eigenpairs(wanted, rows.conj() @ images.T, in_use)
-    largest = abs(values).max()
+    every, weights = _ranked_eigenpairs(wanted, rows.conj() @ images.T, in_use)
+    largest = abs(every).max()
     scale = largest + (scale - largest) * (scale > largest)
-    values, weights = values[: wanted.k], weights[:, : wanted.k].T
+    values, weights = every[: wanted.k], weights[:, : wanted.k].T
+    places = wanted.space.counted(len(rows), rows)
+    is_left_out = (places >= wanted.k) & (places < (len(rows) if in_use is None else in_use.sum()))
+    gap = xp.where(is_left_out, divided(abs(every - values[:, None]), scale), 2).min()
     vectors, images = (weights @ xp.astype(x, weights.dtype) for x in (rows, images))
     residuals = divided(images - values[:, None] * vectors, scale)
-    return values, vectors, (abs(residuals) ** 2).sum(1).max() ** 0.5, scale
+    return Found(values, vectors, (abs(residuals) ** 2).sum(1).max() ** 0.5, scale, gap, steps)
