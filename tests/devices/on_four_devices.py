@@ -148,6 +148,7 @@ def test_a_failed_check_gives_nan_and_logs_why(name, how, caplog):
     assert words in caplog.text
 
 
+@has_shard_map
 @pytest.mark.parametrize(
     ("f", "words"),
     [
@@ -161,7 +162,6 @@ def test_integers_have_no_nan_so_every_device_raises(f, words):
     assert run(x) == f(x).sum()
     with pytest.raises(Exception, match=words):
         run(x << 20).block_until_ready()
-    if hasattr(jax, "shard_map"):
-        mapped = jax.shard_map(f, mesh=mesh(), in_specs=Split("i"), out_specs=Split("i"))
-        with pytest.raises(NotImplementedError, match="cannot check a result of integers"):
-            jax.jit(mapped)(np.tile(x, (4, 1)))
+    mapped = jax.shard_map(f, mesh=mesh(), in_specs=Split("i"), out_specs=Split("i"))
+    with pytest.raises(NotImplementedError, match="cannot check a result of integers"):
+        jax.jit(mapped)(np.tile(x, (4, 1)))

@@ -1,7 +1,7 @@
 """Which backend serves a call."""
 
 import importlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial, wraps
 from typing import Any, TypeVar, cast
@@ -19,6 +19,7 @@ from tnad._config import BACKENDS, checked_backend_name, get_backend, settings
 F = TypeVar("F", bound=Callable[..., Any])
 
 SYMMETRIC = "tnad.symmetric"  # the library of its tensors
+_SEQUENCES = list, tuple
 _loaded: list[Backend] = []
 
 
@@ -35,7 +36,10 @@ def in_full_precision(f: F) -> F:
 
     @wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:
-        _load_backends([args, *kwargs.values()])
+        # The backend that is about to serve the call is not loaded yet, if this is its first.
+        _load_owners((*args, *kwargs.values()))
+        if (name := get_backend()) != "auto":
+            backend_named(name)
         for backend in _loaded:
             if precisely := backend.full_precision():
                 return precisely(partial(call, *args, **kwargs))
@@ -44,19 +48,12 @@ def in_full_precision(f: F) -> F:
     return cast(F, call)
 
 
-def _load_backends(values: Iterable[Any]) -> None:
-    """The one that is about to serve a call is not loaded yet, if this is its first."""
-    for name in {get_backend(), *[owner_of(x.__class__) for x in _flattened(values)]}:
-        if name in BACKENDS:
-            backend_named(name)
-
-
-def _flattened(values: Iterable[Any]) -> Iterator[Any]:
+def _load_owners(values: Iterable[Any]) -> None:
     for x in values:
-        if isinstance(x, list | tuple):
-            yield from _flattened(x)
-        else:
-            yield x
+        if name := owner_of(x.__class__):
+            backend_named(name)
+        elif isinstance(x, _SEQUENCES):
+            _load_owners(x)
 
 
 def backend_owning(x: Array) -> Backend:
@@ -91,15 +88,20 @@ def first_array(operands: Iterable[Any]) -> Array:
 
     It is the first that is off the usual place: a scalar on the CPU may stand beside any device's.
     """
-    arrays = [x for x in _flattened(operands) if owner_of(x.__class__) and hasattr(x, "ndim")]
-    placed = (x for x in arrays if backend_owning(x).place_of([x]) is not None)
-    return next(placed, arrays[0] if arrays else None)
+    first = None
+    for operand in operands:
+        x = first_array(operand) if isinstance(operand, _SEQUENCES) else operand
+        if (name := owner_of(x.__class__)) and hasattr(x, "ndim"):
+            if backend_named(name).place_of([x]) is not None:
+                return x
+            first = x if first is None else first
+    return first
 
 
 def _owners(operands: Iterable[Any]) -> set[str]:
     owners = set()
     for operand in operands:
-        if isinstance(operand, list | tuple):
+        if isinstance(operand, _SEQUENCES):
             owners |= _owners(operand)
         elif (owner := owner_of(type(operand))) is not None:  # type: ignore[arg-type]
             owners.add(owner)

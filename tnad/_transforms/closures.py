@@ -13,7 +13,7 @@ import sysconfig
 import zlib
 from argparse import Namespace
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, KeysView
 from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 from itertools import filterfalse, islice, product
@@ -30,6 +30,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tnad._backends.host import NUMBERS
 from tnad._blocks.structure import BlockSparse
 
 _MOST_BINDINGS = 2000  # unless it is thorough; the nearest come first
@@ -67,9 +68,10 @@ class _ClassAttributes(_Slots):
 
 
 class _Attributes(NamedTuple):
-    """Those of one object, class or module that no code has mentioned so far."""
+    """Those of one object, class or module."""
 
-    names: set[str]
+    names: KeysView[str]
+    followed: set[str]
     holders: list[Any]  # all where a name is looked up, as one may come to hide another's
     is_users: bool
 
@@ -153,7 +155,7 @@ class Snapshot:
 
     def _visit_class(self, kind: type) -> None:
         kinds = [x for x in kind.__mro__ if not _is_standard(x.__module__)]
-        names = [name for x in kinds for name in vars(x)]
+        names = {name: value for x in kinds for name, value in vars(x).items()}
         self._await(names, [*map(_ClassAttributes, kinds)], _is_users_class(kind))
         if _is_users_class(kind):
             self._pending += [vars(x).get(name) for x in kinds for name in _CONSTRUCTORS]
@@ -161,28 +163,30 @@ class Snapshot:
     def _visit_object(self, item: Any) -> None:
         own, kinds = getattr(item, "__dict__", {}), [*filter(_is_users_class, type(item).__mro__)]
         shared = {name: value for x in kinds for name, value in vars(x).items()}
-        self._await([*own, *shared], [own, *map(_ClassAttributes, kinds)], is_users=True)
-        slots = [name for name, x in shared.items() if isinstance(x, MemberDescriptorType)]
+        self._await(shared | own, [own, *map(_ClassAttributes, kinds)], is_users=True)
+        slots = {name: x for name, x in shared.items() if isinstance(x, MemberDescriptorType)}
         self._await(slots, [_Slots(item)], is_users=True)
         methods = {name for name, x in shared.items() if isinstance(x, FunctionType)}
         self._mentioned |= set(filter(_is_special, methods)) - _BOOKKEEPING
 
-    def _await(self, names: Iterable[str], holders: list[Any], is_users: bool) -> None:
-        self._attributes.append(_Attributes(set(names), holders, is_users))
+    def _await(self, names: dict[str, Any], holders: list[Any], is_users: bool) -> None:
+        if names:
+            self._attributes.append(_Attributes(names.keys(), set(), holders, is_users))
 
     def _follow_attributes(self) -> None:
         is_any = not self._mentioned.isdisjoint(_READ_ANY_ATTRIBUTE)
-        for names, holders, is_users in self._attributes:
+        for names, followed, holders, is_users in self._attributes:
             read = names & self._mentioned
             if is_any and is_users:
                 read.update(filterfalse(_is_special, names))
-            names -= read
-            for name, holder in product(read, holders):
+            for name, holder in product(read - followed, holders):
                 self._bind(holder, name)
+            followed |= read
 
     def _bind(self, holder: Any, key: Any) -> None:
         self.bindings.append((holder, key, value := _read(holder, key)))
-        self._pending.append(value)
+        if type(value) not in NUMBERS:
+            self._pending.append(value)
 
     def has_changed(self) -> bool:
         for holder, key, value in self.bindings:
