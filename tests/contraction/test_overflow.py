@@ -18,6 +18,7 @@ from networks import random_case, seeds
 from slicing_cases import torus
 
 import tnad
+import tnad.numpy as tnp
 
 TYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 ONES = np.ones((2, 2), "int64")
@@ -252,3 +253,41 @@ def test_other_libraries(convert):
         tnad.tensor("y[a,c] := x[a,b] * x[b,c] / 2", x=x),
     ):
         assert tnad.to_numpy(half).tolist() == (square / 2).tolist()
+
+
+@pytest.mark.not_on_toy
+@pytest.mark.slow_on_jax
+@pytest.mark.parametrize(
+    ("name", "left", "right"),
+    [
+        ("matmul", (2, 1, 2, 3), (4, 3, 2)),
+        ("matmul", (3,), (2, 3, 2)),
+        ("matmul", (2, 2, 3), (3,)),
+        ("dot", (2, 3), (3,)),
+        ("dot", (), (3,)),
+        ("tensordot", (2, 3), (2, 3)),
+        ("vdot", (3,), (3,)),
+        ("outer", (2,), (3,)),
+        ("kron", (2,), (2, 3)),
+    ],
+)
+def test_numpys_products(backend, name, left, right):
+    rng = np.random.default_rng(0)
+    for size in (2**20, 2**40):
+        a, b = (np.asarray(rng.integers(size, 2 * size, shape)) for shape in (left, right))
+        exact = getattr(np, name)(a.astype(object), b.astype(object))
+        assert_exact_or_refused(partial(getattr(tnp, name), a, b), exact, "int64")
+
+
+@pytest.mark.parametrize("name", ["jax", pytest.param("torch", marks=pytest.mark.slow)])
+def test_numpys_products_when_compiled(name):
+    with tnad.config(backend=name):
+        product = jax.jit(tnp.matmul) if name == "jax" else compiled_by_torch(tnp.matmul)
+        assert product(*[tnad.asarray(ONES)] * 2).tolist() == (2 * ONES).tolist()
+        with pytest.raises(Exception, match="floats"):
+            product(*[tnad.asarray(ONES * 2**40)] * 2).tolist()
+
+
+def test_matmul_does_not_broadcast_the_summed_axis():
+    with pytest.raises(ValueError, match=r"shapes \(2, 1\) and \(2, 2\)"):
+        tnp.matmul(ONES[:, :1], ONES)

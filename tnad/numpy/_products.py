@@ -1,8 +1,9 @@
-"""Products of two arrays. For more, use `tnad.ncon`."""
+"""Products of two arrays. For more, use `tnad.ncon`. Integers go to `einsum`, which checks them."""
 
 import math
 from typing import Any
 
+from tnad._api.einsum import einsum
 from tnad._backends.operation import Array
 from tnad.numpy._dispatch import axes_of, call, promoted
 from tnad.numpy._elementwise import conj, multiply
@@ -11,8 +12,20 @@ from tnad.numpy._shapes import ndim, ravel, reshape, shape, transpose
 
 def matmul(a: Any, b: Any) -> Array:
     """`a @ b`, for operands of any two types."""
+    backend, (a, b) = promoted([a, b])
+    if "int" not in backend.dtype_name(a):
+        return call(backend, "matmul", a, b)
+    if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
+        raise ValueError(f"matmul cannot multiply shapes {shape(a)} and {shape(b)}")
+    rows, columns = "i" * (a.ndim > 1), "k" * (b.ndim > 1)
+    return einsum(f"...{rows}j,...j{columns}->...{rows}{columns}", a, b)
+
+
+def _multiply(a: Any, b: Any) -> Array:
     backend, arrays = promoted([a, b])
-    return call(backend, "matmul", *arrays)
+    if "int" in backend.dtype_name(arrays[0]):
+        return einsum("...,...->...", a, b)
+    return multiply(*arrays)
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
@@ -34,7 +47,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
 def dot(a: Any, b: Any) -> Array:
     """The sum over the last axis of `a` and the second-last, or only, axis of `b`."""
     if ndim(a) == 0 or ndim(b) == 0:
-        return multiply(a, b)
+        return _multiply(a, b)
     return tensordot(a, b, (-1, max(ndim(b) - 2, 0)))
 
 
@@ -45,7 +58,7 @@ def vdot(a: Any, b: Any) -> Array:
 
 def outer(a: Any, b: Any) -> Array:
     """The matrix of all products of an entry of `a` and one of `b`."""
-    return multiply(ravel(a)[:, None], ravel(b)[None, :])
+    return _multiply(ravel(a)[:, None], ravel(b)[None, :])
 
 
 def kron(a: Any, b: Any) -> Array:
@@ -54,4 +67,4 @@ def kron(a: Any, b: Any) -> Array:
     left, right = ((1,) * (count - ndim(x)) + shape(x) for x in (a, b))
     a = reshape(a, [n for size in left for n in (size, 1)])
     b = reshape(b, [n for size in right for n in (1, size)])
-    return reshape(multiply(a, b), [m * n for m, n in zip(left, right, strict=True)])
+    return reshape(_multiply(a, b), [m * n for m, n in zip(left, right, strict=True)])

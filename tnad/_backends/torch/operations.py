@@ -12,8 +12,12 @@ from tnad._config import restored, snapshot
 
 
 def apply(operation: Operation, xs: Arrays) -> Arrays:
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_dynamo_compiling():
         return torch.compiler.disable(apply)(operation, xs)
+    if torch.compiler.is_compiling():  # a call that is in the graph whole runs on stand-ins
+        from tnad._backends.torch import opaque
+
+        return opaque.apply(operation, xs)
     if internals.is_intercepted():  # a mode sees no Function, so it is shown the inputs
         xs = [x.view_as(x) for x in xs]
     return list(_Apply.apply(operation, *xs))
