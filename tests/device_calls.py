@@ -9,6 +9,7 @@ import tnad.numpy as tnp
 from tnad import linalg, symmetric
 
 HOST = np.cos(np.arange(16.0)).reshape(4, 4).astype("float32")
+FADING = np.array([1, 0.5, 1e-20, 1e-25], "float32")
 CHAIN, RING = [[-1, 1], [1, 2], [2, -2]], [[1, 2], [2, 3], [3, 1]]
 
 
@@ -87,6 +88,10 @@ CALLS = {
     "operator": lambda x: tnad.operator([HOST, x, HOST, 2.0], [*CHAIN, []], 2)(x),
     "plan": lambda x: tnad.plan(RING, [(4, 4)] * 3, memory_limit=1500)(x, HOST, x),
     "strip_exponent": lambda x: unstripped(tnad.ncon([x, HOST, x], CHAIN, strip_exponent=True)),
+    "stripped batch": lambda x: unstripped(tnad.einsum("ij,ij->i", x, x, strip_exponent=True)),
+    "stripped underflow": lambda x: unstripped(
+        tnad.einsum("ij,ij,j,j->i", x, x, *[FADING] * 2, strip_exponent=True)
+    ),
     "stripped slices": lambda x: unstripped(
         tnad.ncon([x, HOST, x], RING, strip_exponent=True, memory_limit=1500)
     ),

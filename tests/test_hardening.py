@@ -172,6 +172,32 @@ def test_half_precision(backend, x):
     assert_close(result, exact @ exact @ exact, 5e-3)
 
 
+@pytest.mark.parametrize("options", [{}, {"memory_limit": 30_000}, {"strip_exponent": True}])
+@pytest.mark.parametrize("subscripts", ["ij->j", "ij,j->j", "ij,ij->j"])
+def test_long_sums_in_half_precision(backend, subscripts, options):
+    ones = np.ones((10_000, 2), "float16")
+    operands = [ones if len(x) == 2 else ones[0] for x in subscripts[:-3].split(",")]
+    found = tnad.einsum(subscripts, *operands, **options)
+    found = found[0] * 10 ** found[1] if "strip_exponent" in options else found
+    assert_close(found, [10_000] * 2, 2e-3)
+
+
+@pytest.mark.not_on_toy
+def test_long_reductions_in_half_precision(backend):
+    x = tnad.asarray(np.tile([[0.5, 8], [1.5, 10]], (5000, 1)), "float16")
+    assert tnp.sum(x[:, :1], 0).dtype == tnp.mean(x).dtype == tnp.cumsum(x[:9]).dtype == x.dtype
+    assert tnp.sum(x / 8, 0).tolist() == tnp.cumsum(x / 8, 0)[-1].tolist() == [1250, 11_248]
+    assert (tnp.mean(x, 0).tolist(), tnp.var(x, 0).tolist()) == ([1, 9], [0.25, 1])
+    ones = tnp.ones_like(x)
+    for subscripts in ("ij,j->", "ij,j->ij"):
+        slope = tnad.grad(lambda y, s=subscripts: tnp.sum(tnad.einsum(s, ones, y)))(ones[0])
+        assert slope.tolist() == [10_000] * 2
+
+
+def test_a_long_sum_in_single_precision_does_not_drift(backend):
+    assert_close(tnad.einsum("ij->j", np.full((10**6, 2), 0.1, "float32")), [1e5] * 2, 1e-4)
+
+
 @pytest.mark.parametrize("name", ["torch", "jax"])
 def test_bfloat16(name):
     with tnad.config(backend=name):

@@ -181,15 +181,15 @@ def test_the_hosts_memory_does_not_slice(put, monkeypatch):
     assert_close(found / 4321**2, 4, 0.2)  # a long sum in single precision
 
 
-def test_contractions_never_wait(put, reads):
+def test_contractions_wait_only_to_hear_of_an_underflow(put, reads):
     tensors, labels = torus(2, 3, 3, "float32")
     tensors = list(map(put, tensors))
     for options in ({}, {"memory_limit": 8000}, {"memory_limit": 8000, "strip_exponent": True}):
         contract = partial(tnad.ncon, indices=labels, **options)
-        assert reads(partial(contract, tensors)) == 0
-        assert (
-            reads(partial(tnad.grad(lambda xs, f=contract: size(tnp.asarray(f(xs)))), tensors)) == 0
-        )
+        gradient = tnad.grad(lambda xs, f=contract: size(tnp.asarray(f(xs))))
+        each_pass = int("strip_exponent" in options)
+        assert reads(partial(contract, tensors)) == each_pass
+        assert reads(partial(gradient, tensors)) == 2 * each_pass
 
 
 def test_krylov_steps_do_not_wait(put, reads):

@@ -58,7 +58,9 @@ APART = ["value_and_grad", "hessian", "a symmetric split"]
 
 
 @has_shard_map
-@pytest.mark.parametrize("name", names(["grad", "fixed_point", "stripped slices"], APART))
+@pytest.mark.parametrize(
+    "name", names(["grad", "fixed_point", "stripped slices", "stripped underflow"], APART)
+)
 def test_inside_shard_map(name):
     f, batch = with_gradient(CALLS[name]), np.stack([X, X.T, -X, X[::-1]])
     mapped = jax.shard_map(

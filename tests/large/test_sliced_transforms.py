@@ -101,3 +101,14 @@ def test_jax_without_64_bits():
         for mantissa, exponent in (f(x), jax.jit(f)(x)):
             assert mantissa.dtype == exponent.dtype == "float32"
             assert_close(mantissa * 10 ** (exponent - 90), 2, tol=1e-5)
+
+
+def test_exported_code_gives_nan_for_an_underflow():
+    import jax
+
+    fits, underflows = np.array([[2, 2e-3], [2, 2e-20]], "float32")
+    f = jax.jit(lambda x: tnad.einsum("i,i,i->i", x, x, x, strip_exponent=True))
+    exported = jax.export.export(f)(fits)
+    assert exported.call(fits)[1].tolist() == [0, -9]
+    assert np.isnan(exported.call(underflows)[0]).all()
+    assert f(underflows)[1].tolist() == [0, -60]

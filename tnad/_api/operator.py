@@ -122,13 +122,15 @@ def _prepared(
     dtype: str,
     options: dict[str, Any],
 ) -> _Form | None:
-    """With the constants joined and laid out, unless what they make is too large for the limit."""
+    """With the constants joined and laid out, unless what they make may be too large to hold."""
     device = backend.device(backend.place_of([x for x in constants if hasattr(x, "shape")]))
     parts, rest = _hoist(schedule.network, varying, schedule.may_reorder, device)
     joined = [part.network for part in parts.values() if len(part.operands) > 1]
     largest = max([network.size(network.output) for network in joined], default=0)
     limit = schedule.limit or (machine_limit() if device.is_host else UNLIMITED)
     if 2 * largest * itemsize_of(dtype) > limit.nbytes:
+        return None
+    if joined and options.get("strip_exponent"):  # what they make may be out of range
         return None
 
     like = first_array(constants)

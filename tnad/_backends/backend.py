@@ -92,7 +92,7 @@ class Backend(ABC):
     # For solvers, and decompositions in their reduced forms.
     argsort, ceil, clip, concatenate, diag, eigh, flip, floor, imag, inv, isfinite = _looked_up(11)
     log10, log2, max, maximum, minimum, overwrite, qr, real, sign, sqrt, swapaxes = _looked_up(11)
-    where, zeros_like = _looked_up(2)
+    abs, where, zeros_like = _looked_up(3)
 
     # Arrays
 
@@ -194,6 +194,10 @@ class Backend(ABC):
     def awaits_gradient(self, x: Array) -> bool:
         """True only if reverse mode is recording `x`."""
         return False
+
+    def apart(self, x: Array) -> Array:
+        """`x`, whose factors a compiler may not multiply into later ones, which could overflow."""
+        return x
 
     def run_sliced(self, sliced: SlicedPass, xs: Arrays) -> Arrays:
         if not sliced.has_executor:
@@ -365,6 +369,10 @@ class Tracing(Backend):
     @abstractmethod
     def call_on_host(self, f: Function, xs: Arrays, outputs: list[ArrayType]) -> Arrays:
         """`f` of numpy arrays, called when the values are known."""
+
+    @abstractmethod
+    def replaced_if(self, condition: Array, found: Arrays, f: Function, xs: Arrays) -> Arrays:
+        """`found`, or if the condition holds, `f` of numpy arrays. It has no derivative."""
 
     @abstractmethod
     def root(self, residual: Callable[[Array], Array], x: Array, solve: LinearSolver) -> Array:

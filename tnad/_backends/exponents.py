@@ -1,15 +1,24 @@
-"""Arrays that stand for themselves times a power of ten. Each method may overwrite its arrays."""
+"""Arrays that stand for themselves times a power of ten. Each method may overwrite its arrays.
+
+One exponent serves a whole array, so its smallest entries may underflow, and they may matter later.
+Each array therefore also has a bound on how small the terms of its entries are. If that leaves the
+range of floats, the pass ends with an exponent of NaN, and `_run/stripping.py` runs it again.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import reduce
-from math import floor, isfinite, log10
-from typing import Any
+from math import floor, inf, isfinite, log10, nan
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tnad._backends.operation import Array
 
 _LARGEST_POWERS = {"float16": 4, "bfloat16": 37, "float32": 37, "complex64": 37}
+_LOWEST_POWERS = {"float16": -4, "bfloat16": -35, "float32": -31, "complex64": -31}
 _ZERO = -(2.0**40)  # the exponent of zeros: unlike -inf, it can be subtracted from itself
+_CHUNK = 1 << 14  # entries that are measured at a time, within a core's cache
 
 
 def largest_power(dtype: str) -> int:
@@ -17,8 +26,26 @@ def largest_power(dtype: str) -> int:
     return _LARGEST_POWERS.get(dtype, 307)
 
 
+def lowest_power(dtype: str) -> int:
+    """Of ten, such that a sum of larger terms loses less to underflow than to rounding."""
+    return _LOWEST_POWERS.get(dtype, -291)
+
+
+class Scale(NamedTuple):
+    exponent: Any
+    # No term of an entry, apart from zeros, is worth less than 10**least. -inf after an underflow.
+    least: Any
+
+
 class Exponents(ABC):
+    """For a pass that works in this type."""
+
     maximum: Callable[[Any, Any], Any]
+    minimum: Callable[[Any, Any], Any]
+    where: Callable[[Any, Any, Any], Any]
+
+    def __init__(self, dtype: str) -> None:
+        self.lowest = lowest_power(dtype)
 
     @abstractmethod
     def magnitude(self, x: Array) -> Any:
@@ -28,29 +55,34 @@ class Exponents(ABC):
     def scaled(self, x: Array, power: Any) -> Array:
         """`x` times 10**power, even if that factor is out of its type's range."""
 
-    def stripped(self, x: Array, *factors: Any) -> tuple[Array, Any]:
-        """`x` brought near 1, and its exponent."""
-        found, exponent = self.magnitude(x), _or_none(sum(factors))  # 0 × inf gave NaN, which stays
-        is_zero = found == _ZERO
-        power = self.worth_stripping(x, _or_none(found))
-        return self.scaled(x, -power), (exponent + power) * (found != _ZERO) + found * is_zero
+    @abstractmethod
+    def stripped(self, x: Array, *factors: Scale) -> tuple[Array, Scale]:
+        """`x` brought near 1, and its scale. An overflow counts as an underflow does."""
 
-    def worth_stripping(self, x: Array, power: Any) -> Any:
-        return power
+    def checked(self, exponent: Any, least: Any) -> Scale:
+        return Scale(exponent, self.where(least - exponent < self.lowest, -inf, least))
+
+    def of_sum(self, a: Scale, b: Scale) -> Scale:
+        return self.checked(self.maximum(a.exponent, b.exponent), self.minimum(a.least, b.least))
 
     def levelled(
-        self, total: Array, x: Array, of_total: Any, of_x: Any
-    ) -> tuple[Array, Array, Any]:
-        """A sum and a term with one exponent, and that."""
-        larger = self.maximum(of_total, of_x)
-        return self.scaled(total, of_total - larger), self.scaled(x, of_x - larger), larger
+        self, total: Array, x: Array, of_total: Scale, of_x: Scale
+    ) -> tuple[Array, Array, Scale]:
+        """A sum and a term with one scale, and that."""
+        common = self.of_sum(of_total, of_x)
+        total = self.scaled(total, of_total.exponent - common.exponent)
+        return total, self.scaled(x, of_x.exponent - common.exponent), common
 
-    def aligned(self, xs: Sequence[Array], own: Sequence[Any], common: Any = None) -> Any:
+    def aligned(self, xs: Sequence[Array], own: Sequence[Scale], common: Any = None) -> Any:
         """The arrays with the common exponent, and that: by default the largest entry's."""
+        pairs = [(x, scale.exponent) for x, scale in zip(xs, own, strict=True)]
+        least = reduce(self.minimum, [scale.least for scale in own])
         if common is None:
-            sizes = [self.magnitude(x) + e for x, e in zip(xs, own, strict=True)]
-            common = _or_none(reduce(self.maximum, sizes))
-        return *(self.scaled(x, e - common) for x, e in zip(xs, own, strict=True)), common
+            common = _or_none(reduce(self.maximum, [self.magnitude(x) + e for x, e in pairs]))
+            if len(xs) == 1:  # it may be a batch, whose small entries count
+                least = self.checked(common, least).least
+        found = [self.scaled(x, e - common) for x, e in pairs]
+        return *found, self.where(least == -inf, nan, common)
 
 
 def _or_none(exponent: Any) -> Any:
@@ -61,17 +93,44 @@ def _or_none(exponent: Any) -> Any:
 class HostExponents(Exponents):
     """Python floats, which let most arrays be left as they are."""
 
-    maximum = staticmethod(max)
+    maximum, minimum = staticmethod(max), staticmethod(min)
+    where = staticmethod(lambda condition, a, b: a if condition else b)
 
-    def __init__(self, largest: Callable[[Array], float], dtype_name: Callable[[Array], str]):
-        self.largest, self.dtype_name = largest, dtype_name
+    def __init__(
+        self,
+        dtype: str,
+        largest: Callable[[Array], float],
+        extremes: Callable[[Array], tuple[float, float]],
+        dtype_name: Callable[[Array], str],
+    ) -> None:
+        super().__init__(dtype)
+        self.largest, self.extremes, self.dtype_name = largest, extremes, dtype_name
+        self.slack = largest_power(dtype) // 8
 
     def magnitude(self, x: Array) -> float:
         largest = self.largest(x)
         return _ZERO if largest == 0 else floor(log10(largest)) if isfinite(largest) else 0
 
-    def worth_stripping(self, x: Array, power: float) -> float:
-        return power if abs(power) > largest_power(self.dtype_name(x)) // 8 else 0
+    def stripped(self, x: Array, *factors: Scale) -> tuple[Array, Scale]:
+        exponent = least = 0.0
+        for factor in factors:
+            exponent, least = exponent + factor.exponent, least + factor.least
+        is_lost = least - exponent < self.lowest
+        exponent = _or_none(exponent)  # 0 × inf gave NaN, which stays
+        # The factors' bound will do, until it is too loose for the next product.
+        if is_lost or (factors and least - exponent > self.lowest / 2):
+            largest = self.largest(x)
+        else:
+            smallest, largest = self.extremes(x)
+            least = exponent + log10(smallest) if largest > 0 else least
+        if is_lost or not isfinite(largest):
+            least = -inf
+        if largest == 0:
+            return x, Scale(_ZERO, -inf if is_lost else -_ZERO)
+        power = floor(log10(largest)) if isfinite(largest) else 0
+        if abs(power) > self.slack:
+            x, exponent = self.scaled(x, -power), exponent + power
+        return x, self.checked(exponent, least)
 
     def scaled(self, x: Array, power: Any) -> Array:
         if not (power := float(power)) or power < _ZERO / 2:  # zeros stay as they are
@@ -88,23 +147,60 @@ class HostExponents(Exponents):
         return x
 
 
+def extremes(x: np.ndarray) -> tuple[float, float]:
+    """The smallest magnitude of an entry apart from zeros, and the largest."""
+    x = x.reshape(-1)
+    if len(x) > _CHUNK:
+        found = np.array([extremes(x[i : i + _CHUNK]) for i in range(0, len(x), _CHUNK)])
+        return float(found[:, 0].min()), float(found[:, 1].max())
+    sizes = np.abs(x)
+    smallest, largest = sizes.item(sizes.argmin()), sizes.item(sizes.argmax())
+    if smallest == 0:
+        sizes[sizes == 0] = inf
+        smallest = sizes.item(sizes.argmin())
+    return smallest, largest
+
+
 class ArrayExponents(Exponents):
     """Arrays with no axes, for code that is traced or must not wait for its device."""
 
-    def __init__(self, backend: Any, dtype: str, largest: Callable, apart: Callable) -> None:
-        """`apart` keeps a compiler from multiplying two factors together, which may overflow."""
-        self.xp, self.dtype, self.apart, self.maximum = backend, dtype, apart, backend.maximum
-        self.largest = largest
+    def __init__(self, dtype: str, backend: Any, exponent_dtype: str, extremes: Callable) -> None:
+        super().__init__(dtype)
+        self.xp, self.exponent_dtype, self.extremes = backend, exponent_dtype, extremes
+        self.maximum, self.minimum, self.where = backend.maximum, backend.minimum, backend.where
 
     def magnitude(self, x: Array) -> Array:
-        xp, largest = self.xp, self.largest(x)
-        found = xp.astype(xp.floor(xp.log10(largest)), self.dtype)
-        return xp.where(largest == 0, _ZERO, xp.where(xp.isfinite(found), found, 0))
+        largest = self.extremes(x)[1]
+        return self.where(largest == 0, _ZERO, power_of(self.xp, largest, self.exponent_dtype))
+
+    def stripped(self, x: Array, *factors: Scale) -> tuple[Array, Scale]:
+        xp, (smallest, largest) = self.xp, self.extremes(x)
+        exponent, is_lost = 0, ~xp.isfinite(largest)
+        if factors:
+            exponent, least = (reduce(xp.add, parts) for parts in zip(*factors, strict=True))
+            is_lost = is_lost | (least - exponent < self.lowest)
+        exponent = _or_none(exponent)  # 0 × inf gave NaN, which stays
+        least = exponent + xp.astype(xp.log10(smallest), self.exponent_dtype)
+        least = xp.where(is_lost, -inf, xp.clip(least, _ZERO, -_ZERO))
+        power = power_of(xp, largest, self.exponent_dtype)
+        exponent = xp.where(largest == 0, _ZERO, exponent + power)
+        return self.scaled(x, -power), self.checked(exponent, least)
 
     def scaled(self, x: Array, power: Array) -> Array:
-        xp, most = self.xp, largest_power(self.xp.dtype_name(x))
-        first = xp.clip(power, -most, most)
-        for step in (first, xp.clip(power - first, -most, most)):
-            x *= xp.astype(10.0**step, xp.real(x).dtype)
-            x = self.apart(x)
-        return x
+        return times_power(self.xp, x, power)
+
+
+def power_of(xp: Any, sizes: Array, dtype: str) -> Array:
+    """The exponent of each size. It is 0 for zeros, infinities and NaN."""
+    found = xp.astype(xp.floor(xp.log10(sizes)), dtype)
+    return xp.where(xp.isfinite(found), found, 0)
+
+
+def times_power(xp: Any, x: Array, power: Array) -> Array:
+    """`x` times 10**power, in two steps, as that factor may be out of its type's range."""
+    most = largest_power(xp.dtype_name(x))
+    first = xp.clip(power, -most, most)
+    for step in (first, xp.clip(power - first, -most, most)):
+        x *= xp.astype(10.0**step, xp.real(x).dtype)
+        x = xp.apart(x)
+    return x

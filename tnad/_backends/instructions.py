@@ -7,15 +7,17 @@ those that it can run more quickly, or must run differently.
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from tnad._backends import blocks
-from tnad._backends.exponents import Exponents, HostExponents
+from tnad._backends.exponents import Exponents, HostExponents, extremes
 from tnad._backends.operation import Array
 from tnad._program.program import Instruction, Program, View
 from tnad._program.table import Call, Mode, Output
+from tnad._program.types import summing_dtype
 
 Cuts = Sequence[tuple[int, int, int]]  # an axis from the end, which of the pieces, and the width
 
@@ -83,11 +85,13 @@ class Instructions:
         return Call(self.xp.diagonal, (0, *instruction.how))
 
     def sum(self, instruction: Instruction) -> Call:
-        """Over some leading axes, in the target's type."""
-        xp, axes, dtype = self.xp, instruction.how, self.program.dtype_of(instruction)
-        return self.filling(partial(self.put_sum, axes)) or Call(
-            lambda x: xp.astype(xp.sum(xp.astype(x, dtype), axis=axes, keepdims=False), dtype)
-        )
+        """Over some leading axes, to the target's type."""
+        axes, dtype = instruction.how, self.program.dtype_of(instruction)
+        return self.filling(partial(self.put_sum, axes)) or Call(self.summed, (axes, dtype))
+
+    def summed(self, x: Array, axes: tuple[int, ...], dtype: str) -> Array:
+        x = self.xp.astype(x, summing_dtype(dtype, prod(x.shape[: len(axes)])))
+        return self.xp.astype(self.xp.sum(x, axis=axes, keepdims=False), dtype)
 
     def broadcast(self, instruction: Instruction) -> Call:
         """Adds leading axes: the adjoint of `sum`."""
@@ -141,19 +145,19 @@ class Instructions:
 
         def add(total: Array, x: Array, *rest: Any) -> Any:
             if is_scaled:
-                total, x, exponent = self.exponents.levelled(total, x, *rest[-2:])
+                total, x, scale = self.exponents.levelled(total, x, *rest[-2:])
             part = sliced(total, cuts, rest[0]) if cuts else total
             self.put_add(corner(x, part.shape) if cuts else x, part)
-            return (total, exponent) if is_scaled else total
+            return (total, scale) if is_scaled else total
 
         return Call(add)
 
     def rescale(self, instruction: Instruction) -> Call:
-        """An array and its exponent, from it and those of its factors."""
+        """An array and its scale, from it and those of its factors."""
         return Call(self.exponents.stripped)
 
     def align(self, instruction: Instruction) -> Call:
-        """So many arrays with one exponent, from them, their own, and that one if it is given."""
+        """So many arrays with one exponent, from them, their scales, and that if it is given."""
         count = instruction.how
         return Call(
             lambda *xs: self.exponents.aligned(xs[:count], xs[count : 2 * count], *xs[2 * count :])
@@ -161,7 +165,11 @@ class Instructions:
 
     @cached_property
     def exponents(self) -> Exponents:
-        return HostExponents(self.largest, self.xp.dtype_name)
+        return HostExponents(self.working_dtype, self.largest, self.extremes, self.xp.dtype_name)
+
+    @property
+    def working_dtype(self) -> str:
+        return next(self.program.dtype_of(x) for x in self.program.instructions if x.kind == "load")
 
     # Writing into an array
 
@@ -175,7 +183,7 @@ class Instructions:
         self.put(self.xp.conj(x), out)
 
     def put_sum(self, axes: tuple[int, ...], x: Array, out: Array) -> None:
-        self.put(self.xp.sum(self.xp.astype(x, out.dtype), axis=axes, keepdims=False), out)
+        self.put(self.summed(x, axes, self.xp.dtype_name(out)), out)
 
     def put_add(self, x: Array, out: Array) -> None:
         self.put(self.xp.add(out, self.xp.astype(x, out.dtype)), out)
@@ -184,6 +192,9 @@ class Instructions:
         """The largest magnitude of a real or an imaginary part."""
         values = self.xp.to_numpy(x)
         return float(max(abs(values.real).max(), abs(values.imag).max()))
+
+    def extremes(self, x: Array) -> tuple[float, float]:
+        return extremes(self.xp.to_numpy(x))
 
 
 def sliced(x: Array, cuts: Cuts, pieces: Sequence[int]) -> Array:

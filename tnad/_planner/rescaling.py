@@ -1,10 +1,10 @@
-"""Gives each array of a sliced program an exponent: it stands for itself times a power of ten."""
+"""Gives each array of a sliced program a scale: it stands for itself times a power of ten."""
 
 from tnad._program.program import Instruction, Program, Register, View, whole
 
 
 def rescaled(program: Program, is_scaled: bool) -> Program:
-    """The program, with the results' common exponent as one more argument or one more result."""
+    """The program, with the results' common exponent as one more result. It may be given too."""
     registers, instructions, starts = list(program.registers), list[Instruction](), []
     exponents: dict[int, View] = {}
 
@@ -32,15 +32,15 @@ def rescaled(program: Program, is_scaled: bool) -> Program:
     starts.append(len(instructions))
 
     results = [whole(x.register, registers[x.register].shape) for x in program.results]
-    common = new_exponent()
-    operands = *results, *(exponents[x.register] for x in results), *[common] * is_scaled
+    given, common = [new_exponent()] * is_scaled, new_exponent()
+    operands = *results, *(exponents[x.register] for x in results), *given
     instructions.append(Instruction("align", operands, (*results, common), len(results)))
     assert program.loop
     span = range(starts[program.loop.span.start], starts[program.loop.span.stop])
     return Program(
         registers,
-        (*program.arguments, *[common.register] * is_scaled),
+        (*program.arguments, *(x.register for x in given)),
         tuple(instructions),
-        (*program.results, *[common] * (not is_scaled)),
+        (*program.results, common),
         loop=program.loop._replace(span=span),
     )

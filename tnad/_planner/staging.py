@@ -8,7 +8,7 @@ work that is linear in a sum over the slices after it.
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 from tnad._network.cuts import Cuts, one_slice, piece_counts
@@ -20,15 +20,8 @@ from tnad._planner.lowering import Lowering
 from tnad._planner.programs import usable
 from tnad._planner.rescaling import rescaled
 from tnad._program.program import Instruction, Loop, Program, View, whole
-from tnad._program.types import is_complex, is_inexact
+from tnad._program.types import is_complex, is_inexact, summing_dtype
 
-# The most terms that a running sum of each type takes before it drifts, and the type for more.
-_WIDER = {
-    "bfloat16": (2, "float32"),
-    "float16": (8, "float32"),
-    "float32": (8192, "float64"),
-    "complex64": (8192, "complex128"),
-}
 _FEW_ENTRIES = 16  # so small a sum is always in double precision
 
 
@@ -131,11 +124,8 @@ class _Staging(Lowering):
         return target.register
 
     def zeros(self, shape: tuple[int, ...], dtype: str, terms: int) -> View:
-        has_doubles = self.task.device.has_doubles
-        while dtype in _WIDER and (terms > _WIDER[dtype][0] or prod(shape) <= _FEW_ENTRIES):
-            if not has_doubles and _WIDER[dtype][1] != "float32":
-                break
-            dtype = _WIDER[dtype][1]
+        count = inf if prod(shape) <= _FEW_ENTRIES else terms
+        dtype = summing_dtype(dtype, count, self.task.device.has_doubles)
         return self.run("zeros", [], self.new(shape, dtype))
 
     def total(self, slot: int, term: View) -> tuple[View, View]:

@@ -15,6 +15,7 @@ from tnad._program.types import is_complex, is_inexact, itemsize_of
 from tnad._run.pass_rules import run_pass
 from tnad._run.passes import Passes, SlicedContraction
 from tnad._run.signature import Signature
+from tnad._run.stripping import StrippedContraction
 from tnad._schedule.limits import UNLIMITED, free_limit
 from tnad._schedule.options import Options
 from tnad._schedule.schedule import Schedule
@@ -62,7 +63,8 @@ class LimitedRunner:
         if recorded := tuple([i for i, x in enumerate(tensors) if backend.awaits_gradient(x)]):
             usable_bytes(passes.network, recorded, itemsize_of(passes.dtype), limit)  # may refuse
         executor = self.options.executor and self.options.executor()
-        contraction = SlicedContraction(passes, self.signature, limit, executor)
+        kind = StrippedContraction if passes.strips else SlicedContraction
+        contraction = kind(passes, self.signature, limit, executor)
         slots = dict(enumerate(tensors))
         if self.network.environments:
             return self._environments(contraction, slots)

@@ -1,9 +1,10 @@
 """A contraction under a limit: it plans each pass that is asked of it, and has a backend run it."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from tnad._backends.exponents import largest_power
 from tnad._backends.operation import Arrays, ArrayType
 from tnad._backends.selection import backend_named
 from tnad._kernel.requests import KernelMissing
+from tnad._network.network import Network, Shape
 from tnad._planner.device import Device
 from tnad._planner.staging import Task, paired, slot_labels
 from tnad._program.interpret import Interpreter
 from tnad._program.program import Program
 from tnad._program.table import Mode
+from tnad._program.types import is_complex, itemsize_of
 from tnad._run.signature import Signature
 from tnad._run.workers import run_on_executor
 from tnad._schedule.limits import Limit
@@ -36,9 +39,19 @@ class Passes:
         self.schedule, self.network = schedule, paired(schedule.network)
         self.dtypes, self.dtype = dtypes, dtypes[-1]  # by slot, and the one to work in
         self.strips, self.progress = strips, progress
+        self.exponent_shape = _exponent_shape(self.network) if strips else ()
+        self.exponent_dtype = "float64" if largest_power(self.dtype) > 100 else "float32"
         self.shapes = [self.network.shape(labels) for labels in slot_labels(self.network)]
         self.fitted = lru_cache(_REMEMBERED_PASSES)(self._fit)
         self._interpreter = lru_cache(_REMEMBERED_PASSES)(self._bind)
+
+    @cached_property
+    def in_double(self) -> "Passes":
+        """The same, with every slot of one type, in double precision at least."""
+        dtype = max(
+            self.dtype, "complex128" if is_complex(self.dtype) else "float64", key=itemsize_of
+        )
+        return Passes(self.schedule, (dtype,) * len(self.dtypes), self.strips, self.progress)
 
     def _fit(self, task: Task, limit: Limit) -> Fitted:
         cuts, may_reorder = self.schedule.cuts, self.schedule.may_reorder
@@ -69,6 +82,14 @@ class Passes:
         return frame.results()
 
 
+def _exponent_shape(network: Network) -> Shape:
+    """Of full size along open labels that are on several tensors. With none, it has no axes."""
+    tensors = Counter([x for labels in network.inputs for x in set(labels) if x in network.output])
+    if max(tensors.values(), default=0) < 2:
+        return ()
+    return tuple([network.sizes[x] if tensors[x] > 1 else 1 for x in network.output])
+
+
 def _counted(numbers: Iterable[int], bar: Any) -> Iterator[int]:
     for number in numbers:
         yield number
@@ -90,16 +111,16 @@ class SlicedContraction:
         self.backend, self.apply = self.signature.backend, self.signature.apply
 
     def types(self, wanted: tuple[int, ...], is_scaled: bool) -> list[ArrayType]:
-        passes = self.passes
-        exponent = (), "float64" if largest_power(passes.dtype) > 100 else "float32"
-        types = [(passes.shapes[slot], passes.dtypes[slot]) for slot in wanted]
-        return types + [exponent] * (self.strips and not is_scaled)
+        return [(self.passes.shapes[slot], self.passes.dtypes[slot]) for slot in wanted]
 
     def evaluate(self, wanted: tuple[int, ...], xs: Arrays, is_scaled: bool) -> Arrays:
         """The gradients times 10**-exponent. If it strips and is not given that, then it too."""
         if 0 in self.passes.network.sizes:
             types = self.types(wanted, is_scaled)
             return [self.backend.asarray(np.zeros(shape), dtype, xs[0]) for shape, dtype in types]
+        return self.run(wanted, xs, is_scaled)
+
+    def run(self, wanted: tuple[int, ...], xs: Arrays, is_scaled: bool) -> Arrays:
         return self.backend.run_sliced(_SlicedPass(self, wanted, is_scaled), xs)
 
 
@@ -112,7 +133,8 @@ class _SlicedPass:
     def __post_init__(self) -> None:
         self.passes, self.limit = self.contraction.passes, self.contraction.limit
         self.dtype, self.has_executor = self.passes.dtype, self.contraction.executor is not None
-        self.types = self.contraction.types(self.wanted, self.is_scaled)
+        self.types = self.contraction.types(self.wanted, is_scaled=True)
+        self.types += [((), self.passes.exponent_dtype)] * self.passes.strips
 
     def program(self, device: Device, limit: Limit, dtypes: Iterable[str]) -> Program:
         task = self._task(device, self.passes.dtypes, [(dtype, True) for dtype in dtypes])

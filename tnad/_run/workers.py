@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tnad._backends.exponents import Scale
 from tnad._program.interpret import Frame, Interpreter
 from tnad._program.program import Instruction, Program, Register, whole
 from tnad._program.table import Mode
@@ -17,8 +18,8 @@ from tnad._schedule.limits import usable_cores
 # A task is a run of slices: long enough to be worth sending, short enough to wait for on Ctrl-C.
 _FEWEST_TASKS, _TASK_MULTIPLICATIONS = 16, 10**10
 
-# For each addition's position in the program: a slice that it is for, a sum, and its exponent.
-PartialSums = list[tuple[int, list[int], np.ndarray, float]]
+# For each addition's position in the program: a slice that it is for, a sum, and any scale.
+PartialSums = list[tuple[int, list[int], np.ndarray, Scale | None]]
 
 
 class Work:
@@ -56,9 +57,9 @@ def _loop_alone(program: Program) -> Program:
 def _add(frame: Frame, sums: PartialSums) -> None:
     program = frame.interpreter.program
     assert program.loop
-    for position, pieces, x, exponent in sums:
+    for position, pieces, x, scale in sums:
         add = program.instructions[position]
-        frame.values |= {add.reads[-1]: exponent, program.loop.pieces: pieces}
+        frame.values |= {add.reads[-1]: scale, program.loop.pieces: pieces}
         frame.values[add.reads[1]] = x if x.flags.writeable else x.copy()
         frame.run([position])
 

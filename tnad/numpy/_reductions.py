@@ -1,6 +1,7 @@
 """Reductions, sorting and searching."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,18 @@ def _count(a: Any, axis: Axes) -> int:
     return math.prod(shape(a)[i] for i in axes_of(axis, ndim(a)))
 
 
+def _in_single_at_least(f: Callable[[Array], Array], a: Any) -> Array:
+    """`f(a)`, for an `f` that adds up. In half precision, a running sum of ones stops at 2,048."""
+    backend, a = operand(a)
+    if (dtype := backend.dtype_name(a)) not in ("float16", "bfloat16"):
+        return f(a)
+    return backend.astype(f(backend.astype(a, "float32")), dtype)
+
+
 def sum(a: Any, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     """The sum over some axes, or all."""
-    return _reduce("sum", a if dtype is None else asarray(a, dtype), axis, keepdims)
+    a = a if dtype is None else asarray(a, dtype)
+    return _in_single_at_least(lambda x: _reduce("sum", x, axis, keepdims), a)
 
 
 def prod(a: Any, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
@@ -45,13 +55,17 @@ def prod(a: Any, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False
 def mean(a: Any, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     """The average over some axes, or all."""
     (a,) = promoted([asarray(a, dtype)], inexact=True)[1]
-    return sum(a, axis, keepdims=keepdims) / _count(a, axis)
+    return _in_single_at_least(lambda x: sum(x, axis, keepdims=keepdims) / _count(x, axis), a)
 
 
 def var(a: Any, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
     """The variance over some axes, or all."""
-    deviations = asarray(a) - mean(a, axis, keepdims=True)
-    return sum(squared_magnitude(deviations), axis, keepdims=keepdims) / (_count(a, axis) - ddof)
+
+    def variance(x: Array) -> Array:
+        squares = squared_magnitude(x - mean(x, axis, keepdims=True))
+        return sum(squares, axis, keepdims=keepdims) / (_count(x, axis) - ddof)
+
+    return _in_single_at_least(variance, a)
 
 
 def std(a: Any, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
@@ -86,7 +100,7 @@ def any(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 def cumsum(a: Any, axis: int | None = None) -> Array:
     """Running sums."""
-    return _along("cumsum", a, axis)
+    return _in_single_at_least(lambda x: _along("cumsum", x, axis), a)
 
 
 def argmax(a: Any, axis: int | None = None) -> Array:

@@ -11,11 +11,11 @@ from autoray import get_lib_fn
 
 from tnad._backends.backend import Caller, SlicedPass, called_within
 from tnad._backends.host import NUMBERS, holds, host_array
-from tnad._backends.jax import functions, kernel, loop, meshes
+from tnad._backends.jax import fallback, functions, kernel, loop, meshes
 from tnad._backends.jax.decompositions import JaxDecompositions
 from tnad._backends.jax.instructions import TUNED, JaxInstructions
 from tnad._backends.jax.transforms import JaxTransforms
-from tnad._backends.operation import Array, Arrays
+from tnad._backends.operation import Array, Arrays, Function
 from tnad._config import settings
 from tnad._kernel.requests import VECTOR_BYTES, with_kernel
 from tnad._planner.device import ANY_SIDE, NUMPY, XLA, XLA_CPU, Device
@@ -37,7 +37,7 @@ class JaxBackend(JaxTransforms, JaxDecompositions):
     name, instructions = "jax", JaxInstructions
     kernel_pool = "XLA's"
     is_mutable = promotes_by_dtype = False
-    fresh = staticmethod(jnp.copy)
+    fresh, apart = staticmethod(jnp.copy), staticmethod(jax.lax.optimization_barrier)
 
     def asarray(self, x: Any, dtype: Any = None, like: Array = None) -> Array:
         if isinstance(x, jax.Array):
@@ -133,6 +133,12 @@ class JaxBackend(JaxTransforms, JaxDecompositions):
         found = meshes.partitioned(run, (), [()] * len(sliced.types))(*xs)
         pairs = zip(jax.tree.leaves(found), sliced.types, strict=True)
         return [self.astype(y, dtype) for y, (_, dtype) in pairs]
+
+    def replaced_if(self, condition: Array, found: Arrays, f: Function, xs: Arrays) -> Arrays:
+        types = [(y.shape, y.dtype.name) for y in found]
+        return fallback.replaced_if(
+            condition, found, lambda xs: self.call_on_host(f, xs, types), xs
+        )
 
 
 def _untuned(dtype: str) -> Device:

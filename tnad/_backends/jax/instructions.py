@@ -1,6 +1,7 @@
 """jax's instructions. Nothing is written in place: XLA lays out the memory."""
 
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from tnad._backends.jax.meshes import varying_like
 from tnad._backends.operation import Array
 from tnad._program.program import Instruction, View
 from tnad._program.table import Call
+from tnad._program.types import summing_dtype
 
 TUNED = "large and real, on a CPU"  # the place of programs whose copies and products are pinned
 
@@ -42,8 +44,9 @@ class JaxInstructions(Instructions):
             return super().copy(instruction)
         return Call(products.written_out if self.place == TUNED else jnp.asarray)
 
-    def sum(self, instruction: Instruction) -> Call:
-        return Call(jnp.sum, (instruction.how, self.program.dtype_of(instruction)))
+    def summed(self, x: Array, axes: tuple[int, ...], dtype: str) -> Array:
+        wider = summing_dtype(dtype, prod(x.shape[: len(axes)]), has_doubles=False)
+        return jnp.sum(x, axes, wider).astype(dtype)
 
     def zeros(self, instruction: Instruction) -> Call:
         return Call(jnp.zeros, (instruction.target.shape, self.program.dtype_of(instruction)))
@@ -55,7 +58,7 @@ class JaxInstructions(Instructions):
         def load(source: Array, pieces: Any = ()) -> Array:
             lone, corner = source.ndim - len(shape), _corner(source, cuts, pieces)
             x = lax.dynamic_slice(source, corner, source.shape[:lone] + shape).astype(dtype)
-            x = jnp.sum(x, tuple(range(lone)), dtype)
+            x = self.summed(x, tuple(range(lone)), dtype)
             for axis, cut, width in cuts:
                 if source.shape[axis] % width:  # the overlap was loaded for the slice before
                     steps = lax.broadcasted_iota(corner[axis].dtype, shape, axis % x.ndim)
@@ -71,25 +74,26 @@ class JaxInstructions(Instructions):
         def add(total: Array, x: Array, *rest: Any) -> Any:
             if is_scaled:
                 of_total, of_x = rest[-2:]
-                exponent, scaled = jnp.maximum(of_total, of_x), self.exponents.scaled
-                fall = of_total - exponent
+                common, scaled = self.exponents.of_sum(of_total, of_x), self.exponents.scaled
+                fall = of_total.exponent - common.exponent
                 total = lax.cond(fall < 0, scaled, lambda y, _: y, varying_like(total, fall), fall)
-                x = scaled(x, of_x - exponent)
+                x = scaled(x, of_x.exponent - common.exponent)
             corner = _corner(total, cuts, rest[0] if cuts else ())
             x = self.xp.astype(x, total.dtype) + lax.dynamic_slice(total, corner, x.shape)
             total = lax.dynamic_update_slice(total, x, corner)
-            return (total, exponent) if is_scaled else total
+            return (total, common) if is_scaled else total
 
         return Call(add)
 
     @cached_property
     def exponents(self) -> Exponents:
         dtype = jax.dtypes.canonicalize_dtype(float).name
-        return ArrayExponents(self.xp, dtype, _largest, lax.optimization_barrier)
+        return ArrayExponents(self.working_dtype, self.xp, dtype, _extremes)
 
 
-def _largest(x: Array) -> Array:
-    return jnp.maximum(abs(x.real).max(), abs(x.imag).max())
+def _extremes(x: Array) -> tuple[Array, Array]:
+    sizes = jnp.maximum(abs(x.real), abs(x.imag)) if jnp.iscomplexobj(x) else abs(x)
+    return jnp.where(sizes == 0, jnp.inf, sizes).min(), sizes.max()
 
 
 def _corner(x: Array, cuts: Cuts, pieces: Any) -> list[Array]:

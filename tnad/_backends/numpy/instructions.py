@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from tnad._backends.exponents import extremes
 from tnad._backends.host import aligned_bytes
 from tnad._backends.instructions import Instructions
 from tnad._backends.operation import Array
@@ -16,6 +18,7 @@ from tnad._kernel.teams import team_of
 from tnad._planner.peaks import SLICE_BUFFER
 from tnad._program.program import Instruction, Program, View
 from tnad._program.table import Call, Mode, Output
+from tnad._program.types import summing_dtype
 
 TEAM = team_of(str(import_module("numpy._core._multiarray_umath").__file__))
 _AS_SCALAR = Call(np.ndarray.__getitem__, ((),))  # as numpy's sum gives
@@ -87,26 +90,33 @@ class NumpyInstructions(Instructions):
         return super().diagonal(instruction) if self.is_traced else Call(_diagonal, instruction.how)
 
     def sum(self, instruction: Instruction) -> Call:
-        if self.mode is Mode.FRESH:
-            return Call(np.add.reduce, (instruction.how, self.program.dtype_of(instruction)))
+        axes, dtype = instruction.how, self.program.dtype_of(instruction)
+        terms = prod(instruction.operands[0].seen[: len(axes)])
+        if self.mode is Mode.FRESH and summing_dtype(dtype, terms) == dtype:
+            return Call(np.add.reduce, (axes, dtype))
         return super().sum(instruction)
 
     def collect(self, instruction: Instruction) -> Call:
         """A worker's `add`: into a dictionary of sums, one for each slice of a total."""
         position, cuts, dtype = instruction.how
 
-        def collect(sums: dict[Any, Any], x: Array, pieces: list[int], exponent: float = 0) -> Any:
+        def collect(sums: dict[Any, Any], x: Array, pieces: list[int], scale: Any = None) -> Any:
             key = position, *(pieces[cut] for _, cut, _ in cuts)
             if key not in sums:
-                sums[key] = pieces.copy(), x.astype(np.result_type(x, dtype)), exponent
+                sums[key] = pieces.copy(), self.first_term(x, dtype), scale
                 return sums
             first, total, of_total = sums[key]
-            total, x, exponent = self.exponents.levelled(total, x, of_total, exponent)
+            if scale:
+                total, x, scale = self.exponents.levelled(total, x, of_total, scale)
             self.put_add(x, total)
-            sums[key] = first, total, exponent
+            sums[key] = first, total, scale
             return sums
 
         return Call(collect)
+
+    def first_term(self, x: Array, dtype: str) -> Array:
+        """A copy, for a sum of this type to start from."""
+        return x.astype(np.result_type(x, dtype))
 
     def put(self, x: Any, out: Array) -> None:
         out[...] = x if out.dtype.kind == "c" else x.real
@@ -115,7 +125,11 @@ class NumpyInstructions(Instructions):
         np.conjugate(x, out)
 
     def put_sum(self, axes: tuple[int, ...], x: Array, out: Array) -> None:
-        np.add.reduce(x, axes, out.dtype, out)
+        dtype = self.xp.dtype_name(out)
+        if (wider := summing_dtype(dtype, prod(x.shape[: len(axes)]))) == dtype:
+            np.add.reduce(x, axes, out.dtype, out)
+        else:  # with `out`, numpy would round the running sums to its type
+            out[...] = np.add.reduce(x, axes, wider)
 
     def put_add(self, x: Array, out: Array) -> None:
         np.add(out, x if out.dtype.kind == "c" else x.real, out)
@@ -123,6 +137,8 @@ class NumpyInstructions(Instructions):
     def largest(self, x: Array) -> float:
         parts = x.reshape(-1).view(x.real.dtype)
         return max(float(parts.max()), -float(parts.min()))
+
+    extremes = staticmethod(extremes)
 
 
 def _diagonal(x: np.ndarray, first: int, second: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tnad._backends.exponents import ArrayExponents, Exponents
+from tnad._backends.exponents import ArrayExponents, Exponents, extremes
 from tnad._backends.host import aligned_bytes
 from tnad._backends.instructions import Instructions
 from tnad._backends.operation import Array
@@ -156,15 +156,20 @@ class TorchInstructions(Instructions):
         if not self.place:
             return super().exponents
         dtype = "float64" if has_doubles(self.place) else "float32"
-        return ArrayExponents(self.xp, dtype, _largest, lambda x: x)
+        return ArrayExponents(self.working_dtype, self.xp, dtype, _extremes)
 
     def largest(self, x: Array) -> float:
-        return float(_largest(x))
+        low, high = torch.aminmax(torch.view_as_real(x) if x.is_complex() else x)
+        return max(float(high), -float(low))
+
+    def extremes(self, x: Array) -> tuple[float, float]:
+        return extremes((x.float() if x.dtype == torch.bfloat16 else x).numpy())
 
 
-def _largest(x: Array) -> Array:
-    low, high = torch.aminmax(torch.view_as_real(x) if x.is_complex() else x)
-    return torch.maximum(high, -low)
+def _extremes(x: Array) -> tuple[Array, Array]:
+    sizes = torch.view_as_real(x).abs().amax(-1) if x.is_complex() else x.abs()
+    largest = sizes.max()
+    return sizes.masked_fill_(sizes == 0, torch.inf).min(), largest
 
 
 def _dense(x: Array) -> Array:
