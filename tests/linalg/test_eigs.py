@@ -366,8 +366,18 @@ def test_a_level_that_the_change_keeps_whole_has_its_slope(backend, sites):
     assert_close(tnad.jvp(energy, (0.0,), (1.0,))[1], v @ change @ v, 1e-7)
 
 
+@pytest.mark.parametrize(("tol", "message"), [(1e-8, "ties with one"), (1e-6, "lower tol")])
+def test_a_loose_tolerance_does_not_hide_that_a_level_splits(tol, message):
+    with pytest.raises(tnad.DerivativeError, match=message):
+        tnad.grad(partial(doublet, 7, spin(7), neel(7), tol=tol))(0.0)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("hermitian", [True, False])
+@pytest.mark.parametrize(
+    ("backend", "hermitian"),
+    [("numpy", False), ("torch", False), ("jax", True)],
+    indirect=["backend"],
+)
 def test_a_cut_level_under_jit(backend, hermitian):
     a = with_spectrum([-4, -3, -3, *np.linspace(0, 5, 57)])
 
@@ -405,7 +415,7 @@ def test_only_a_checked_derivative_searches_for_one_more_pair():
         return len(calls)
 
     plain = count(energy)
-    assert 1.5 * plain < count(tnad.grad(energy)) < 2.5 * plain
+    assert plain + 20 < count(tnad.grad(energy)) < 2 * plain
     with tnad.config(check_ties=False):
         assert count(tnad.grad(energy)) < plain + 5
 
@@ -413,3 +423,17 @@ def test_only_a_checked_derivative_searches_for_one_more_pair():
 def test_the_search_for_one_more_pair_mends_a_warm_start_that_was_followed():
     v0 = spin_up_member(7) + 1e-13 * spin_up_member(7) ** 3
     assert_close(tnad.grad(partial(doublet, 7, spin(7), v0))(1e-3), -0.5, 1e-9)
+
+
+def test_a_bound_state_is_differentiated_without_resolving_the_band_above_it():
+    calls, site = [], np.eye(1, 5000, 2500)[0]
+
+    def matvec(v, depth):
+        calls.append(1)
+        return -depth * site * v - tnp.pad(v[1:], (0, 1)) - tnp.pad(v[:-1], (1, 0))
+
+    def energy(depth):
+        return eigs(matvec, site, depth, which="smallest", hermitian=True)[0][0]
+
+    assert_close(tnad.grad(energy)(2.0), -(0.5**0.5), 1e-9)  # of −√(4 + depth²)
+    assert len(calls) < 500

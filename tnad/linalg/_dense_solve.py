@@ -53,8 +53,8 @@ class _Solver:
         (a, b), xp = xs, self.backend
         try:
             x = xp.function("linalg.solve")(a, b)
-        except (np.linalg.LinAlgError, RuntimeError) as error:
-            if "singular" not in str(error).lower():
+        except (np.linalg.LinAlgError, RuntimeError) as failure:
+            if "singular" not in str(failure).lower():
                 raise
             x = b * np.nan  # as a library that does not raise gives
 

@@ -31,6 +31,11 @@ _CUT = doubt(
     "eigs has a value that ties with one that was not asked for",
     "raise k to take in the whole level, and use the sum of its values",
 )
+_BLURRED = doubt(
+    Severity.FINAL,
+    "eigs has a value within tol of one that was not asked for, and cannot tell if it has a slope",
+    "lower tol",
+)
 
 
 @on_their_device
@@ -108,21 +113,16 @@ def _solve(
 
     size = krylov_dim or _SIZE
     crowded_size = size if krylov_dim or hermitian else _CROWDED_SIZE
-    given = space.taken(start), space.taken(image)
+    start, image = space.taken(start), space.taken(image)
     on_constants = linear_map.on_constants(space, constants)
     # The first image is differentiated if `matvec` closes over anything that is.
     sources = [*split_arrays(params)[0], first]
     is_differentiated = any(map(backend.is_differentiated, sources))
     width = min(100 * tol, math.sqrt(space.eps))
-    reach = max(width, tol)  # values any closer may be one level
-    how = (
-        size,
-        crowded_size,
-        tol,
-        max_steps,
-        reach if is_differentiated and settings.check_ties else None,
-    )
-    values, vectors, error, scale, gap, steps = Search(on_constants, *given, wanted, *how).run()
+    looks_further = is_differentiated and settings.check_ties
+    how = size, crowded_size, tol, max_steps, width if looks_further else None
+    search = Search(on_constants, start, image, wanted, *how)
+    values, vectors, error, scale, gap, steps = search.run()
     # Through both results, as a compiler drops the one that is not used.
     zero = checked(space.backend, scale * 0, partial(_check, tol, hermitian, on_fail), error, steps)
     if space.is_traced:
@@ -134,7 +134,8 @@ def _solve(
         pairs = _Pairs(wanted, linear_map, values, vectors, scale, width)
         values, vectors = pairs.differentiable(params, sources, solver)
         if settings.check_ties:
-            values, vectors = pairs.watched(values, vectors, space.read(gap <= reach))
+            of_cut = _CUT if tol <= width else _BLURRED
+            values, vectors = pairs.watched(values, vectors, space.read(gap <= width) * of_cut)
     vectors = vectors * standard_phases(vectors.T)[:, None]
     return backend.asarray(values), linear_map.stacked(vectors)
 
@@ -221,14 +222,14 @@ class _Pairs:
         second = tnp.sum((images - constant(images)) * tnp.conj(moved - self.vectors), 1)
         return [self.values + tnp.real(change + second), _orthonormal(moved, self.tied)]
 
-    def watched(self, values: Array, vectors: Array, is_cut: Any) -> Arrays:
+    def watched(self, values: Array, vectors: Array, of_cut: Any) -> Arrays:
         """As in `eigh`: part of a multiplet has no derivative if the change splits it.
 
         Only the enclosing transform knows what the change is, so it is the one to tell.
+        `of_cut` is the doubt about a multiplet of which some was left out, or zero.
         """
         xp = backend_owning(values)
-        if is_cut is not False:
-            values, vectors = (xp.on_derivative(x, 1, is_cut * _CUT) for x in (values, vectors))
+        values, vectors = (xp.on_derivative(x, 1, of_cut) for x in (values, vectors))
         tied = self.tied & (identity(len(values), values) == 0)
         known = known_value(backend_of(values), tied.any())
         if len(values) == 1 or known is False:

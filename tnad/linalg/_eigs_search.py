@@ -12,6 +12,7 @@ import numpy as np
 
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array
+from tnad._doubts import running
 from tnad._solvers.krylov import LinearMap, Space, finite, inverse, orthogonalised
 from tnad._transforms.control import kernel
 from tnad._transforms.norms import divided
@@ -23,6 +24,7 @@ _PROGRESS = 10  # how many times smaller than the start's a residual must be, to
 _CLOSED = 100  # roundings of the map's norm, below which a space's remainder counts as none
 _EXACT = 2  # roundings of the map's norm, below which a start's residual says nothing
 _NOISE = 0.1  # the share of a warm start's residual that noise adds to it
+_APART = 1e-3  # the share of its gap to the wanted values that a further pair's residual may be
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Found(NamedTuple):
     vectors: Array
     error: Any  # the worst residual, as a share of the scale
     scale: Any  # about the map's norm
-    gap: Any  # to the nearest value that was seen and left out, as a share of the scale
+    gap: Any  # the least to a value that was seen and left out, as a share of the scale
     steps: Any  # calls of the map
 
 
@@ -66,6 +68,7 @@ class Search:
     tol: float
     max_steps: int
     width: float | None  # of a multiplet, if one is to be sought among the values left out
+    edge: Any = math.inf  # the rank of the last wanted value, in the search for a further one
 
     def run(self) -> Found:
         if not self._has_room(self.wanted.k + 1):
@@ -93,19 +96,28 @@ class Search:
             return found
         if not self._has_room(len(rows)):
             return self._in_whole_space()
-        further = replace(self, wanted=replace(self.wanted, k=len(rows) + 1))
+        one_more = replace(self.wanted, k=len(rows) + 1)
+        further = replace(self, wanted=one_more, edge=rank(found.values[-1]))
         v = self._fresh(steps + 0.5, rows)
         more, count, error, scale, steps = further._next(rows, scale, steps, v, self.matvec(v))
         more, joined = space.in_use(more, count), space.backend.concatenate
         rows, images = joined([rows, more], 0), joined([images, self._images(more)], 0)
         wider = _ritz_pairs(self.wanted, rows, images, scale, steps)
         # A warm start may have been followed past a more wanted value.
-        is_last = (rank(wider.values) >= rank(found.values) - self.width * scale).all()
+        blur = self.width + 2 * found.error
+        is_last = (rank(wider.values) >= rank(found.values) - blur * scale).all()
         has_converged = error <= self.tol * scale
         if not space.is_traced and has_converged and not is_last:
             return self._in_span(rows, images, scale, steps)
-        # Only the gap depends on this search, so a compiler drops it if nothing is differentiated.
-        return found._replace(gap=wider.gap * (is_last & has_converged))
+        gap = wider.gap - found.error - divided(error, scale)
+        found = found._replace(gap=gap * (is_last & has_converged))
+        if not running.listeners:  # if nothing is differentiated, a compiler drops this search
+            return found
+        # A transform's rerun may split the level by less than one vector's residual can show.
+        is_finer = (found.gap <= self.width) & (wider.error <= self.tol)
+        values = space.chosen(is_finer, wider.values, found.values)
+        vectors = space.chosen(is_finer, wider.vectors, found.vectors)
+        return found._replace(values=values, vectors=vectors)
 
     def _images(self, rows: Array) -> Array:
         space = self.wanted.space
@@ -188,7 +200,7 @@ class Search:
             elif (j := (full := space.loop(has_room, step, (basis, projection, kept)))[2]) < size:
                 basis[0] = lookout.weights @ basis[:j]
                 return basis, projection, 1, 1, 0.0, lookout.scale, steps + j - kept
-            basis, projection, *scalars = _restarted(self.wanted, *full[:2], scale)
+            basis, projection, *scalars = _restarted(self.wanted, *full[:2], scale, self.edge)
             steps, (kept, width, error, scale) = steps + size - kept, map(space.read, scalars)
             if is_watched:
                 lookout.note(error, steps)
@@ -336,11 +348,11 @@ def _ranked_eigenpairs(
 
 
 @kernel
-def _restarted(wanted: Wanted, basis: Array, projection: Array, scale: Any) -> Any:
+def _restarted(wanted: Wanted, basis: Array, projection: Array, scale: Any, edge: Any) -> Any:
     """Keep the better half of a full space.
 
     Also returns how many rows that is, how many hold the best value, their residual, and the
-    largest entry that the projection has had.
+    largest entry that the projection has had. A value well beyond `edge` counts as converged.
     """
     space, xp, size = wanted.space, wanted.backend, projection.shape[1]
     largest = abs(projection).max()
@@ -363,6 +375,7 @@ def _restarted(wanted: Wanted, basis: Array, projection: Array, scale: Any) -> A
     room = basis if space.is_at_hand else xp.zeros_like(basis)
     basis = xp.overwrite(xp.overwrite(room, slice(most), rows), kept, basis[size])
     error = space.length(images[size] * (places < width))
+    error = error * (error > _APART * (wanted.rank(values[0]) - edge))
     return basis, projection, kept, width, error, largest + (scale - largest) * (scale > largest)
 
 
