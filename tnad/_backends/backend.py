@@ -195,7 +195,7 @@ class Backend(ABC):
         """True only if reverse mode is recording `x`."""
         return False
 
-    def apart(self, x: Array) -> Array:
+    def apart(self, x: Array, /) -> Array:
         """`x`, whose factors a compiler may not multiply into later ones, which could overflow."""
         return x
 

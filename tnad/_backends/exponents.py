@@ -155,9 +155,9 @@ def extremes(x: np.ndarray) -> tuple[float, float]:
         return float(found[:, 0].min()), float(found[:, 1].max())
     sizes = np.abs(x)
     smallest, largest = sizes.item(sizes.argmin()), sizes.item(sizes.argmax())
-    if smallest == 0:
-        sizes[sizes == 0] = inf
-        smallest = sizes.item(sizes.argmin())
+    if smallest == 0:  # sizes are ordered as their bits are, and 0 - 1 wraps to the top
+        sizes = sizes.astype(float) if sizes.itemsize > 8 else sizes
+        smallest = sizes.item((sizes.view(f"u{sizes.itemsize}") - 1).argmin()) or inf
     return smallest, largest
 
 

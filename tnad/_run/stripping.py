@@ -83,12 +83,12 @@ class StrippedContraction(SlicedContraction):
         return [np.asarray(y if is_complex(t) else y.real, _on_host(t), "C") for y, (_, t) in pairs]
 
     def _in_wide_numbers(self, wanted: tuple[int, ...], xs: Arrays, exponent: Any = None) -> Arrays:
-        passes, xs = self.passes.in_double, list(map(wide.wide, xs))
+        passes, xs = self.passes.in_double, list(xs)
         device = backend_named("numpy").device().without_kernel()
         task = Task(wanted, passes.dtypes, device, copied=frozenset(range(len(passes.dtypes))))
         is_given = exponent is not None
         if is_given and not task.is_value:
-            xs[-1], exponent = wide.times_ten_to(xs[-1], -exponent), 0
+            xs[-1], exponent = wide.times_ten_to(wide.wide(xs[-1]), -exponent), 0
         found = passes.run(task, self._room(wanted, _WIDE_ROOM), wide.ARITHMETIC, xs, self.executor)
         if not is_given:
             axes = self.shared_axes if passes.exponent_shape else None

@@ -50,6 +50,12 @@ def magnitude(x: np.ndarray, axes: tuple[int, ...] | None) -> np.ndarray:
     return np.floor(found.max(axes, keepdims=axes is not None))
 
 
+def _as_wide(x: Any) -> np.ndarray:
+    """Inputs are plain arrays, which are converted a slice at a time."""
+    x = np.asarray(x)
+    return x if x.dtype.names else wide(x.astype(np.result_type(x, float), copy=False))
+
+
 def _type(dtype: Any) -> np.dtype:
     return np.dtype([("mantissa", dtype), ("exponent", np.int64)])
 
@@ -131,14 +137,14 @@ class _WideInstructions(NumpyInstructions):
         return x.copy()
 
     def put(self, x: Any, out: np.ndarray) -> None:
-        out[...] = x if isinstance(x, np.ndarray) else wide(float(x))
+        out[...] = _as_wide(x)
 
     def put_conj(self, x: np.ndarray, out: np.ndarray) -> None:
         out[...] = x
         np.conjugate(out["mantissa"], out["mantissa"])
 
     def put_sum(self, axes: tuple[int, ...], x: np.ndarray, out: np.ndarray) -> None:
-        out[...] = _sum(x, axes)
+        out[...] = _sum(_as_wide(x), axes)
 
     def put_add(self, x: np.ndarray, out: np.ndarray) -> None:
         top = np.maximum(x["exponent"], out["exponent"])

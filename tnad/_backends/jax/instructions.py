@@ -93,7 +93,9 @@ class JaxInstructions(Instructions):
 
 def _extremes(x: Array) -> tuple[Array, Array]:
     sizes = jnp.maximum(abs(x.real), abs(x.imag)) if jnp.iscomplexobj(x) else abs(x)
-    return jnp.where(sizes == 0, jnp.inf, sizes).min(), sizes.max()
+    bits = sizes.view(f"uint{8 * sizes.dtype.itemsize}")  # XLA compares integers more quickly
+    least = (bits - 1).min() + 1  # zeros wrap to the top, and back
+    return jnp.where(least == 0, jnp.inf, least.view(sizes.dtype)), bits.max().view(sizes.dtype)
 
 
 def _corner(x: Array, cuts: Cuts, pieces: Any) -> list[Array]:
