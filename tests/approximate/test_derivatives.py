@@ -10,6 +10,8 @@ from lattices import grid_edges, ising_log_z, labels_of, random_network
 import tnad
 import tnad.numpy as tnp
 
+pytestmark = pytest.mark.usefixtures("always_cut")
+
 SQUARE, CUBE = grid_edges(8, 8), grid_edges(3, 3, 4)
 
 

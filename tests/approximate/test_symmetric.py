@@ -9,7 +9,9 @@ from networks import seeds
 from symmetric_cases import BOSONS, FERMIONS, judged, random_network, weighed
 
 import tnad
-from tnad.symmetric import Leg, Symmetry, Tensor, random
+from tnad.symmetric import Leg, Symmetry, Tensor, from_dense, random
+
+pytestmark = pytest.mark.usefixtures("always_cut")
 
 U1, ELECTRONS = Symmetry(0), Symmetry(0, parity=0)
 
@@ -92,6 +94,14 @@ def test_second_derivatives_equal_differences():
         return weighed(tnad.approximate([x, *tensors[1:]], labels, 4) / scale)
 
     tnad.check_grads(f, [tensors[0]], order=2, modes=("rev",))
+
+
+def test_entries_of_a_wide_range():
+    leg = Leg(U1, [0, 1])
+    halves = [from_dense(np.diag(x), [leg, leg.conj()]) for x in ([1, 1e-120], [1e-120, 1])]
+    ring = [[1 + i, 1 + (i + 1) % 4] for i in range(4)]
+    found = tnad.approximate([x for x in halves for _ in range(2)], ring, 4, strip_exponent=True)
+    assert np.log10(found[0]) + found[1] == pytest.approx(np.log10(2) - 240, abs=1e-9)
 
 
 def test_legs_that_do_not_match_are_named():

@@ -9,6 +9,8 @@ from networks import random_case, seeds
 
 import tnad
 
+pytestmark = pytest.mark.usefixtures("always_cut")
+
 
 @pytest.mark.slow_on_jax
 @given(seeds)

@@ -2,17 +2,24 @@
 
 import operator
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tnad._api.ncon import as_list
-from tnad._approximate.call import Call, Order
+from tnad._approximate.batches import Batch
+from tnad._approximate.call import Call, Order, Wanted
 from tnad._approximate.cuts import Limits
 from tnad._approximate.graph import simple_network
 from tnad._approximate.operands import checked_shapes, read_operands, sparsity, wrapped
-from tnad._approximate.orders import best_order, following
+from tnad._approximate.orders import (
+    best_order,
+    crosswise_order,
+    exact_if_no_dearer,
+    following,
+    tree_of,
+)
 from tnad._approximate.sketch import Sketch
 from tnad._backends.selection import in_full_precision
 from tnad._backends.torch.compiling import never_compiled
@@ -20,6 +27,7 @@ from tnad._cache import BoundedCache
 from tnad._config import restored, settings
 from tnad._errors import NetworkError
 from tnad._network.network import Shapes
+from tnad._network.tree import path_from_tree
 from tnad._notation.ncon import LabelLists, label_lists, read_labels
 from tnad._program.types import real_dtype
 from tnad._run.calls import current_options
@@ -36,8 +44,11 @@ _orders = BoundedCache(1_000_000)  # of moves
 class ApproximationInfo(NamedTuple):
     """What `approximate` has cut. Under `jit` or `vmap` both are arrays, with no derivative.
 
+    For a batch, each is the largest over its entries.
+
     Attributes:
-        discarded_weight: The sum over all cuts of Σ dropped s² / Σ s².
+        discarded_weight: The sum over all cuts of Σ dropped s² / Σ s². If a second order
+            shows a larger relative error than its root, it is the square of that, up to 1.
         bond: The largest bond that a cut has left; with no cut, the largest up to `max_bond`.
     """
 
@@ -64,8 +75,8 @@ def approximate(
 ) -> Any:
     """Contract a network of any shape, cutting each bond that grows past `max_bond`.
 
-    Where `max_bond` suffices, the result is `ncon`'s. Its derivatives are those of the number
-    returned, and near the exact ones as `max_bond` grows.
+    Where `max_bond` suffices, or cutting saves nothing, the result is `ncon`'s. Its derivatives are
+    those of the number returned, and near the exact ones as `max_bond` grows.
 
     Args:
         tensors: Dense or symmetric, as for `ncon`. Integers are taken as floats.
@@ -74,8 +85,8 @@ def approximate(
         cutoff: Also drop those below this share of a bond's largest.
         forder: As for `ncon`.
         conj: As for `ncon`.
-        hyper: As for `ncon`.
-        strip_exponent: Return `(mantissa, exponent)`, worth `mantissa * 10**exponent`.
+        hyper: As for `ncon`. Each entry of an open label on several tensors has cuts of its own.
+        strip_exponent: Return `(mantissa, exponent)`, worth `mantissa * 10**exponent`, as `ncon`.
         return_info: Also return the `discarded_weight` and the largest `bond`.
         optimize: "auto"; seconds to spend on further orders; or a path or an optimiser as for
             `ncon`, whose order is followed.
@@ -87,6 +98,9 @@ def approximate(
 
     Raises:
         NetworkError: If labels and shapes do not make a network, or memory does not suffice.
+        RuntimeError: If values that were dropped as tiny turn out to matter.
+        OverflowError: If the result is too large for its type, without `strip_exponent`.
+        FloatingPointError: If it is too small.
     """
     limits = Limits(_checked_bond(max_bond), Truncation(cutoff=cutoff).cutoff or 0.0)
     given = {"optimize": optimize, "progress": progress, "backend": backend}
@@ -98,7 +112,7 @@ def approximate(
     order = _orders.remembered(key, 8 * len(arrays) + 100, partial(_planned, *key))
     _check_memory(order.peak // sparsity(operands), xp.dtype_name(arrays[0]))
 
-    call = Call(order, structures, limits, strip_exponent, options.progress)
+    call = Call(order, structures, limits, Wanted(strip_exponent, return_info, options.progress))
     # The steps are contractions of their own, to which the user's options do not apply.
     with restored({"options": {}, "backend": backend or settings.backend}):
         data, report = call.run(xp, arrays)
@@ -121,18 +135,25 @@ def _checked_bond(max_bond: Any) -> int:
 def _planned(
     notation: LabelLists, shapes: Shapes, max_bond: int, has_cutoff: bool, optimize: Any
 ) -> Order:
-    network = read_labels(notation, shapes)
-    simple = simple_network(network)
-    sketch = Sketch(simple, min(max_bond, _USUAL_BOND) if has_cutoff else max_bond, has_cutoff)
+    batch = Batch(read_labels(notation, shapes))
+    simple, count = simple_network(batch.entry), len(shapes)
+    bond = min(max_bond, _USUAL_BOND) if has_cutoff else max_bond
+    start = partial(Sketch, simple, bond, has_cutoff)
     if optimize == "auto" or isinstance(optimize, float):
-        sketch = best_order(sketch, 0.0 if optimize == "auto" else optimize)
-    elif isinstance(optimize, tuple) and len(simple.inputs) > len(network.inputs):
+        sketch = best_order(start(), 0.0 if optimize == "auto" else optimize)
+        # A cutoff may leave bonds much smaller than the sketch has them, and cost much less.
+        if not (sketch.is_exact or has_cutoff):
+            sketch = exact_if_no_dearer(simple, sketch)
+    elif isinstance(optimize, tuple) and len(simple.inputs) > count:
         raise NetworkError(
             "approximate cannot follow a path if a label is shared by more than two tensors"
         )
     else:
-        sketch = following(sketch, choose_tree(simple, optimize))
-    return Order(network, simple, sketch.moves, sketch.peak, min(sketch.widest, max_bond))
+        sketch = following(start(), choose_tree(simple, optimize))
+    path = path_from_tree(tree_of(sketch, count)) if sketch.is_exact else None
+    crosswise = cache(lambda: crosswise_order(start(), sketch).moves)
+    uncut_bond = min(sketch.widest, max_bond)
+    return Order(batch, simple, sketch.moves, sketch.peak, uncut_bond, path, crosswise)
 
 
 def _check_memory(peak: int, dtype: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import count
+from statistics import median
 from typing import Any, NamedTuple
 
 from tnad._api.ncon import ncon
@@ -36,17 +37,45 @@ class Report(NamedTuple):
     exponent: Any
     discarded_weight: Any
     volume: Any  # as of a `Cut`, over all of them
+    least_overlap: Any
+    median_overlap: Any
     bond: Any
     is_delicate: Any
     doubt: Any  # about a first derivative
     second_doubt: Any
 
+    @classmethod
+    def of(cls, exponent: Any, cuts: Sequence[Cut], has_dependent_weight: bool) -> "Report":
+        is_delicate = any(cut.is_delicate for cut in cuts)
+        worst = max([0, *(cut.doubt for cut in cuts)])
+        overlaps = [cut.overlap for cut in cuts] or [1.0]
+        return cls(
+            exponent,
+            float(sum(cut.discarded_weight for cut in cuts)),
+            sum(cut.volume for cut in cuts),
+            min(overlaps),
+            median(overlaps),
+            max([0, *(sum(cut.shares) or 1 for cut in cuts)]),
+            is_delicate,
+            worst,
+            max(worst, _ZEROS * (is_delicate or has_dependent_weight)),
+        )
+
+
+Outcome = tuple[Array, Report]
+
 
 class Contraction:
     """A weight is a matrix that stands for all on one side of a bond, as the r of its QR does."""
 
-    def __init__(self, network: Network, tensors: Sequence[Array], limits: Limits, is_quick: bool):
-        """If it `is_quick`, the tensors are numpy's, and are differentiated once at most."""
+    def __init__(
+        self, network: Network, tensors: Arrays, limits: Limits, is_quick: bool, is_exact: bool
+    ):
+        """If it `is_quick`, the tensors are numpy's, and are differentiated once at most.
+
+        If it `is_exact`, only an underflow can lose anything, and it notes whether one may.
+        """
+        self.is_exact, self.may_underflow = is_exact, False
         self.limits, self.factors = limits, first_order if is_quick else any_order
         self.cuts: list[Cut] = []
         self.exponent, self.has_dependent_weight = 0, False
@@ -61,13 +90,14 @@ class Contraction:
             for label in labels:
                 self.ends.setdefault(label, set()).add(tensor)
 
-    def run(self, moves: Iterable[Move], output: Labels) -> tuple[Array, Report]:
+    def run(self, moves: Iterable[Move], output: Labels) -> Outcome:
         acts = {Act.MERGE: self.merge, Act.SEND: self.send, Act.CUT: self.cut}
         for act, a, b in moves:
             acts[act](a, b)
         (last,) = self.tensors.values()
         result = _contracted([last], output).array
-        return result if self.sign > 0 else -result, self._report()
+        report = Report.of(self.exponent, self.cuts, self.has_dependent_weight)
+        return result if self.sign > 0 else -result, report
 
     def merge(self, a: int, b: int) -> None:
         self.weights.clear()
@@ -124,26 +154,14 @@ class Contraction:
         elif b in self.odd:
             self.odd[self.odd.index(b)] = a
 
-    def _report(self) -> Report:
-        is_delicate = any(cut.is_delicate for cut in self.cuts)
-        worst = max([0, *(cut.doubt for cut in self.cuts)])
-        return Report(
-            self.exponent,
-            float(sum(cut.discarded_weight for cut in self.cuts)),
-            sum(cut.volume for cut in self.cuts),
-            max([0, *(sum(cut.shares) or 1 for cut in self.cuts)]),
-            is_delicate,
-            worst,
-            max(worst, _ZEROS * (is_delicate or self.has_dependent_weight)),
-        )
-
     def _bond(self, a: int, b: int) -> Labels:
         return tuple(sorted(set(self.tensors[a].labels).intersection(self.tensors[b].labels)))
 
     def _store(self, tensor: int, labelled: Labelled) -> None:
-        array, power = brought_near_one(labelled.array)
+        array, power, may_underflow = brought_near_one(labelled.array, self.is_exact)
         self.tensors[tensor] = Labelled(array, labelled.labels)
         self.exponent += power
+        self.may_underflow |= may_underflow
 
     def _deliver(self, a: int, b: int, weight: Array, bond: Labels) -> None:
         self.weights.setdefault(b, {})[a] = Labelled(weight, (next(self.new_labels), *bond))

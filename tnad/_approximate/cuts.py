@@ -26,6 +26,7 @@ class Cut(NamedTuple):
     doubt: int
     is_delicate: bool  # a tiny value is kept, or there is room for one
     volume: float  # Σ ln s of the kept values, from the level of rounding
+    overlap: float  # of the two sides: the largest value, as their weights have norm 1
 
 
 class Limits(NamedTuple):
@@ -37,7 +38,7 @@ class Limits(NamedTuple):
         if len(spectra) == 1:
             return self._cut(spectra[0], size)
         if not spectra:
-            return Cut([], 0.0, 0, False, 0.0)
+            return Cut([], 0.0, 0, False, 0.0, 0.0)
         values = np.concatenate(spectra)
         order = np.argsort(-values, kind="stable")
         cut = self._cut(values[order], size)
@@ -47,8 +48,8 @@ class Limits(NamedTuple):
     def _cut(self, values: np.ndarray, size: int) -> Cut:
         floor = noise_floor(values[:1], size)
         if values[0] <= floor:
-            return Cut([0], 0.0, 0, True, 0.0)
-        values, floor = values / values[0], floor / values[0]
+            return Cut([0], 0.0, 0, True, 0.0, 0.0)
+        overlap, values, floor = float(values[0]), values / values[0], floor / values[0]
         most, code = min(self.max_bond, len(values)), 0
         rank = int(np.count_nonzero(values[:most] >= max(floor, self.cutoff)))
         if rank == most < len(values):
@@ -60,4 +61,4 @@ class Limits(NamedTuple):
         is_delicate = max(values[most - 1], self.cutoff) <= _TINY[values.itemsize]
         volume = np.log(np.maximum(values[:most], _ABOVE_ROUNDING) / _ABOVE_ROUNDING).sum()
         discarded = values[rank:] @ values[rank:] / (values @ values)
-        return Cut([rank], float(discarded), code, bool(is_delicate), float(volume))
+        return Cut([rank], float(discarded), code, bool(is_delicate), float(volume), overlap)

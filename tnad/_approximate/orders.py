@@ -8,14 +8,19 @@ from functools import partial
 from itertools import count
 from math import inf, log2
 
-from tnad._approximate.sketch import Sketch, distances
-from tnad._network.network import Tree
+from tnad._approximate.sketch import Act, Sketch, distances
+from tnad._network.network import Network, Tree
+from tnad._schedule.ordering import TRAFFIC
+from tnad._schedule.search import search_tree
 
 Layers = list[list[int]]
 Strategy = Callable[[Sketch], None]
 
 _CORNERS, _SIDES_AT_A_CORNER = 2, 4  # from which sweeps are tried
 _DEEPEST = 3  # sweeps, each of what the last has left
+_SMALL_PEAK = 2**22  # entries, which an exact order may hold however little a compressed one does
+_UNLIMITED = 2**1000
+_SLACK = 10  # a score that is higher by this much is far worse
 
 
 class _Outdone(Exception):
@@ -39,6 +44,28 @@ def best_order(sketch: Sketch, seconds: float = 0.0) -> Sketch:
     return best
 
 
+def crosswise_order(sketch: Sketch, first: Sketch) -> Sketch:
+    """An order whose cuts differ from those of the first: on a lattice, a sweep at right angles."""
+    _absorb_small(sketch, set(sketch.bonds))
+    merges = [(a, b) for act, a, b in first.moves if act is Act.MERGE and b in sketch.bonds]
+    part: dict[int, int] = {}  # that each tensor is in, halfway through the first order
+    for a, b in reversed(merges[: len(merges) // 2]):
+        part[b] = part.get(a, a)
+    graph = sketch.bonds
+    summed = [(a, b) for a in graph for b in graph[a] if part.get(a, a) == part.get(b, b)]
+
+    def likeness(layers: Layers) -> int:
+        depth = {tensor: i for i, layer in enumerate(layers) for tensor in layer}
+        return sum(depth.get(a, -1) != depth.get(b, -2) for a, b in summed)
+
+    bound, layers = score(first) + _SLACK, min(_layerings(sketch), key=likeness)
+    found = _best_of(sketch, [partial(_sweep, layers=layers, sides=n) for n in (1, 2)], bound, 0)
+    greedy = [partial(_greedy, appetite=n % 2, rng=random.Random(n)) for n in range(4)]
+    found = found or _best_of(sketch, greedy, inf, _DEEPEST)
+    assert found is not None
+    return found
+
+
 def following(sketch: Sketch, tree: Tree) -> Sketch:
     """The sketch, contracted in this order."""
     holder = list(sketch.bonds)
@@ -46,6 +73,18 @@ def following(sketch: Sketch, tree: Tree) -> Sketch:
         _cut_and_merge(sketch, holder[left], holder[right])
         holder.append(holder[left])
     return sketch
+
+
+def tree_of(sketch: Sketch, count: int) -> Tree:
+    """Its merges among the first `count` tensors."""
+    nodes, tree = {tensor: tensor for tensor in range(count)}, list[tuple[int, int]]()
+    for act, a, b in sketch.moves:
+        if act is Act.MERGE and b in nodes:
+            if a in nodes:
+                tree.append((nodes[a], nodes[b]))
+                nodes[b] = count + len(tree) - 1
+            nodes[a] = nodes[b]
+    return tuple(tree)
 
 
 def _completed(sketch: Sketch, bound: float, depth: int) -> Sketch | None:
@@ -60,14 +99,20 @@ def _completed(sketch: Sketch, bound: float, depth: int) -> Sketch | None:
             for sides in (1, 2)
         ]
     strategies += [partial(_greedy, appetite=appetite) for appetite in (0, 1)]
+    best = _best_of(sketch, strategies, bound, depth)
+    # One growing tensor needs no cuts, and may finish if it gets no larger than they allow.
+    is_exact = _finish_within(exact := sketch.copy(), (best or sketch).peak)
+    return exact if is_exact and score(exact) < (score(best) if best else bound) else best
+
+
+def _best_of(
+    sketch: Sketch, strategies: Iterable[Callable[..., None]], bound: float, depth: int
+) -> Sketch | None:
     best = None
     for strategy in strategies:
         if found := _tried(sketch, partial(strategy, bound=bound), bound, depth):
             best, bound = found, score(found)
-    # One growing tensor needs no cuts. It may be no larger than they allow, or `max_bond` would
-    # not mean on a small network what it does on a large one.
-    is_exact = _finish_within(exact := sketch.copy(), (best or sketch).peak)
-    return exact if is_exact and score(exact) < bound else best
+    return best
 
 
 def _tried(sketch: Sketch, strategy: Strategy, bound: float, depth: int) -> Sketch | None:
@@ -84,6 +129,18 @@ def _check(sketch: Sketch, bound: float) -> None:
 
 
 # Exact steps
+
+
+def exact_if_no_dearer(network: Network, compressed: Sketch) -> Sketch:
+    """An order with no cuts, if one takes no more operations and little or no more memory."""
+    uncut, limit = Sketch(network, _UNLIMITED, False), max(compressed.peak, _SMALL_PEAK)
+    # `ncon`'s search takes long on a large network, which a greedy order soon shows this to be.
+    _absorb_small(rough := uncut.copy(), set(uncut.bonds))
+    greedy = [partial(_greedy, appetite=appetite) for appetite in (0, 1)]
+    if not _best_of(rough, greedy, log2(compressed.cost * limit) + _SLACK, _DEEPEST):
+        return compressed
+    exact = following(uncut, search_tree(network, traffic=TRAFFIC, glance=True))
+    return exact if exact.cost <= compressed.cost and exact.peak <= limit else compressed
 
 
 def _absorb_small(sketch: Sketch, among: set[int]) -> None:
@@ -103,9 +160,12 @@ def _exact_order(sketch: Sketch, limit: float) -> list[int] | None:
     """One tensor takes in all the others, and stays as small as it can. None if past the limit."""
     left = dict(sketch.sizes)
     shared: dict[int, int] = {}  # the bond of each neighbour to the growing tensor
+    starts = (x for x in sorted(left, key=left.__getitem__) if x in left)  # of connected parts
     order, size = [], 1
     while left:
-        tensor = min(shared or left, key=lambda x: size * left[x] // shared.get(x, 1) ** 2)
+        tensor = min(
+            shared or [next(starts)], key=lambda x: size * left[x] // shared.get(x, 1) ** 2
+        )
         if (size := size * left.pop(tensor) // shared.pop(tensor, 1) ** 2) > limit:
             return None
         order.append(tensor)

@@ -58,6 +58,10 @@ class Sketch:
         other._hosts = dict(self._hosts)
         return other
 
+    @property
+    def is_exact(self) -> bool:
+        return all(act is Act.MERGE for act, _, _ in self.moves)
+
     def holder(self, tensor: int) -> int:
         """The tensor that this one has become part of."""
         while tensor in self._hosts:

@@ -1,0 +1,148 @@
+"""`approximate` loses nothing where that is as cheap, and does not hide what it loses."""
+
+from itertools import repeat
+
+import numpy as np
+import pytest
+from checks import assert_close
+from lattices import grid_edges, ising_log_z, random_network
+
+import tnad
+from tnad._approximate.orders import _exact_order
+from tnad._approximate.sketch import Sketch
+from tnad._network.network import Network
+
+
+def glass(side, beta, seed=0):
+    """±J."""
+    edges = grid_edges(side, side)
+    return beta * np.random.default_rng(seed).choice([-1.0, 1.0], len(edges)), edges
+
+
+def spins(couplings, edges, fields=()):
+    tensors = [np.exp([[j, -j], [-j, j]]) for j in couplings] + [np.exp([h, -h]) for h in fields]
+    return tensors, [[a + 1, b + 1] for a, b in edges] + [[i + 1] for i in range(len(fields))]
+
+
+def log_z_by_rows(couplings, edges, side):
+    """With a logarithm for each state of the last `side` spins, so that nothing underflows."""
+    j, state = dict(zip(edges, couplings, strict=True)), np.zeros((2,) * side)
+    signs = np.array([[1, -1], [-1, 1]])
+    for site in range(side * side):  # the oldest spin has the first axis
+        if site >= side:
+            state = np.logaddexp(
+                *state[..., None] + j[site - side, site] * signs.reshape(2, *[1] * (side - 1), 2)
+            )
+        else:
+            state = np.moveaxis(state, 0, -1)
+        if site % side:
+            state = state + j[site - 1, site] * signs
+    return np.logaddexp.reduce(state.ravel())
+
+
+@pytest.mark.slow_on_torch
+@pytest.mark.slow_on_jax
+def test_a_cold_glass_is_exact_where_that_costs_no_more(backend):
+    couplings, edges = glass(14, 10)
+    found = ising_log_z(tnad.asarray(couplings), edges, tnad.approximate, max_bond=16)
+    assert_close(found, log_z_by_rows(couplings, edges, 14))
+
+
+@pytest.mark.slow_on_torch
+@pytest.mark.slow_on_jax
+@pytest.mark.parametrize(
+    ("side", "beta", "max_bond"),
+    [
+        (18, 10, 16),
+        (18, 300, 16),
+        *[pytest.param(*x, marks=pytest.mark.slow) for x in ((18, 10, 4), (26, 10, 16))],
+    ],
+)
+def test_a_larger_one_raises(backend, side, beta, max_bond):
+    network = spins(*glass(side, beta))
+    with pytest.raises(RuntimeError, match="dropped as tiny or as rounding matter later"):
+        tnad.approximate(*network, max_bond, hyper=True, strip_exponent=True)
+
+
+def test_a_warmer_one_passes_the_check(always_cut):
+    couplings, edges = glass(14, 4)
+    found = ising_log_z(couplings, edges, tnad.approximate, max_bond=16)
+    assert found == pytest.approx(log_z_by_rows(couplings, edges, 14), abs=1e-4)
+
+
+def test_a_poor_value_has_a_weight_to_match(always_cut):
+    couplings, edges = glass(14, 3, seed=1)
+    how = {"hyper": True, "strip_exponent": True, "return_info": True}
+    (mantissa, exponent), info = tnad.approximate(*spins(couplings, edges), 4, **how)
+    error = np.log(mantissa) + exponent * np.log(10) - log_z_by_rows(couplings, edges, 14)
+    assert 0.01 < abs(error) < 3 * info.discarded_weight**0.5
+
+
+@pytest.mark.parametrize("axis", [pytest.param(0, marks=pytest.mark.slow), 1])
+def test_a_magnet_whose_field_changes_sign(axis):
+    """A sweep from one side loses the state that the other side favours, with no frustration."""
+    edges = grid_edges(18, 18)
+    fields = np.where(np.indices((18, 18))[axis] < 6, 0.3, -0.2).ravel()
+    network = spins([4.0] * len(edges), edges, fields)
+    with pytest.raises(RuntimeError, match="matter later"):
+        tnad.approximate(*network, 16, hyper=True, strip_exponent=True)
+
+
+def test_a_sum_that_vanishes_by_symmetry_is_no_error(always_cut):
+    edges = grid_edges(12, 12)
+    tensors, labels = spins([0.2] * len(edges), edges)
+    z = tnad.approximate(tensors, labels, 8, hyper=True)
+    moment, _ = tnad.approximate(
+        [*tensors, [1.0, -1.0]], [*labels, [30]], 8, hyper=True, return_info=True
+    )
+    assert abs(moment / z) < 1e-10
+
+
+@pytest.mark.slow_on_torch
+@pytest.mark.slow_on_jax
+@pytest.mark.parametrize("case", ["ring", "glass"])
+def test_an_exact_order_loses_nothing_to_underflow(backend, case):
+    if case == "ring":
+        tensors = [np.diag(np.float32(x)) for x in ([2, 1], [1, 2]) for _ in range(200)]
+        labels, expected = [[1 + i, 1 + (i + 1) % 400] for i in range(400)], 201 * np.log(2)
+    else:
+        edges = grid_edges(6, 6)
+        couplings = 250 * np.random.default_rng(0).uniform(-2, 2, len(edges))
+        (tensors, labels), expected = spins(couplings, edges), log_z_by_rows(couplings, edges, 6)
+    found = tnad.approximate(tensors, labels, 64, hyper=True, strip_exponent=True)
+    mantissa, exponent = map(float, found)
+    assert np.log(mantissa) + exponent * np.log(10) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "factor", "error"),
+    [
+        ("float64", 1e-10, FloatingPointError),
+        ("float64", 1e10, OverflowError),
+        ("complex64", 0.05, FloatingPointError),
+        ("float32", 10, OverflowError),
+    ],
+)
+def test_a_value_out_of_range_names_the_option(backend, dtype, factor, error):
+    tensors, labels = random_network(grid_edges(7, 7), 3, dtype, low=0)
+    with pytest.raises(error, match=f"range of {dtype}; pass strip_exponent=True"):
+        tnad.approximate([factor * x for x in tensors], labels, 2)
+
+
+def test_separate_pairs_are_ordered_in_proportional_steps():
+    class Counted(int):
+        def __rmul__(self, other):
+            steps.append(other)
+            return other * int(self)
+
+    steps, count = [], 4000
+    inputs = tuple((i // 2,) for i in range(2 * count))
+    sketch = Sketch(Network(inputs, (), (2,) * count, (False,) * len(inputs)), 4, False)
+    sketch.sizes = dict(zip(sketch.sizes, repeat(Counted(2))))
+    assert len(_exact_order(sketch, 2)) == 2 * count
+    assert 0 < len(steps) < 10 * count
+    labels = [[1 + label] for (label,) in inputs]
+    mantissa, exponent = tnad.approximate(
+        [np.ones(2)] * len(inputs), labels, 4, strip_exponent=True
+    )
+    assert np.log10(mantissa) + exponent == pytest.approx(count * np.log10(2))
