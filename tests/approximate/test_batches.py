@@ -23,7 +23,8 @@ def batched(tensors, labels, max_bond, **options):
 
 def one_by_one(contract, tensors, *arguments, **options):
     entries = zip(*tensors, strict=True)
-    return [contract(list(entry), *arguments, backend="numpy", **options) for entry in entries]
+    with tnad.config(backend="numpy", device=None):
+        return [contract(list(entry), *arguments, **options) for entry in entries]
 
 
 @pytest.mark.slow_on_torch
@@ -85,6 +86,6 @@ def test_the_gradient_under_jit(backend, always_cut, max_bond):
     def alone(x, entry):
         return tnp.log(tnad.approximate([x, *[y[entry] for y in rest]], labels, max_bond))
 
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         expected = np.stack([tnad.grad(alone)(first[i], i) for i in range(2)])
     assert_close(tnad.jit(tnad.grad(together))(first), expected, 1e-8)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import count
+from math import inf
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -75,7 +76,8 @@ class Contraction:
 
         If it `is_exact`, only an underflow can lose anything, and it notes whether one may.
         """
-        self.is_exact, self.may_underflow = is_exact, False
+        self.least = [-inf if is_exact else inf] * len(tensors)  # as in `NearOne`
+        self.may_underflow = False
         self.limits, self.factors = limits, first_order if is_quick else any_order
         self.cuts: list[Cut] = []
         self.exponent, self.has_dependent_weight = 0, False
@@ -107,6 +109,7 @@ class Contraction:
             self.ends[label] = self.ends[label] - {b} | {a}
         # The labels of a bond stay side by side, where they can be read as one.
         labels = sorted(_unpaired(pair), key=lambda x: (min(self.ends[x] - {a} or {_OPEN}), x))
+        self.least[a] += self.least[b]
         self._store(a, _contracted(pair, labels))
 
     def send(self, a: int, b: int) -> None:
@@ -158,10 +161,11 @@ class Contraction:
         return tuple(sorted(set(self.tensors[a].labels).intersection(self.tensors[b].labels)))
 
     def _store(self, tensor: int, labelled: Labelled) -> None:
-        array, power, may_underflow = brought_near_one(labelled.array, self.is_exact)
-        self.tensors[tensor] = Labelled(array, labelled.labels)
-        self.exponent += power
-        self.may_underflow |= may_underflow
+        found = brought_near_one(labelled.array, self.least[tensor])
+        self.tensors[tensor] = Labelled(found.array, labelled.labels)
+        self.least[tensor] = found.least
+        self.exponent += found.power
+        self.may_underflow |= found.may_underflow
 
     def _deliver(self, a: int, b: int, weight: Array, bond: Labels) -> None:
         self.weights.setdefault(b, {})[a] = Labelled(weight, (next(self.new_labels), *bond))

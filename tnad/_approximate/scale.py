@@ -1,6 +1,6 @@
 """Keeps tensors within the range of their type, by powers of ten that carry no derivative."""
 
-from math import floor, isfinite, log10
+from math import floor, inf, isfinite, log10
 from typing import NamedTuple
 
 import numpy as np
@@ -20,22 +20,25 @@ _NOT_FINITE = "approximate needs finite entries, but there is NaN or inf in a te
 class NearOne(NamedTuple):
     array: Array
     power: int  # of ten, which it has been divided by
+    least: float  # a lower bound on log10 of its entries that are not zero
     may_underflow: bool  # in a product with another such array
 
 
-def brought_near_one(x: Array, checks_range: bool) -> NearOne:
-    """Most arrays are near enough as they are."""
+def brought_near_one(x: Array, least: float) -> NearOne:
+    """Most arrays are near enough as they are. The bound `least` is tightened if it is too low."""
     xp = backend_owning(entries := entries_of(x))
     sizes, most = abs(xp.stop_gradient(entries)), largest_power(xp.dtype_name(entries))
     if not (largest := 0 if 0 in entries.shape else float(sizes.max())):
-        return NearOne(x, 0, False)
+        return NearOne(x, 0, inf, False)
     if not isfinite(largest):
         raise ValueError(_NOT_FINITE)
-    power, least = floor(log10(largest)), largest * 10.0 ** -(most // 3)
-    is_wide = checks_range and sizes.min() <= least and ((sizes <= least) & (sizes > 0)).any()
+    power = floor(log10(largest))
+    if least < (safe := power - most // 3):
+        sizes = sizes[sizes > 0]
+        least = log10(sizes[sizes.argmin()])  # quicker than `min` on a small array
     if abs(power) <= max(3, most // _FACTORS):
-        return NearOne(x, 0, bool(is_wide))
-    return NearOne(scaled(x, -power), power, bool(is_wide))
+        return NearOne(x, 0, least, least < safe)
+    return NearOne(scaled(x, -power), power, least - power, least < safe)
 
 
 def in_standard_form(x: Array, exponent: Exponent) -> tuple[Array, Exponent]:
