@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tnad._backends.exponents import largest_power
 from tnad._backends.operation import Array, Arrays, ArrayType
 from tnad._blocks.gathers import batches_of, gather_of
 from tnad._blocks.programs import BlockPrograms, OneStep
@@ -27,8 +26,15 @@ def _form(how: Copy | Products, purpose: Any, make: Callable[[], Any]) -> Any:
     return forms[key] if key in forms else forms.setdefault(key, make())
 
 
-def _beside(xp: Any, how: Copy | Products, x: Array, make: Callable[[], list[Any]]) -> list[Any]:
-    """Constants, which go to an accelerator only once."""
+def gathers(xp: Any, how: Copy | Products, x: Array) -> list[Any]:
+    """A copy's positions and signs, or products' order and positions, on the device of `x`."""
+
+    def make() -> list[Any]:
+        if isinstance(how, Copy):
+            return list(gather_of(how))
+        batches, order = batches_of(how)
+        return [order, *(positions for batch in batches for positions in batch)]
+
     constants = _form(how, "constants", make)
     if (place := xp.place_of([x])) is None or xp.compiler():
         return constants
@@ -36,32 +42,18 @@ def _beside(xp: Any, how: Copy | Products, x: Array, make: Callable[[], list[Any
 
 
 def copy_by_gather(xp: Any, copy: Copy, x: Array) -> Array:
-    positions, signs = _beside(xp, copy, x, lambda: list(gather_of(copy)))
+    positions, signs = gathers(xp, copy, x)
     return x[positions] if signs is None else x[positions] * xp.asarray(signs, like=x)
 
 
 def multiply_in_batches(xp: Any, group: Products, a: Array, b: Array) -> Array:
-    def make() -> list[np.ndarray]:
-        batches, order = batches_of(group)
-        return [order, *(positions for batch in batches for positions in batch)]
-
-    order, *positions = _beside(xp, group, a, make)
+    order, *positions = gathers(xp, group, a)
     zero = a[:0].sum().reshape(1)
     a, b = (b, a) if group.is_reversed else (a, b)
     a, b = (xp.concatenate([x, zero], 0) for x in (a, b))
     pairs = zip(positions[::2], positions[1::2], strict=True)
     parts = [xp.matmul(a[left], b[right]).reshape(-1) for left, right in pairs]
     return xp.concatenate([*parts, zero], 0)[order]
-
-
-def stripped(xp: Any, x: Array, *exponents: Array) -> tuple[Array, Array]:
-    """`x` brought near 1 by a constant power of ten, and the sum of that and the exponents."""
-    sizes = abs(xp.stop_gradient(x))
-    largest = sizes.max() if len(x) else sizes.sum()
-    power = xp.floor(xp.log10(xp.where(xp.isfinite(largest) & (largest > 0), largest, 1)))
-    most = largest_power(xp.dtype_name(x))
-    power = xp.clip(power, -most, most)
-    return x * 10.0**-power, sum(exponents, power)
 
 
 def runner(backend: Any, programs: BlockPrograms, is_traced: bool) -> Callable:

@@ -7,13 +7,14 @@ range of floats, the pass ends with an exponent of NaN, and `_run/stripping.py` 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from math import floor, inf, isfinite, log10, nan
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tnad._backends.operation import Array
+from tnad._program.types import real_dtype
 
 _LARGEST_POWERS = {"float16": 4, "bfloat16": 37, "float32": 37, "complex64": 37}
 _LOWEST_POWERS = {"float16": -4, "bfloat16": -35, "float32": -31, "complex64": -31}
@@ -58,6 +59,10 @@ class Exponents(ABC):
     @abstractmethod
     def stripped(self, x: Array, *factors: Scale) -> tuple[Array, Scale]:
         """`x` brought near 1, and its scale. An overflow counts as an underflow does."""
+
+    def verdict(self) -> Any:
+        """NaN for an underflow that the exponents do not show."""
+        return 0
 
     def checked(self, exponent: Any, least: Any) -> Scale:
         return Scale(exponent, self.where(least - exponent < self.lowest, -inf, least))
@@ -188,6 +193,42 @@ class ArrayExponents(Exponents):
 
     def scaled(self, x: Array, power: Array) -> Array:
         return times_power(self.xp, x, power)
+
+
+class UnrolledExponents(ArrayExponents):
+    """For a program that is compiled step by step, where long chains of scalars would take minutes.
+
+    It lists the arrays' sizes, and adds and tests them all at the end. So a scale holds places in
+    that list: of all the arrays that went into this one, and its own.
+    """
+
+    def __init__(self, dtype: str, backend: Any, extremes: Callable) -> None:
+        super().__init__(dtype, backend, real_dtype(dtype), extremes)
+        self.most, self.sizes, self.pairs = largest_power(dtype), list[Array](), list[list[int]]()
+
+    def stripped(self, x: Array, *factors: Scale) -> tuple[Array, Scale]:
+        xp, (smallest, largest), place = self.xp, self.extremes(x), len(self.sizes) // 2
+        power = xp.clip(power_of(xp, largest, self.exponent_dtype), -self.most, self.most)
+        self.sizes += [smallest[None], power[None]]
+        self.pairs += [[each.least for each in factors]] * bool(factors)
+        places = np.concatenate([[place], *(each.exponent for each in factors)])
+        return x * 10.0**-power, Scale(places, place)
+
+    @cached_property
+    def table(self) -> Array:
+        return self.xp.concatenate(self.sizes, 0).reshape(-1, 2).T
+
+    def aligned(self, xs: Sequence[Array], own: Sequence[Scale], common: Any = None) -> Any:
+        (x,), exponent = xs, self.table[1][own[0].exponent].sum()
+        if common is not None:
+            return self.scaled(x, exponent - common), common
+        return x, self.where((x != 0).any(), exponent, 0)
+
+    def verdict(self) -> Array:
+        least = self.xp.log10(self.table[0]) - self.table[1]
+        a, b = np.array(self.pairs, int).reshape(-1, 2).T
+        is_lost = (least < self.lowest).any() | (least[a] + least[b] < self.lowest).any()
+        return self.where(is_lost, nan, 0)
 
 
 def power_of(xp: Any, sizes: Array, dtype: str) -> Array:

@@ -114,10 +114,6 @@ class Instructions:
         """Either of them, under any transform."""
         return Call(blocks.BlockStep(self.xp, instruction.how, self.program.dtype_of(instruction)))
 
-    def strip(self, instruction: Instruction) -> Call:
-        """As `rescale`, but differentiable."""
-        return Call(partial(blocks.stripped, self.xp))
-
     # Slices
 
     def zeros(self, instruction: Instruction) -> Call:
@@ -169,7 +165,8 @@ class Instructions:
 
     @property
     def working_dtype(self) -> str:
-        return next(self.program.dtype_of(x) for x in self.program.instructions if x.kind == "load")
+        kinds = "load", "differentiable_blocks"
+        return next(self.program.dtype_of(x) for x in self.program.instructions if x.kind in kinds)
 
     # Writing into an array
 

@@ -9,8 +9,7 @@ from tnad._blocks.tables import Copy
 from tnad._kernel import requests
 from tnad._planner.device import Device
 from tnad._planner.programs import LARGE_ENTRIES
-from tnad._program.program import Instruction, Program, Register, View, whole
-from tnad._program.types import real_dtype
+from tnad._program.program import Instruction, Program, Register, View
 
 Kind = Callable[[Any], tuple[str, Any]]  # of the instruction for a step, and what it needs
 
@@ -47,6 +46,15 @@ def adjoint(
     return back, cotangents
 
 
+def with_adjoint(
+    steps: Sequence[Step], count: int, wrt: Collection[int]
+) -> tuple[list[Step], dict[int, int]]:
+    """As `adjoint`, after the forward steps. The seed is one more argument, after so many."""
+    steps = [Step(how, tuple([x + (x >= count) for x in xs])) for how, xs in steps]
+    back, cotangents = adjoint(steps, count + 1, count, wrt)
+    return [*steps, *back], cotangents
+
+
 class BlockPrograms:
     """As `Programs`, for arrays of one type. The results are the last array, or those given."""
 
@@ -78,29 +86,6 @@ class BlockPrograms:
         results = [cotangents[i] for i in wrt]
         backward = _program(sizes, self.dtype, (seed, *saved), back, results, kind)
         return self._forward(kind)._replace(saved=saved), backward
-
-    def with_exponents(self) -> Program:
-        """A traceable one whose results are followed by their exponents, as powers of ten."""
-        program = self._forward(_with_rules)
-        registers, instructions = list(program.registers), list[Instruction]()
-        exponents: dict[int, View] = {}
-
-        def strip(register: int, factors: list[View]) -> None:
-            registers.append(Register((), real_dtype(self.dtype), has_memory=False))
-            x = whole(register, registers[register].shape)
-            exponents[register] = whole(len(registers) - 1, ())
-            instructions.append(Instruction("strip", (x, *factors), (x, exponents[register])))
-
-        for register in program.arguments:
-            strip(register, [])
-        for x in program.instructions:
-            instructions.append(x)
-            if len(x.operands) > 1:
-                strip(x.target.register, [exponents[r] for r in x.reads])
-            else:
-                exponents[x.target.register] = exponents[x.reads[0]]
-        results = *program.results, *(exponents[x.register] for x in program.results)
-        return Program(registers, program.arguments, tuple(instructions), results)
 
     def _forward(self, kind: Kind) -> Program:
         arguments = tuple(range(len(self.dtypes)))

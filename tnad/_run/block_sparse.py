@@ -14,16 +14,15 @@ from tnad._backends.torch.compiling import COMPILER, never_compiled
 from tnad._blocks.checks import check_bonds
 from tnad._blocks.costs import ordered
 from tnad._blocks.lowering import lowered, traits
-from tnad._blocks.programs import BlockPrograms, adjoint
+from tnad._blocks.programs import BlockPrograms, with_adjoint
 from tnad._blocks.recipe import Filled, Recipe, Step
 from tnad._blocks.structure import BlockSparse, Structure, identity_data, structure_of
 from tnad._cache import BoundedCache
 from tnad._errors import NetworkError
 from tnad._network.network import Network, Shapes
-from tnad._program.generate import generated
 from tnad._program.memory import peak_bytes, place
-from tnad._program.table import Mode
 from tnad._program.types import BLAS_DTYPES, is_complex, itemsize_of
+from tnad._run.block_stripping import StrippedBlocks
 from tnad._schedule.formatting import in_bytes
 from tnad._schedule.limits import Limit, machine_limit
 from tnad._schedule.options import Options
@@ -102,9 +101,8 @@ def programs_of(filled: Filled, dtype: str) -> BlockPrograms:
     sizes, wanted, count = filled.argument_sizes, filled.environments, len(filled.argument_sizes)
     if not wanted:
         return BlockPrograms(sizes, filled.steps, dtype)
-    steps = [Step(how, tuple([x + (x >= count) for x in xs])) for how, xs in filled.steps]
-    back, cotangents = adjoint(steps, count + 1, count, wanted)
-    steps += [*back, *(Step(copy, (cotangents[i],)) for i, copy in wanted.items())]
+    steps, cotangents = with_adjoint(filled.steps, count, wanted)
+    steps += [Step(copy, (cotangents[i],)) for i, copy in wanted.items()]
     end = count + 1 + len(steps)
     return BlockPrograms([*sizes, 1], steps, dtype, range(end - len(wanted), end))
 
@@ -142,7 +140,7 @@ class _Runner:
         self._check_memory(arrays)
 
         if self.strips:
-            self.on_data = generated(backend.table(self.programs.with_exponents(), Mode.TRACED))
+            self.on_data: Callable = StrippedBlocks(backend, filled, dtype)
         else:
             self.on_data = blocks.runner(
                 backend, self.programs, any(map(backend.is_traced, arrays))
@@ -173,11 +171,10 @@ class _Runner:
         if self.limit:
             self._check_memory(arrays)
         found = self.on_data(*arrays)
-        found, count = found if isinstance(found, tuple) else (found,), len(self.results)
         exponents: Sequence[Any] = ()
         if self.strips:
-            pairs = zip(found[:count], found[count:], strict=True)
-            found, exponents = zip(*[blocks.stripped(xp, *pair) for pair in pairs], strict=True)
+            found, exponents = zip(*found, strict=True)
+        found = found if isinstance(found, tuple) else (found,)
         results = [
             self.wrap(structure, x) if structure.legs else x.sum()
             for structure, x in zip(self.results, found, strict=True)

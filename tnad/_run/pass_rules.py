@@ -8,15 +8,31 @@ and reverse mode, to any order. Each pass starts from the inputs, and keeps noth
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Protocol
 
-from tnad._backends.operation import Array, Arrays, ArrayType, pushed_through
-from tnad._run.passes import SlicedContraction
+from tnad._backends.backend import Backend
+from tnad._backends.operation import Array, Arrays, ArrayType, Operation, pushed_through
 
 Slots = dict[int, Array]
 
 
+class Contraction(Protocol):
+    backend: Backend
+    result_slot: int
+    strips: bool
+
+    def apply(self, operation: Operation, xs: Arrays) -> Arrays: ...
+
+    def types(self, wanted: tuple[int, ...], is_scaled: bool) -> list[ArrayType]: ...
+
+    def evaluate(self, wanted: tuple[int, ...], xs: Arrays, is_scaled: bool) -> Arrays: ...
+
+    def exponent_of(self, slot: int, exponent: Array) -> Array:
+        """That of one result of a pass, from that of the pass."""
+
+
 def run_pass(
-    contraction: SlicedContraction, wanted: tuple[int, ...], slots: Slots, exponent: Array = None
+    contraction: Contraction, wanted: tuple[int, ...], slots: Slots, exponent: Array = None
 ) -> Arrays:
     """`contraction.evaluate`, differentiably. The exponent counts as a constant."""
     # The gradient for one slot does not depend on that slot.
@@ -26,20 +42,22 @@ def run_pass(
 
 
 def _hessian_times(
-    contraction: SlicedContraction,
+    contraction: Contraction,
     directions: Slots,
     wanted: Iterable[int],
     slots: Slots,
     exponent: Array,
+    are_cotangents: bool,
 ) -> Slots:
     """Some rows of the Hessian, applied to a direction. Rows that are zero are left out."""
     found: Slots = {}
     for moved, direction in directions.items():
         others = [slot for slot in wanted if slot != moved]
         tensors = tuple(slot for slot in others if slot != contraction.result_slot)
+        own = contraction.exponent_of(moved, exponent) if are_cotangents else exponent
         for group in (tensors, tuple(others[len(tensors) :])):
             if group:
-                terms = run_pass(contraction, group, {**slots, moved: direction}, exponent)
+                terms = run_pass(contraction, group, {**slots, moved: direction}, own)
                 for slot, term in zip(group, terms, strict=True):
                     found[slot] = found[slot] + term if slot in found else term
     return found
@@ -49,7 +67,7 @@ def _hessian_times(
 class _Pass:
     """From the arrays of the `given` slots, and then the exponent if it `is_scaled`."""
 
-    contraction: SlicedContraction
+    contraction: Contraction
     wanted: tuple[int, ...]
     given: tuple[int, ...]
     is_scaled: bool
@@ -76,7 +94,7 @@ class _Pass:
         rows = [slot for slot, is_wanted in zip(self.given, wanted, strict=False) if is_wanted]
         directions, slots = _by_slot(self.wanted, cotangents), _by_slot(self.given, xs)
         exponent = self._exponent(outputs, xs)
-        found = _hessian_times(self.contraction, directions, rows, slots, exponent)
+        found = _hessian_times(self.contraction, directions, rows, slots, exponent, True)
         return [*map(found.get, self.given), *[None] * self.is_scaled]
 
     def _exponent(self, outputs: Arrays, xs: Arrays) -> Array:
@@ -93,7 +111,7 @@ class _Change:
     where their terms would each need their own.
     """
 
-    contraction: SlicedContraction
+    contraction: Contraction
     rows: tuple[int, ...]
     given: tuple[int, ...]
     moved: tuple[int, ...]
@@ -115,14 +133,16 @@ class _Change:
     def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
         asked = zip(self.moved, wanted[len(self.given) :], strict=False)
         rows = [slot for slot, is_wanted in asked if is_wanted]
-        found = self._product(_by_slot(self.rows, cotangents), rows, xs)
+        found = self._product(_by_slot(self.rows, cotangents), rows, xs, are_cotangents=True)
         exponent = [None] * self.contraction.strips
         return [*[None] * len(self.given), *map(found.get, self.moved), *exponent]
 
-    def _product(self, directions: Slots, rows: Iterable[int], xs: Arrays) -> Slots:
+    def _product(
+        self, directions: Slots, rows: Iterable[int], xs: Arrays, are_cotangents: bool = False
+    ) -> Slots:
         exponent = xs[-1] if self.contraction.strips else None
         slots = _by_slot(self.given, xs)
-        return _hessian_times(self.contraction, directions, rows, slots, exponent)
+        return _hessian_times(self.contraction, directions, rows, slots, exponent, are_cotangents)
 
 
 def _by_slot(slots: tuple[int, ...], arrays: Arrays) -> Slots:

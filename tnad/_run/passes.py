@@ -11,7 +11,7 @@ import numpy as np
 
 from tnad._backends.backend import Backend
 from tnad._backends.exponents import largest_power
-from tnad._backends.operation import Arrays, ArrayType
+from tnad._backends.operation import Array, Arrays, ArrayType
 from tnad._backends.selection import backend_named
 from tnad._kernel.requests import KernelMissing
 from tnad._network.network import Network, Shape
@@ -112,6 +112,9 @@ class SlicedContraction:
 
     def types(self, wanted: tuple[int, ...], is_scaled: bool) -> list[ArrayType]:
         return [(self.passes.shapes[slot], self.passes.dtypes[slot]) for slot in wanted]
+
+    def exponent_of(self, slot: int, exponent: Array) -> Array:
+        return exponent
 
     def evaluate(self, wanted: tuple[int, ...], xs: Arrays, is_scaled: bool) -> Arrays:
         """The gradients times 10**-exponent. If it strips and is not given that, then it too."""

@@ -5,14 +5,16 @@ accurate, and can be given an exponent of its own afterwards. If it does, numpy 
 double precision, and failing that, with an exponent for every number.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tnad._backends.backend import Backend
 from tnad._backends.exponents import lowest_power, power_of, times_power
-from tnad._backends.operation import Array, Arrays, ArrayType
+from tnad._backends.operation import Array, Arrays, ArrayType, Function
 from tnad._backends.selection import backend_named
 from tnad._config import config
 from tnad._planner.staging import Task, result_entries
@@ -26,6 +28,25 @@ _WIDE_ROOM = 6  # what a pass in wide numbers takes, over one in double precisio
 _LEAST_BYTES = 256  # for each tensor: enough for the finest slices
 
 
+def unless_it_underflows(
+    xp: Backend,
+    attempt: Callable[[Arrays], tuple[Arrays, Array]],
+    again: Function,
+    xs: Arrays,
+    types: list[ArrayType],
+) -> Arrays:
+    """The attempt's results, or if its verdict is NaN, those of `again` on numpy's arrays."""
+    found, verdict = attempt(xs)
+    if not xp.is_known(verdict):
+        return xp.tracing.replaced_if(~xp.isfinite(verdict), found, again, xs)
+    value = xp.known_value(verdict)
+    if value is None or np.isfinite(value):  # some devices hold shapes alone
+        return found
+    del found
+    pairs = zip(again(list(map(xp.to_numpy, xs))), types, strict=True)
+    return [xp.asarray(y, dtype, xs[0]) for y, (_, dtype) in pairs]
+
+
 class StrippedContraction(SlicedContraction):
     def types(self, wanted: tuple[int, ...], is_scaled: bool) -> list[ArrayType]:
         exponent = self.passes.exponent_shape, self.passes.exponent_dtype
@@ -37,19 +58,12 @@ class StrippedContraction(SlicedContraction):
         return tuple([axis for axis, size in enumerate(self.passes.exponent_shape) if size == 1])
 
     def run(self, wanted: tuple[int, ...], xs: Arrays, is_scaled: bool) -> Arrays:
-        xp, again = self.backend, partial(self._again, wanted, is_scaled)
-        found, verdict = self._attempt(wanted, xs, is_scaled)
-        if not xp.is_known(verdict):
-            return xp.tracing.replaced_if(~xp.isfinite(verdict), found, again, xs)
-        value = xp.known_value(verdict)
-        if value is None or np.isfinite(value):  # some devices hold shapes alone
-            return found
-        del found
-        pairs = zip(again(list(map(xp.to_numpy, xs))), self.types(wanted, is_scaled), strict=True)
-        return [xp.asarray(y, dtype, xs[0]) for y, (_, dtype) in pairs]
+        attempt = partial(self._attempt, wanted, is_scaled)
+        again = partial(self._again, wanted, is_scaled)
+        return unless_it_underflows(self.backend, attempt, again, xs, self.types(wanted, is_scaled))
 
     def _attempt(
-        self, wanted: tuple[int, ...], xs: Arrays, is_scaled: bool
+        self, wanted: tuple[int, ...], is_scaled: bool, xs: Arrays
     ) -> tuple[Arrays, Array]:
         """The results, and a number that is NaN if they may have suffered from underflow."""
         xp, run = self.backend, partial(super().run, wanted)
@@ -76,7 +90,7 @@ class StrippedContraction(SlicedContraction):
             signature = Signature(numpy, passes.dtypes[:-1], passes.dtype)
             double = replace(self, passes=passes, signature=signature, limit=self._room(wanted, 1))
             with config(device=None):
-                found, verdict = double._attempt(wanted, tensors + exponent, is_scaled)
+                found, verdict = double._attempt(wanted, is_scaled, tensors + exponent)
         if found is None or not np.isfinite(verdict):
             found = self._in_wide_numbers(wanted, tensors, *exponent)
         pairs = zip(found, self.types(wanted, is_scaled), strict=True)

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tnad._backends.blocks import gathers
 from tnad._backends.instructions import Instructions
 from tnad._backends.numpy.instructions import NumpyInstructions
 from tnad._backends.selection import backend_named
+from tnad._blocks.tables import Copy, Products
 from tnad._program.program import Instruction, Program
 from tnad._program.table import Call, Mode
 
@@ -47,7 +49,7 @@ def magnitude(x: np.ndarray, axes: tuple[int, ...] | None) -> np.ndarray:
     with np.errstate(divide="ignore"):
         found = np.log10(sizes) + x["exponent"] * log10(2)
     found = np.where(np.isfinite(found), found, -np.inf)
-    return np.floor(found.max(axes, keepdims=axes is not None))
+    return np.floor(found.max(axes, keepdims=axes is not None, initial=-np.inf))
 
 
 def _as_wide(x: Any) -> np.ndarray:
@@ -92,6 +94,21 @@ def _matmul(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     for start in range(0, len(doubtful), count):
         *batch, i, j = np.unravel_index(doubtful[start : start + count], out.shape)
         out[*batch, i, j] = _sum(_multiply(a[*batch, i], b[*batch, j]), (-1,))
+
+
+def block_step(how: Copy | Products, *xs: np.ndarray) -> np.ndarray:
+    """As `copy_by_gather` or `multiply_in_batches`."""
+    order, *rest = gathers(backend_named("numpy"), how, xs[0])
+    if isinstance(how, Copy):
+        found = xs[0][order]
+        found["mantissa"] *= 1 if rest[0] is None else rest[0]
+        return found
+    parts, zero = [], wide(np.zeros(1, xs[0].dtype["mantissa"]))
+    a, b = (np.concatenate([x, zero]) for x in (xs[::-1] if how.is_reversed else xs))
+    for left, right in zip(rest[::2], rest[1::2], strict=True):
+        parts.append(np.empty(left.shape[:-1] + right.shape[-1:], a.dtype))
+        _matmul(a[left], b[right], parts[-1])
+    return np.concatenate([*parts, zero], None)[order]
 
 
 class WideArithmetic:
