@@ -1,13 +1,11 @@
 """A call's tensors as plain arrays of one type, and the way back to tensors."""
 
-from functools import reduce
 from math import prod
 from typing import Any, NamedTuple
 
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_for, foreign_library
-from tnad._blocks.charges import reduced
 from tnad._blocks.checks import check_bonds
 from tnad._blocks.structure import Structure, structure_of
 from tnad._errors import NetworkError
@@ -77,7 +75,7 @@ def structure_of_result(network: Network, structures: tuple[Structure, ...]) -> 
     symmetry, structures = structures[0].symmetry, _conjugated(network, structures)
     pairs = zip(network.inputs, structures, strict=True)
     legs = {label: leg for row, x in pairs for label, leg in zip(row, x.legs, strict=True)}
-    code = reduce(lambda total, x: reduced(symmetry, total + x.code), structures, 0)
+    code = symmetry._total([x.code for x in structures])
     return structure_of(symmetry, [legs[label] for label in network.output], code)
 
 

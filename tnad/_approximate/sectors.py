@@ -4,7 +4,6 @@ from collections.abc import Callable
 from math import prod
 
 from tnad._backends.operation import Array, Arrays
-from tnad._blocks.charges import are_odd
 from tnad.symmetric import Tensor, fuse, twist, unfuse
 from tnad.symmetric._matrices import SectorMatrices
 
@@ -17,7 +16,7 @@ def entries_of(x: Array) -> Array:
 
 def is_odd(x: Array) -> bool:
     """Whether it takes a sign when it passes another such tensor."""
-    return isinstance(x, Tensor) and bool(are_odd(x._structure.symmetry, x._structure.code))
+    return isinstance(x, Tensor) and bool(x._structure.symmetry._is_odd(x._structure.code))
 
 
 def weight_of(tensor: Array, bond_axes: int, shortened: Callable[[Array], Array]) -> Array:

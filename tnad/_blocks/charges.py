@@ -172,9 +172,6 @@ def charges_of(symmetry: Symmetry, codes: Any) -> list[Charge]:
     return list(zip(*[x.tolist() for x in parts], strict=True))
 
 
-reduced, are_odd = Symmetry._reduced, Symmetry._is_odd
-
-
 class ByCharge(Mapping[Any, Value]):
     """A mapping whose keys are charges, or tuples of them, in any of their spellings."""
 
