@@ -1,5 +1,6 @@
 """`approximate` loses nothing where that is as cheap, and does not hide what it loses."""
 
+from functools import reduce
 from itertools import repeat
 
 import numpy as np
@@ -86,6 +87,58 @@ def test_a_magnet_whose_field_changes_sign(axis):
     network = spins([4.0] * len(edges), edges, fields)
     with pytest.raises(RuntimeError, match="matter later"):
         tnad.approximate(*network, 16, hyper=True, strip_exponent=True)
+
+
+def fields_of(kind):
+    """On 16 × 16 spins. Those of the band and the core add up to zero: two states weigh alike."""
+    i, j = np.indices((16, 16)) - 7.5
+    choices = {
+        "band": (abs(i) > 4, 1, -1),
+        "core": (np.maximum(abs(i), abs(j)) < 4, 3, -1),
+        "corner": (np.maximum(i, j) < -2, 1, -0.2),
+    }
+    return np.where(*choices[kind]).ravel()
+
+
+def sites_by_parity(coupling, fields):
+    """A tensor for each of 16 × 16 spins. Its legs are even or odd, and a field gives it signs."""
+    edges, tensors = grid_edges(16, 16), []
+    root = np.sqrt([np.cosh(coupling), np.sinh(coupling)]) * [[1, 1], [1, -1]]
+    labels = [[1 + i for i, edge in enumerate(edges) if site in edge] for site in range(256)]
+    for h, row in zip(fields, labels, strict=True):
+        up, down = (reduce(np.multiply.outer, [x] * len(row)) for x in root)
+        tensors.append(np.exp(h) * up + np.exp(-h) * down)
+    return tensors, labels
+
+
+@pytest.mark.slow_on_torch
+@pytest.mark.slow_on_jax
+@pytest.mark.parametrize("kind", ["band", "core", "corner"])
+@pytest.mark.parametrize("coupling", [10.0, -10.0])
+def test_a_state_that_both_orders_lose_raises(backend, kind, coupling):
+    edges, staggered = grid_edges(16, 16), np.sign(coupling) ** np.indices((16, 16)).sum(0)
+    network = spins([coupling] * len(edges), edges, fields_of(kind) * staggered.ravel())
+    with pytest.raises(RuntimeError, match="a sum of a few of its terms shows"):
+        tnad.approximate(*network, 4, hyper=True, strip_exponent=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "strength", "witness"),
+    [("core", 0.6, "its terms"), ("corner", 1, "its terms"), ("core", 1, "second order")],
+)
+def test_it_raises_too_if_bonds_are_even_and_odd(kind, strength, witness):
+    with pytest.raises(RuntimeError, match=f"{witness} shows"):
+        tnad.approximate(*sites_by_parity(6.0, strength * fields_of(kind)), 4, strip_exponent=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_a_magnet_in_a_uniform_field_has_no_rival(dtype):
+    edges = grid_edges(16, 16)
+    tensors, labels = spins([10.0] * len(edges), edges, [0.5] * 256)
+    tensors = [x.astype(dtype) for x in tensors]
+    mantissa, exponent = tnad.approximate(tensors, labels, 4, hyper=True, strip_exponent=True)
+    log_z = np.log(float(mantissa.real)) + float(exponent) * np.log(10)
+    assert log_z == pytest.approx(10 * len(edges) + 0.5 * 256, abs=1e-3)
 
 
 def test_a_sum_that_vanishes_by_symmetry_is_no_error(always_cut):

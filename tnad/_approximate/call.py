@@ -113,7 +113,8 @@ class Call:
         def crosswise(arrays: Arrays) -> Outcome:
             return self._contracted(self.order.crosswise(), self.limits, arrays)
 
-        report = crosschecked((result, report), crosswise, arrays, self.wanted.info)
+        dense = None if self.structures[0] else self.order.batch.entry
+        report = crosschecked((result, report), crosswise, arrays, self.wanted.info, dense)
         if report.is_delicate and xp.name == "numpy" and xp.derivative_order(arrays) == 1:
             result, report = with_zeros_lifted(run, self.limits, arrays, (result, report))
         return result, report
