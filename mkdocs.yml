@@ -13,6 +13,7 @@ nav:
       - implicit.md
       - krylov.md
       - decompositions.md
+      - ties.md
       - symmetric.md
       - large-networks.md
       - approximate.md

@@ -14,7 +14,6 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import lattices
 import numpy as np
@@ -50,7 +49,7 @@ def log_z(tensors: list, labels: list, max_bond: int) -> float:
 
 def without_reruns(f: Callable) -> object:
     """Leaves out the runs at nearby points, by which a gradient looks for zeros."""
-    with mock.patch("tnad._approximate.call.with_zeros_lifted", lambda *given: given[-1]):
+    with tnad.config(check_ties=False):
         return f()
 
 

@@ -22,6 +22,15 @@ _ALIASES = {"pytorch": "torch"}
 _UNCHANGED: Any = type("Unchanged", (), {"__repr__": lambda _: "..."})()
 
 
+class Rerun(NamedTuple):
+    """How a function runs while its derivative is being checked."""
+
+    is_fine: bool = False  # only values that rounding cannot tell apart count as tied
+    lowers_cutoffs: bool = False  # those that are meant for zeros
+    is_tapped: bool = False  # a backward pass may measure how fast its matrices change
+    retraces: bool = False  # it may call code that was compiled with other such settings
+
+
 class _Process:
     # Checked on first use, so that a bad value cannot break `import tnad`.
     backend = os.environ.get("TNAD_BACKEND", "").strip() or "auto"
@@ -34,6 +43,7 @@ class _Thread(threading.local):
         self.transforming: str | None = None  # the backend of the transform that is running
         self.device: Any = None
         self.check_ties = True
+        self.rerun = Rerun()
         self.options: dict[str, Any] = {}  # replaced whole, never changed in place
 
 

@@ -10,7 +10,8 @@ A doubt is an integer, so that compiled code can carry it. Of two, the larger is
 
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
@@ -23,9 +24,9 @@ SEVERITY_UNIT = 1 << 16
 class Severity(IntEnum):
     TURN = 1  # the rule is right in a basis of its own, which nearby points do not share
     MILD = 2  # it is right for the losses that it is meant for
-    COARSE = 3  # likewise, and only a long step can tell whether this is one
-    GRAVE = 4  # it may be wrong for any loss
-    LIMIT = 5  # a transform has replaced the rule's result by a limit
+    GRAVE = 3  # it may be wrong for any loss
+    LIMIT = 4  # a transform has replaced the rule's result by a limit
+    CONSTANT = 5  # likewise, by one that carries no further derivative
     FINAL = 6  # no transform can help
 
 
@@ -71,31 +72,49 @@ class Listener:
     Attributes:
         is_probe: The run is at a point that the user did not choose, where a matrix that should be
             Hermitian may not quite be.
-        is_fine: Only values that rounding cannot tell apart are to count as tied.
         needs_guards: The results may be factors, so reruns cannot judge every cotangent.
         has_stop: The function has used `stop_gradient`, so its derivative need not be its slope.
+        has_solver: Its values are only as good as an iteration's tolerance.
+        has_high_cutoff: It has dropped values that a rerun must not lift past their cutoff.
+        is_second_order: It takes a derivative itself, which was in doubt.
+        is_compiled: A doubt came from compiled code, which may hide any of the above.
     """
 
-    def __init__(self, is_probe: bool = False, is_fine: bool = False) -> None:
-        self.is_probe, self.is_fine = is_probe, is_fine
+    def __init__(self, is_probe: bool = False) -> None:
+        self.is_probe = is_probe
         self.heard: Any = 0
-        self.needs_guards = self.has_stop = False
+        self.needs_guards = self.has_stop = self.has_solver = self.has_high_cutoff = False
+        self.is_second_order = self.is_compiled = False
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.listeners: list[Listener] = []
+        self.rate = ""  # which of the `Rates` the running backward pass measures
 
 
 running = _Thread()
 
 
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    rate, running.rate = running.rate, ""
+    running.listeners.append(listener)
+    try:
+        yield
+    finally:
+        running.listeners.pop()
+        running.rate = rate
+
+
+def note(trait: str) -> None:
+    """Tells all the running transforms of a trait of their function."""
+    for listener in running.listeners:
+        setattr(listener, trait, True)
+
+
 def is_probing() -> bool:
     return any([listener.is_probe for listener in running.listeners])
-
-
-def is_fine() -> bool:
-    return any([listener.is_fine for listener in running.listeners])
 
 
 def needs_guards() -> bool:
@@ -123,5 +142,7 @@ def refusal(code: int) -> DerivativeError:
     cause, remedy, _ = _described[code % SEVERITY_UNIT]
     return DerivativeError(
         f"the function has no derivative here, or none that can be had: {cause}, and the slopes "
-        f"at nearby points do not agree. Move off this point, or {remedy}"
+        "at nearby points do not agree. That may be due to the decomposition, or to a kink, a jump "
+        f"or noise elsewhere in the function. Move off this point, or {remedy}. If you know that "
+        "the rules' own derivative is right, use tnad.config(check_ties=False)"
     )

@@ -247,7 +247,10 @@ def test_the_function_runs_again_only_at_a_tie_or_a_zero(backend):
     slope(np.diag([3.0, 2, 1]))
     assert len(calls) == 1
     slope(TIED)
-    assert len(calls) == 1 + 3
+    assert len(calls) == 1 + 9
+    calls.clear()
+    tnad.grad(lambda t: calls.append(1) or product_of(truncated_svd)(t * tnp.asarray(TIED)))(1.0)
+    assert len(calls) == 1 + 3  # the tie stays shut
 
 
 @pytest.mark.slow_on_jax

@@ -34,6 +34,7 @@ from tnad._run.calls import current_options
 from tnad._schedule.formatting import in_bytes
 from tnad._schedule.limits import machine_limit
 from tnad._schedule.ordering import choose_tree
+from tnad.linalg._openings import any_change, with_taps_on
 from tnad.linalg._truncation import Truncation
 
 _USUAL_BOND = 64  # an order is chosen for no more than this, if a cutoff may keep bonds small
@@ -116,8 +117,11 @@ def approximate(
     # The steps are contractions of their own, to which the user's options do not apply.
     with restored({"options": {}, "backend": backend or settings.backend}):
         data, report = call.run(xp, arrays)
-        data = xp.on_derivative(data, 1, report.doubt)
-        result = wrapped(call.structure, xp.on_derivative(data, 2, report.second_doubt))
+        if settings.check_ties:
+            data = xp.on_derivative(xp.on_derivative(data, 1, report.doubt), 2, report.second_doubt)
+        if settings.rerun.is_tapped:
+            data = with_taps_on(data, arrays, report.doubt, any_change)
+        result = wrapped(call.structure, data)
         if strip_exponent:
             result = result, xp.asarray(report.exponent, real_dtype(xp.dtype_name(data)), data)
     info = ApproximationInfo(report.discarded_weight, report.bond)

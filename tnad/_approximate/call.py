@@ -17,15 +17,17 @@ from tnad._approximate.operands import structure_of_result, wrapped
 from tnad._approximate.scale import in_full, in_standard_form
 from tnad._approximate.sectors import entries_of
 from tnad._approximate.sketch import Move
-from tnad._approximate.zeros import with_zeros_lifted
+from tnad._approximate.zeros import with_zeros_checked
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Arrays
 from tnad._backends.selection import backend_owning
 from tnad._blocks.structure import Structure
+from tnad._config import settings
 from tnad._network.network import Network
 from tnad._network.tree import Path
 from tnad._program.types import real_dtype
 from tnad._schedule.progress import progress_bar
+from tnad.linalg._ties import lowered
 
 Item = TypeVar("Item")
 
@@ -106,23 +108,25 @@ class Call:
 
     def _entry(self, arrays: Arrays) -> Outcome:
         xp, run = backend_owning(arrays[0]), partial(self._contracted, self.order.moves)
-        result, report = run(self.limits, arrays)
+        result, report = run(arrays)
         if self.order.exact_path:
             return result, report
 
         def crosswise(arrays: Arrays) -> Outcome:
-            return self._contracted(self.order.crosswise(), self.limits, arrays)
+            return self._contracted(self.order.crosswise(), arrays)
 
         dense = None if self.structures[0] else self.order.batch.entry
         report = crosschecked((result, report), crosswise, arrays, self.wanted.info, dense)
-        if report.is_delicate and xp.name == "numpy" and xp.derivative_order(arrays) == 1:
-            result, report = with_zeros_lifted(run, self.limits, arrays, (result, report))
+        is_checked = settings.check_ties and xp.name == "numpy" and xp.derivative_order(arrays) == 1
+        if report.is_delicate and is_checked:
+            result = with_zeros_checked(run, arrays, (result, report))
         return result, report
 
-    def _contracted(self, moves: list[Move], limits: Limits, arrays: Arrays) -> Outcome:
+    def _contracted(self, moves: list[Move], arrays: Arrays) -> Outcome:
         xp, (batch, simple, *_) = backend_owning(arrays[0]), self.order
         is_quick = xp.name == "numpy" and xp.derivative_order(arrays) < 2
         tensors = simple_tensors(batch.entry, simple, [*map(wrapped, self.structures, arrays)])
+        limits = self.limits._replace(cutoff=lowered(self.limits.cutoff))
         contraction = Contraction(simple, tensors, limits, is_quick, bool(self.order.exact_path))
         shown = _shown(moves, self.wanted.progress and not batch.labels)
         result, report = contraction.run(shown, simple.output)

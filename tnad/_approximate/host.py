@@ -11,13 +11,14 @@ import numpy as np
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Arrays, ArrayType, Function, of_some
 from tnad._backends.selection import backend_named
-from tnad._config import config
-from tnad._doubts import Listener, is_fine, running
+from tnad._config import config, restored, settings
+from tnad._doubts import Listener, listening
 
 
 def on_host(backend: Backend, f: Function, xs: Arrays, types: list[ArrayType]) -> Arrays:
     """`f(xs)`, whose outputs have these types. It must report its doubts among them."""
-    return backend.apply(_OnHost(backend, f, types, _types_of(backend, xs), is_fine()), xs)
+    how = {"check_ties": settings.check_ties, "rerun": settings.rerun}
+    return backend.apply(_OnHost(backend, f, types, _types_of(backend, xs), how), xs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class _OnHost:
     f: Function
     types: list[ArrayType]
     input_types: list[ArrayType]
-    is_fine: bool
+    settings: dict[str, object]  # of the caller, as compiled code runs on other threads
     # If `f` gives the tangents of another operation: that one, and the inputs that move.
     source: "tuple[_OnHost, list[int]] | None" = None
 
@@ -37,13 +38,9 @@ class _OnHost:
         return [self.backend.asarray(y, like=xs[0]) for y in self._run(values)]
 
     def _run(self, xs: Arrays) -> Arrays:
-        running.listeners.append(Listener(is_fine=self.is_fine))
-        try:
-            with config(backend="numpy", device=None):
-                pairs = zip(self.f(xs), self.types, strict=True)
-                return [np.array(y, dtype) for y, (_, dtype) in pairs]
-        finally:
-            running.listeners.pop()
+        with listening(Listener()), restored(self.settings), config(backend="numpy", device=None):
+            pairs = zip(self.f(xs), self.types, strict=True)
+            return [np.array(y, dtype) for y, (_, dtype) in pairs]
 
     def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
         return self.types

@@ -5,8 +5,8 @@ suit a library that runs each step at once, on the host, and has no derivatives.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from typing import Any, Protocol, TypeVar, cast
 
@@ -16,7 +16,7 @@ from tnad import _doubts as doubts
 from tnad._backends.host import NUMBERS, common_dtype
 from tnad._backends.instructions import Instructions
 from tnad._backends.operation import Array, Arrays, ArrayType, Function, FunctionWithAux, Operation
-from tnad._config import BACKENDS
+from tnad._config import BACKENDS, restored, settings
 from tnad._kernel.requests import why_absent
 from tnad._planner.device import Device
 from tnad._planner.programs import Programs
@@ -310,6 +310,17 @@ class Backend(ABC):
     ) -> Result:
         """`f(xs)`, returned only when the thread's innermost listener has heard all its doubts."""
         return f(xs)
+
+    @contextmanager
+    def rerunning(self, **how: bool) -> Iterator[None]:
+        """Changes these fields of `settings.rerun` inside a block."""
+        with restored({"rerun": settings.rerun._replace(**how)}):
+            yield
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        """Each framework has its own type for this, or none."""
+        text = f"{type(error).__name__} {error}".lower().replace(" ", "")
+        return isinstance(error, MemoryError) or "outofmemory" in text or "allocatememory" in text
 
     # Decompositions
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays
-from tnad._config import transforming
+from tnad._config import settings, transforming
 from tnad._solvers.convergence import Monitor, Progress, advanced, against, default_share
 from tnad._solvers.copies import copied
 from tnad._solvers.implicit import AdjointSolver, with_implicit_derivative
@@ -104,7 +104,10 @@ class _Iteration:
         on_fail: str,
         adjoint_tol: float | None,
     ) -> None:
-        self.backend, self.step = backend, step
+        # Directions below a cutoff may be too noisy ever to converge.
+        is_lowered = settings.rerun.lowers_cutoffs
+        self.step = backend.rerunning(lowers_cutoffs=False)(step) if is_lowered else step
+        self.backend = backend
         self.tol, self.max_steps = tol, max_steps
         self.on_fail, self.adjoint_tol = on_fail, adjoint_tol
         self.last_steps = steps_to_watch(max_steps)

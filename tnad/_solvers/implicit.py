@@ -7,7 +7,8 @@ from functools import cached_property
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, ArrayType
-from tnad._config import transforming
+from tnad._config import settings, transforming
+from tnad._doubts import note
 from tnad._errors import DerivativeError
 from tnad._solvers.krylov import LinearMap, Space
 from tnad._solvers.linear_systems import RESTART, solved
@@ -61,6 +62,18 @@ def with_implicit_derivative(
     It must be real, unless `residual` is holomorphic in it.
     `sources` are arrays that depend on everything differentiated that `residual` uses.
     """
+    note("has_solver")
+    if not settings.rerun.is_tapped:
+        return _differentiable(residual, x, params, sources, solver)
+    # A tap would make the Jacobian's solve nonlinear. It must see how x follows the parameters.
+    untapped = solver.backend.rerunning(is_tapped=False)(residual)
+    x = _differentiable(untapped, x, params, sources, solver)
+    return x + 0 * residual(x, params)
+
+
+def _differentiable(
+    residual: Residual, x: Array, params: Tree, sources: Arrays, solver: AdjointSolver
+) -> Array:
     backend = solver.backend
     if not all(map(backend.is_known, [x, *sources])):
         return _traced(residual, x, params, solver)

@@ -11,9 +11,9 @@ from tnad._backends.backend import Backend
 from tnad._backends.operation import Arrays, Function
 from tnad._doubts import Listener
 from tnad._transforms.arguments import backend_of, on_their_device
-from tnad._transforms.audit import Audit
 from tnad._transforms.containers import Tree
 from tnad._transforms.derivatives import FlatFunction, jvp, vjp
+from tnad._transforms.ties.audit import Audit
 
 _MODES = {"fwd": "forward", "rev": "reverse"}
 

@@ -3,15 +3,16 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
 
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Arrays, Function
+from tnad._backends.operation import Array, Arrays, Function
 from tnad._config import transforming
-from tnad._doubts import running
+from tnad._doubts import note, running
 from tnad._transforms.arguments import (
     HOLE,
     backend_of,
@@ -23,10 +24,12 @@ from tnad._transforms.arguments import (
     on_their_device,
     split_arrays,
 )
-from tnad._transforms.audit import Audit
-from tnad._transforms.claims import Claim
 from tnad._transforms.closures import Snapshot
 from tnad._transforms.containers import Tree, is_leaf, leaves, rebuild
+from tnad._transforms.packing import Packing
+from tnad._transforms.ties.audit import Audit
+from tnad._transforms.ties.limits import settled
+from tnad._transforms.ties.reruns import Derivative
 
 Argnums = int | Sequence[int]
 
@@ -97,18 +100,18 @@ def value_and_grad(
                 templates.append(template)
                 return _real_scalar(backend, loss), [backend.asarray(x) for x in aux_arrays]
 
-        def both(arrays: Arrays) -> tuple[Arrays, Arrays]:
+        def both(arrays: Arrays) -> tuple[Arrays, Arrays, Arrays]:
             (loss,), aux, pull_back = audit.backend.vjp(flat, arrays, once=True)
             with transforming(backend.name):
                 one = backend.asarray(np.ones(()), backend.dtype_name(loss), like=loss)
-                return [loss, *aux], pull_back([one])
+                return [loss], pull_back([one]), aux
 
-        results, found = audit.run(both, inputs)
+        loss, found, aux = audit.run(both, inputs)
         if audit.has_doubts:
-            claim = Claim(lambda xs: flat(xs)[0], lambda xs: both(xs)[1])
-            found = audit.settled(claim, inputs, results[:1], found)
-            results = audit.passed_on(results)
-        value = (results[0], templates[0](results[1:])) if has_aux else results[0]
+            of_loss = Derivative(lambda xs: flat(xs)[0], lambda xs: both(xs)[:2])
+            found = settled(audit, of_loss, inputs, loss, found)
+            loss, aux = audit.passed_on(loss), audit.passed_on(aux)
+        value = (loss[0], templates[0](aux)) if has_aux else loss[0]
         gradients = rebuild(tuple(chosen), found)
         return value, gradients if isinstance(argnums, Sequence) else gradients[0]
 
@@ -168,12 +171,16 @@ def vjp(f: Callable[..., Tree], *primals: Tree) -> tuple[Tree, Callable[[Tree], 
             )
         with transforming(backend.name):
             seeds = matching(backend, flat.result, outputs, cotangent, "cotangent")
-            pulling = audit.resumed()
+            pulling = copy(audit)  # as this may be called many times
             found = pulling.run(pull_back, seeds)
             if pulling.has_doubts:
-                claim = Claim(flat, lambda xs: recorded(xs)[1](seeds), cotangents=seeds)
+
+                def both(xs: Arrays) -> tuple[Arrays, Arrays]:
+                    outputs, pull_back = recorded(xs)
+                    return outputs, pull_back(seeds)
+
                 with closure.restored():
-                    found = pulling.settled(claim, inputs, outputs, found)
+                    found = settled(pulling, Derivative(flat, both, seeds), inputs, outputs, found)
             return rebuild(primals, found)
 
     results = audit.passed_on(outputs) if audit.has_doubts else outputs
@@ -205,23 +212,41 @@ def jvp(
     directions = matching(backend, primals, flat.inputs, tangents, "tangent")
     audit = Audit(backend)
 
-    def both(xs: Arrays) -> tuple[Arrays, Arrays]:
-        return audit.backend.jvp(flat, xs, directions)
-
-    outputs, pushed = audit.run(both, flat.inputs)
+    outputs, pushed = audit.run(lambda xs: backend.jvp(flat, xs, directions), flat.inputs)
     if audit.has_doubts:
-        claim = Claim(flat, lambda xs: both(xs)[1], directions)
-        pushed = audit.settled(claim, flat.inputs, outputs, pushed)
+        pushed = _settled_along(audit, flat, directions, outputs, pushed)
         outputs = audit.passed_on(outputs)
     return rebuild(flat.result, outputs), rebuild(flat.result, pushed)
+
+
+def _settled_along(
+    audit: Audit, f: FlatFunction, directions: Arrays, outputs: Arrays, pushed: Arrays
+) -> Arrays:
+    """A `jvp` is the derivative by the distance along a line, here in the arguments' own units."""
+    backend, point = audit.backend, constant(f.inputs)
+    with transforming(backend.name):
+        speed, size = (abs(Packing(x).pack(x)).max() for x in (constant(directions), point))
+        unit = 2 ** tnp.floor(tnp.log2((speed + (speed == 0)) / tnp.maximum(size, 1)))
+
+        def times(factor: Array, arrays: Arrays) -> Arrays:
+            return [backend.asarray(tnp.astype(factor, x.dtype) * x) for x in arrays]
+
+        def moved(xs: Arrays, distance: Array) -> Arrays:
+            return [backend.asarray(x + d) for x, d in zip(xs, times(distance, line), strict=True)]
+
+        line = times(1 / unit, directions)
+        along = Derivative(
+            lambda ts: f(moved(point, *ts)), lambda ts: backend.jvp(f, moved(f.inputs, *ts), line)
+        )
+        start = [backend.asarray(unit * 0)]
+        return times(unit, settled(audit, along, start, outputs, times(1 / unit, pushed)))
 
 
 def stop_gradient(x: Tree) -> Tree:
     """`x`, an array or a container of arrays, as a constant: no derivative flows through it."""
     constants = constant(x)
     if running.listeners and any(map(operator.is_not, leaves(x), leaves(constants))):
-        for listener in running.listeners:
-            listener.has_stop = True
+        note("has_stop")
     return constants
 
 

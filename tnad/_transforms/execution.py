@@ -12,8 +12,7 @@ import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays
 from tnad._cache import BoundedCache
-from tnad._config import config, settings, transforming
-from tnad._doubts import is_fine
+from tnad._config import restored, settings, snapshot, transforming
 from tnad._errors import DerivativeError
 from tnad._transforms.arguments import (
     Template,
@@ -151,7 +150,7 @@ class _Call:
 
     def __init__(self, backend: Backend, template: Template) -> None:
         self.backend, self.template = backend, template
-        how = repr(settings.options), settings.check_ties, is_fine()
+        how = repr(settings.options), settings.check_ties, settings.rerun
         self.key = structure_key(template.tree), tuple(template.places), how
         self.version: tuple[object, object] = None, None
         try:
@@ -213,11 +212,7 @@ class _Repeatable:
     def __init__(self, f: Callable[..., Tree], backend: Backend, template: Template) -> None:
         self.f, self.backend, self.template = f, backend, template
         # The backward pass may come after the caller's `config` block has ended.
-        self.options = {
-            "device": settings.device,
-            "check_ties": settings.check_ties,
-            **settings.options,
-        }
+        self.settings = {k: v for k, v in snapshot().items() if k != "backend"}
         self.draws = Draws()
         self.closure: Snapshot | None = None
 
@@ -239,7 +234,7 @@ class _Repeatable:
 
     def _run(self, arrays: Arrays) -> tuple[Arrays, Template]:
         args, kwargs = self.template(arrays)
-        with config(**self.options), transforming(self.backend.name):
+        with restored(self.settings), transforming(self.backend.name):
             outputs, result = split_arrays(self.f(*args, **kwargs))
         return [self.backend.asarray(y) for y in outputs], result
 

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,13 +9,15 @@ import numpy as np
 
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Array, Arrays, Function
+from tnad._backends.operation import Array, Arrays
 from tnad._config import transforming
 from tnad._transforms.arguments import is_complex, on_their_device
-from tnad._transforms.audit import Audit
-from tnad._transforms.claims import Claim
 from tnad._transforms.containers import Tree, rebuild
 from tnad._transforms.derivatives import Argnums, FlatFunction, chosen_arguments
+from tnad._transforms.packing import Packing
+from tnad._transforms.ties.audit import Audit
+from tnad._transforms.ties.limits import settled
+from tnad._transforms.ties.reruns import Derivative
 
 
 def hessian(f: Callable[..., Tree], argnums: Argnums = 0) -> Callable[..., Tree]:
@@ -37,8 +38,25 @@ def hessian(f: Callable[..., Tree], argnums: Argnums = 0) -> Callable[..., Tree]
                 "hessian needs real arguments; pass the real and imaginary parts separately, "
                 "or apply it to a direction with jvp of grad"
             )
+        inputs, outputs = Packing(flat.inputs), []
+
+        def of_vector(vector: Array) -> Array:
+            found = flat(inputs.unpack(vector))
+            if any(is_complex(backend, y) for y in found):
+                raise TypeError("hessian needs a real function, but its result is complex")
+            outputs.append(Packing(found))
+            return outputs[-1].pack(found)
+
         with transforming(backend.name):
-            blocks = iter(_jacobian(backend, _jacobian(backend, flat))(flat.inputs))
+            second = _jacobian(backend, _jacobian(backend, of_vector))(inputs.pack(flat.inputs))
+            blocks = iter(
+                [
+                    tnp.astype(tnp.reshape(second[i, j, k], y.shape + x.shape + z.shape), z.dtype)
+                    for (i, y), (j, x), (k, z) in itertools.product(
+                        outputs[0].parts, inputs.parts, inputs.parts
+                    )
+                ]
+            )
         structure = chosen[0] if isinstance(argnums, int | np.integer) else tuple(chosen)
         rows = (rebuild(structure, blocks) for _ in itertools.count())
         return rebuild(flat.result, (rebuild(structure, rows) for _ in itertools.count()))
@@ -46,33 +64,24 @@ def hessian(f: Callable[..., Tree], argnums: Argnums = 0) -> Callable[..., Tree]
     return evaluate
 
 
-def _jacobian(backend: Backend, f: Function) -> Function:
-    """A function that gives a block for each output and each input, the inputs varying fastest."""
+def _jacobian(backend: Backend, f: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """For a function of a vector, whose axis comes last."""
+
+    def value(xs: Arrays) -> Arrays:
+        return [f(*xs)]
 
     def both(xs: Arrays) -> tuple[Arrays, Arrays]:
-        outputs, _, pull_back = backend.vjp(lambda xs: (f(xs), []), xs)
-        if any(is_complex(backend, y) for y in outputs):
-            raise TypeError("hessian needs a real function, but its result is complex")
+        (y,), _, pull_back = backend.vjp(lambda xs: (value(xs), []), xs)
+        size = tnp.size(y)
+        seeds = backend.asarray(np.eye(size).reshape(size, *y.shape), y.dtype, like=y)
+        (rows,) = pull_back([seeds[0]]) if size == 1 else backend.map_pullback(pull_back, [seeds])
+        return [y], [tnp.reshape(rows, (*y.shape, len(xs[0])))]
 
-        def rows_of(i: int, y: Array) -> Arrays:
-            def row(seed: Arrays) -> Arrays:
-                return pull_back(
-                    [seed[0] if j == i else tnp.zeros_like(z) for j, z in enumerate(outputs)]
-                )
-
-            if y.ndim == 0:
-                return row([tnp.ones_like(y)])
-            size = math.prod(y.shape)
-            seeds = backend.asarray(np.eye(size).reshape(size, *y.shape), y.dtype, like=y)
-            rows = backend.map_pullback(row, [seeds])
-            return [tnp.reshape(block, (*y.shape, *block.shape[1:])) for block in rows]
-
-        return outputs, [block for i, y in enumerate(outputs) for block in rows_of(i, y)]
-
-    def blocks(xs: Arrays) -> Arrays:
+    def derivative(x: Array) -> Array:
         audit = Audit(backend)
-        outputs, found = audit.run(both, xs)
-        claim = Claim(f, lambda xs: both(xs)[1])
-        return audit.settled(claim, xs, outputs, found) if audit.has_doubts else found
+        outputs, found = audit.run(both, [x])
+        if audit.has_doubts:
+            found = settled(audit, Derivative(value, both), [x], outputs, found)
+        return found[0]
 
-    return blocks
+    return derivative

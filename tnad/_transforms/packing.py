@@ -1,33 +1,43 @@
 """Real and complex arrays of any shapes, as one real vector."""
 
 import math
+from typing import Any, NamedTuple
 
 import tnad.numpy as tnp
 from tnad._backends.operation import Array, Arrays
+
+
+class _Kind(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: Any
+    is_complex: bool
 
 
 class Packing:
     """The layout of some arrays in a vector. It keeps the real inner product."""
 
     def __init__(self, arrays: Arrays) -> None:
-        self.layout = [(tuple(x.shape), x.dtype, tnp.iscomplexobj(x)) for x in arrays]
+        self.parts: list[tuple[slice, _Kind]] = []
+        stop = 0
+        for x in arrays:
+            kind = _Kind(tuple(x.shape), x.dtype, tnp.iscomplexobj(x))
+            start, stop = stop, stop + math.prod(x.shape) * (1 + kind.is_complex)
+            self.parts.append((slice(start, stop), kind))
 
     def fits(self, arrays: Arrays) -> bool:
-        return Packing(arrays).layout == self.layout
+        return Packing(arrays).parts == self.parts
 
     def pack(self, arrays: Arrays) -> Array:
         parts = []
-        for x, (_, _, is_complex) in zip(arrays, self.layout, strict=True):
-            parts += [tnp.real(x), tnp.imag(x)] if is_complex else [x]
+        for x, (_, kind) in zip(arrays, self.parts, strict=True):
+            parts += [tnp.real(x), tnp.imag(x)] if kind.is_complex else [x]
         return tnp.concatenate(parts, axis=None)
 
     def unpack(self, vector: Array) -> Arrays:
-        arrays, start = [], 0
-        for shape, dtype, is_complex in self.layout:
-            size = math.prod(shape)
-            x = vector[start : start + size]
-            if is_complex:
-                x = x + 1j * vector[start + size : start + 2 * size]
-            start += 2 * size if is_complex else size
-            arrays.append(tnp.astype(tnp.reshape(x, shape), dtype))
+        arrays = []
+        for place, kind in self.parts:
+            x = vector[place]
+            if kind.is_complex:
+                x = x[: len(x) // 2] + 1j * x[len(x) // 2 :]
+            arrays.append(tnp.astype(tnp.reshape(x, kind.shape), kind.dtype))
         return arrays

@@ -9,6 +9,7 @@ import numpy as np
 
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
+from tnad._config import settings
 from tnad.linalg import _eigh, _svd
 from tnad.linalg._bond import Bond, Form
 from tnad.linalg._guard import Role
@@ -57,7 +58,8 @@ def svd_of_blocks(
         options = {"count": count, "absorb": absorb, "carries": form(i)["carries"]}
         return list(xp.expand(svd_series, a, *triples[i], how, rank, None, **options))
 
-    found = across.expanded(factors, form, (Role.COLUMNS, *[Role.MATRIX] * (not absorb), Role.ROWS))
+    roles = Role.COLUMNS, *[Role.MATRIX] * (not absorb), Role.ROWS
+    found = across.expanded(factors, form, roles, lambda i: triples[i][::2])
     return across.finished(
         found, lambda i: _svd._whole(name, blocks[i], triples[i])[1], lambda x: reduce(matmul, x)
     )
@@ -80,7 +82,12 @@ def eigh_of_blocks(
         return list(xp.expand(_eigh._series, a, *pairs[i], how, rank, None, count=count))[::-1]
 
     form = {"is_signed": True, "holds_zeros": across.cuts_nothing}
-    found = across.expanded(factors, lambda _: form, (Role.COLUMNS, Role.MATRIX))
+    found = across.expanded(
+        factors,
+        lambda _: form,
+        (Role.COLUMNS, Role.MATRIX),
+        lambda i: (pairs[i][1], adjoint(pairs[i][1])),
+    )
     return across.finished(
         found,
         lambda i: _eigh._whole(name, blocks[i], *pairs[i])[0],
@@ -173,20 +180,17 @@ class _Across:
         factors: Callable[[int, Array, int, Any], list[Array]],
         form: Callable[[int], dict[str, bool]],
         roles: tuple[Role, ...],
+        bases: Callable[[int], tuple[Array, Array]],
     ) -> list[Factors]:
         """`factors(block's number, block, count, rank)` of each, with their doubts."""
         differentiated = any(map(self.xp.orders, self.blocks))
         bonds = [self._bond(i, form(i)) for i in range(len(self.blocks))] if differentiated else []
-        # A block that is left out still has its say.
-        unheard = [bond for bond, cut in zip(bonds, self.cuts, strict=False) if not cut.columns]
+        blocks = self._watched(bonds, bases) if bonds else self.blocks
         found: list[Factors] = []
-        for i, (a, (rank, columns, _)) in enumerate(zip(self.blocks, self.cuts, strict=True)):
+        for i, (a, (rank, columns, _)) in enumerate(zip(blocks, self.cuts, strict=True)):
             if not columns:
                 found.append(None)
                 continue
-            for bond in bonds[i : i + 1] + unheard:
-                a = bond.watched(a)
-            unheard = []
             made = factors(i, a, min(columns, *a.shape), None if isinstance(rank, int) else rank)
             made = bonds[i].guarded(made, roles) if bonds else made
             for j, role in enumerate(roles) if columns > min(a.shape) else ():
@@ -194,6 +198,30 @@ class _Across:
                 made[j] = made[j] if role is Role.COLUMNS else padded(made[j], 0, columns)
             found.append(made)
         return found
+
+    def _watched(self, bonds: list[Bond], bases: Callable[[int], tuple[Array, Array]]) -> Arrays:
+        """The blocks. One that is left out is tied to one that is kept, so it is still checked."""
+        tilts = self._tilts() if settings.rerun.is_tapped else [0] * len(bonds)
+        found = [x.watched(self.blocks[i], *bases(i), tilt=tilts[i]) for i, x in enumerate(bonds)]
+        kept = next((i for i, cut in enumerate(self.cuts) if cut.columns), 0)
+        for a, given, cut in zip(found[:], self.blocks, self.cuts, strict=True):
+            if not cut.columns and a is not given:
+                found[kept] = found[kept] + 0 * a[0, 0]
+        return found
+
+    def _tilts(self) -> Arrays:
+        """Weights that add up to zero, for the values that tie with the last one kept."""
+        xp, spectra = self.xp, self.spectra
+        if not any(cut.splits_tie is True or cut.splits_tie is np.True_ for cut in self.cuts):
+            return [0] * len(spectra)
+        values = abs(self.values) if self.which == "magnitude" else self.values
+        last = values[self._order(self.values)[sum(cut.rank for cut in self.cuts) - 1]]
+        width, floor = self.truncation.resolution(values).tie, noise_floor(values, self.size)
+        tied = xp.astype(are_tied(values, last, width, floor), values.dtype)
+        heights = tied.cumsum(0) ** 0.5
+        tilt = tied * (heights - (tied * heights).sum() / tied.sum())
+        ends = np.cumsum([len(x) for x in spectra]).tolist()
+        return [tilt[end - len(x) : end] for x, end in zip(spectra, ends, strict=True)]
 
     def _bond(self, i: int, traits: dict[str, bool]) -> Bond:
         values, truncation = self.spectra[i], self.truncation

@@ -8,14 +8,20 @@ import numpy as np
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
-from tnad._doubts import Severity, doubt, is_fine, needs_guards, with_severity, worst
+from tnad._config import settings
+from tnad._doubts import Severity, doubt, needs_guards, note, with_severity, worst
+from tnad._transforms.ties.rates import Rates, tapped
 from tnad.linalg._guard import Role, guarded
 from tnad.linalg._matrices import positions
-from tnad.linalg._ties import Resolution, are_tied, multiplet_width, noise_floor, within_spread
-
-# A probe's first step lifts zeros past a cutoff up to the first of these, and a long step past
-# the second. A higher cutoff is simply part of the function.
-_FINE_CUTOFF, _COARSE_CUTOFF = 1e-7, 1e-5
+from tnad.linalg._openings import spectrum_of
+from tnad.linalg._ties import (
+    ZERO_CUTOFF,
+    Resolution,
+    are_tied,
+    multiplet_width,
+    noise_floor,
+    within_spread,
+)
 
 
 class Form(NamedTuple):
@@ -51,20 +57,42 @@ class Bond:
         self.values, self.like = values if known is None else known, values
         self.rank = len(values) if rank is None else rank
         self.first = self.second = 0
-        if known is None or splits_tie or not _is_plain(known, self.rank, form):
+        if (form.cutoff or 0) > ZERO_CUTOFF:
+            note("has_high_cutoff")
+        if settings.check_ties and (
+            known is None or splits_tie or not _is_plain(known, self.rank, form)
+        ):
             judge = backend_owning(self.values).compiled(_judged)
-            doubts = judge(self.values, self.rank, splits_tie, form=form, fine=is_fine())
+            doubts = judge(self.values, self.rank, splits_tie, form=form)
             self.first, self.second = doubts
 
-    def watched(self, a: Array) -> Array:
-        """The matrix, which voices the bond's doubts when it is differentiated."""
-        if self.is_known and not (self.first or self.second):
+    def watched(self, a: Array, u: Array, vh: Array, tilt: Any = 0) -> Array:
+        """The matrix u diag(values) vh, which reports the bond's doubts when it is differentiated.
+
+        A `tilt` of the values, added to that of other sectors, opens a tie at the cut between them.
+        """
+        xp, first, second = self.xp, self.first, self.second
+        if not self.is_known or first or second:
+            a = xp.on_derivative(xp.on_derivative(a, 1, first), 2, second)
+        elif (self.form.cutoff or 0) <= ZERO_CUTOFF:
             return a
-        return self.xp.on_derivative(self.xp.on_derivative(a, 1, self.first), 2, self.second)
+        has_doubt = first + second > 0
+
+        def cotangents(noise: Array) -> Rates:
+            values, form, count = self.like, self.form, len(vh)
+            spectrum = spectrum_of(u, values[:count], vh, abs(values).max())
+            tied, is_zero, is_cut = _at_stake(values, self.rank, form, count)
+            lost = spectrum.opening(noise, tied, tilt) + spectrum.lifting(noise, is_zero)
+            cut = spectrum.lifting(noise, is_cut, is_graded=False) / (form.cutoff or 1)
+            return Rates(
+                *(x / spectrum.largest for x in (noise * has_doubt, lost * has_doubt, cut))
+            )
+
+        return tapped(a, has_doubt, cotangents)
 
     def guarded(self, factors: Sequence[Array], roles: tuple[Role, ...]) -> list[Array]:
         """The factors, which voice a grave doubt if a loss is seen to tell tied values apart."""
-        if self.is_known and not (self.first and needs_guards()):
+        if not settings.check_ties or (self.is_known and not (self.first and needs_guards())):
             return list(factors)
         count = factors[0].shape[0 if roles[0] is Role.ROWS else -1]
         masks = backend_owning(self.values).compiled(_masks)(
@@ -79,7 +107,6 @@ class _Doubts(NamedTuple):
     ties: int
     tiny: int
     dropped: int
-    dropped_coarsely: int
     zeros: int
     cut: int
     close: int
@@ -93,12 +120,12 @@ def _doubts(name: str) -> _Doubts:
         "vectors of tied ones only together"
     )
     drop = "pass a cutoff of 1e-10 or more, if the small values are to stay dropped"
-    dropped = f"{name} drops values below its cutoff", "raise the cutoff"
     return _Doubts(
         doubt(Severity.MILD, f"{name} keeps values that are tied", as_matrix),
         doubt(Severity.MILD, f"{name} keeps values that are zero or tiny", drop),
-        doubt(Severity.MILD, *dropped),
-        doubt(Severity.COARSE, *dropped),
+        doubt(
+            Severity.MILD, f"{name} drops values below its cutoff", "raise the cutoff above 1e-7"
+        ),
         doubt(Severity.GRAVE, f"{name} keeps, or cuts among, values that are zero or tiny", drop),
         doubt(
             Severity.GRAVE,
@@ -129,9 +156,7 @@ def _is_plain(values: np.ndarray, rank: int, form: Form) -> bool:
     return bool(are_apart and (form.is_signed or ranked[0] > least))
 
 
-def _judged(
-    values: Array, rank: Any, splits_tie: Any, *, form: Form, fine: bool
-) -> tuple[Any, Any]:
+def _judged(values: Array, rank: Any, splits_tie: Any, *, form: Form) -> tuple[Any, Any]:
     """The worst doubts about a first derivative, and about a second."""
     doubts, how = _doubts(form.name), form.resolution
     places, sizes = positions(len(values), values), abs(values)
@@ -155,9 +180,8 @@ def _judged(
     is_carried = (mild > 0) & (~are_tiny | are_zeros | form.carries)
     mild = mild + is_carried * (with_severity(mild, Severity.TURN) - mild)
     dropped = ~kept & (places < form.most)
-    if form.cutoff is not None and form.cutoff <= _COARSE_CUTOFF and not fine:
-        code = doubts.dropped if form.cutoff <= _FINE_CUTOFF else doubts.dropped_coarsely
-        mild = worst(mild, dropped.any() * code)
+    if form.cutoff is not None and form.cutoff <= ZERO_CUTOFF:
+        mild = worst(mild, dropped.any() * doubts.dropped)
     at_stake = lost & (kept if form.cutoff is not None else kept | dropped)
     are_held = ~(lost & ~kept).any() & ((lost.sum() == 1) | ~(lost & ~is_zero).any())
     is_harmful = at_stake.any() & ~(are_held & form.holds_zeros) & (not form.carries)
@@ -181,3 +205,16 @@ def _masks(values: Array, rank: Any, *, form: Form, count: int) -> tuple[Array, 
     tied = are_tied(values[:, None], values, width, floor) | (tiny[:, None] & tiny & form.carries)
     tied = (tied & ~same) | (same & lost & (lost.sum() > form.is_signed))
     return tied & kept & kept[:, None], (abs(values) <= floor) & kept & (not form.is_signed)
+
+
+def _at_stake(values: Array, rank: Any, form: Form, count: int) -> tuple[Array, Array, Array]:
+    """The pairs that tie; the values that may be zeros; and those below a high cutoff."""
+    floor, largest, width = noise_floor(values, form.size), abs(values).max(), _width(values, form)
+    values, places = values[:count], positions(count, values)
+    kept, tiny = places < rank, abs(values) < form.resolution.tiny * largest + floor
+    tied = are_tied(values[:, None], values, width, floor) & kept & kept[:, None]
+    at_cut = are_tied(values[:, None], values, form.resolution.tie, floor) & (kept != kept[:, None])
+    is_below = ~kept & (rank < min(form.most or 0, count))
+    is_cut = is_below & ((form.cutoff or 0) > ZERO_CUTOFF)
+    is_zero = (tiny & (tiny & kept).any() & (tiny.sum() > form.is_signed)) | is_below
+    return (tied | at_cut) & ~is_zero & ~is_zero[:, None], is_zero & ~is_cut, is_cut

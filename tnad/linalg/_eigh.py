@@ -96,7 +96,8 @@ def truncated_eigh(
         most, cutoff = truncation.max_rank or len(a), truncation.lowest_kept
         form = Form("truncated_eigh", len(a), widths, most, cutoff, True, remainder is None)
         bond = Bond(form, values, cut.rank, cut.splits_tie)
-    watched, rank = bond.watched(a) if bond else a, cut.rank if truncation.pad else None
+    watched = bond.watched(a, basis, adjoint(basis)) if bond else a
+    rank = cut.rank if truncation.pad else None
     w, v = xp.expand(_series, watched, values, basis, widths, rank, remainder, count=count)
     if bond:
         w, v = bond.guarded([w, v], ROLES)
@@ -123,7 +124,7 @@ def _whole(
     if not xp.orders(a):
         return values, xp.expand(_series, a, *constants, count=len(values))[1]
     bond = Bond(Form(name, len(a), how, is_signed=True), values)
-    w, v = xp.expand(_series, bond.watched(a), *constants, count=len(values))
+    w, v = xp.expand(_series, bond.watched(a, basis, adjoint(basis)), *constants, count=len(values))
     w, v = bond.guarded([xp.real(xp.diag(w)), v], (Role.VECTOR, Role.COLUMNS))
     return w, v
 

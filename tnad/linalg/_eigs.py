@@ -5,12 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._config import settings, transforming
-from tnad._doubts import Severity, doubt, running
+from tnad._doubts import Severity, doubt, running, worst
 from tnad._solvers.implicit import AdjointSolver, with_implicit_derivative
 from tnad._solvers.krylov import Space
 from tnad._transforms.arguments import backend_of, constant, on_their_device, split_arrays
@@ -21,6 +23,7 @@ from tnad.linalg._eigs_search import Search, Wanted
 from tnad.linalg._guard import Role, guarded
 from tnad.linalg._map import Map, check_options
 from tnad.linalg._matrices import identity, reciprocal
+from tnad.linalg._openings import any_change, with_taps_on
 from tnad.linalg._subspace import standard_phases
 
 _SIZE, _CROWDED_SIZE = 20, 48
@@ -135,7 +138,9 @@ def _solve(
         values, vectors = pairs.differentiable(params, sources, solver)
         if settings.check_ties:
             of_cut = _CUT if tol <= width else _BLURRED
-            values, vectors = pairs.watched(values, vectors, space.read(gap <= width) * of_cut)
+            values, vectors = pairs.watched(
+                values, vectors, params, space.read(gap <= width) * of_cut
+            )
     vectors = vectors * standard_phases(vectors.T)[:, None]
     return backend.asarray(values), linear_map.stacked(vectors)
 
@@ -222,7 +227,7 @@ class _Pairs:
         second = tnp.sum((images - constant(images)) * tnp.conj(moved - self.vectors), 1)
         return [self.values + tnp.real(change + second), _orthonormal(moved, self.tied)]
 
-    def watched(self, values: Array, vectors: Array, of_cut: Any) -> Arrays:
+    def watched(self, values: Array, vectors: Array, params: Tree, of_cut: Any) -> Arrays:
         """As in `eigh`: part of a multiplet has no derivative if the change splits it.
 
         Only the enclosing transform knows what the change is, so it is the one to tell.
@@ -231,6 +236,12 @@ class _Pairs:
         xp = backend_owning(values)
         values, vectors = (xp.on_derivative(x, 1, of_cut) for x in (values, vectors))
         tied = self.tied & (identity(len(values), values) == 0)
+        if settings.rerun.is_tapped:
+            row = np.random.default_rng(0).normal(size=self.vectors[:1].shape)
+            image = self.map.of_rows(
+                xp.astype(xp.constant(row, values), self.vectors.dtype), params
+            )
+            values = with_taps_on(values, [image], worst(of_cut, tied.any() * _MILD), any_change)
         known = known_value(backend_of(values), tied.any())
         if len(values) == 1 or known is False:
             return [values, vectors]

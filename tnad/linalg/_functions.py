@@ -12,10 +12,11 @@ from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import never_compiled
 from tnad._config import transforming
-from tnad._doubts import Severity, doubt, worst
+from tnad._doubts import Severity, doubt
 from tnad._transforms.derivatives import jvp
 from tnad.linalg._input import checked_hermitian
 from tnad.linalg._matrices import adjoint, is_complex, positions, precision, reciprocal
+from tnad.linalg._openings import spectrum_of, watched
 from tnad.linalg._ties import noise_floor
 from tnad.linalg._truncation import Truncation
 from tnad.numpy import asarray
@@ -60,9 +61,16 @@ def funm(a: Any, f: Callable[[Array], Array]) -> Array:
             found = jvp(lambda x: jvp(f, (x,), (rising,)), (values,), (falling,))
             higher, doubts = xp.compiled(_slope_and_curvature)(rising, *found[0][1:], *found[1])
             derivatives += higher
+            has_no_slope = ~xp.isfinite(xp.stop_gradient(found[0][1]))
+            a = xp.on_derivative(a, 1, doubts.pop())
             for order, code in enumerate(doubts, 1):
-                a = xp.on_derivative(a, order, code)
+                a = watched(a, code, _moving(values, basis, has_no_slope), order)
     return _apply(a, values, basis, derivatives)
+
+
+def _moving(values: Array, basis: Array, which: Array) -> Callable[[Array], Array]:
+    """For `watched`: the changes that move these eigenvalues."""
+    return lambda noise: spectrum_of(basis, values, adjoint(basis)).lifting(noise, which, False)
 
 
 def _two_directions(values: Array) -> tuple[Array, Array]:
@@ -74,7 +82,7 @@ def _two_directions(values: Array) -> tuple[Array, Array]:
 def _slope_and_curvature(
     rising: Array, along_rising: Array, along_falling: Array, curvature: Array
 ) -> tuple[Arrays, Arrays]:
-    """Also the doubts about each. If f mixes the values, its slopes along two directions differ."""
+    """Also the doubts about each, and about f. If it mixes the values, its two slopes differ."""
     xp, slope = backend_owning(rising), along_rising / rising
     plain, again = xp.stop_gradient(slope), xp.stop_gradient(along_falling) * rising
     has_slope, has_curvature = xp.isfinite(plain), xp.isfinite(xp.stop_gradient(curvature))
@@ -82,9 +90,12 @@ def _slope_and_curvature(
     mixes = (
         abs(plain - again) > float(precision(rising).eps) ** 0.5 * (sizes + sizes.mean())
     ).any()
-    first = worst(~has_slope.all() * _NO_SLOPE, mixes * _MIXES_VALUES)
     finite = [xp.where(has_slope, slope, 0), xp.where(has_curvature, curvature, 0)]
-    return finite, [first, ~has_curvature.all() * _NO_SLOPE]
+    return finite, [
+        ~has_slope.all() * _NO_SLOPE,
+        ~has_curvature.all() * _NO_SLOPE,
+        mixes * _MIXES_VALUES,
+    ]
 
 
 @never_compiled
@@ -125,7 +136,8 @@ def matrix_power(a: Any, p: Any, cutoff: float | None = None) -> Array:
     if cutoff is None and xp.orders(a):
         for order in (1, 2):
             is_flat = False if known is None else known > order
-            a = xp.on_derivative(a, order, ~kept.all() * (0 if is_flat else _AT_ZERO))
+            code = ~kept.all() * (0 if is_flat else _AT_ZERO)
+            a = watched(a, code, _moving(values, basis, ~kept), order)
 
     base = xp.where(kept, x, 1)
     derivatives = [base**p * kept]

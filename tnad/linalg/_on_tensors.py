@@ -1,7 +1,8 @@
 """The decompositions and matrix functions of symmetric tensors, sector by sector."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from tnad.linalg._functions import funm, matrix_power
 from tnad.linalg._guard import Role
 from tnad.linalg._like import continued, old_factors, remembering
 from tnad.linalg._matrices import adjoint, identity, padded, precision
+from tnad.linalg._openings import as_zero, watched
 from tnad.linalg._polar import polar
 from tnad.linalg._qr import qr
 from tnad.linalg._split import checked_absorb, sides, split
@@ -116,7 +118,9 @@ def _each(
             code = doubt(
                 severity, "a sector of a decomposed Tensor is all but zero", "drop it with a cutoff"
             )
-            a = xp.on_derivative(a, 1, ((size > 0) & (size < resolution(a).lost * largest)) * code)
+            share = size / (largest + (largest == 0))
+            code = ((size > 0) & (share < resolution(a).lost)) * code
+            a = watched(a, code, partial(mul, as_zero(share)), largest=largest)
         results.append(f(a))
     return [[x[i] for x in results] for i in range(count)]
 

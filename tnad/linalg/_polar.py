@@ -8,6 +8,7 @@ from tnad._backends.torch.compiling import never_compiled
 from tnad._doubts import Severity, doubt, worst
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._matrices import adjoint, diagonal_matrix
+from tnad.linalg._openings import raising_rank, watched
 from tnad.linalg._svd_series import svd_series
 from tnad.linalg._ties import Resolution, noise_floor, resolution
 
@@ -40,7 +41,8 @@ def polar(a: Any, side: str = "right") -> tuple[Array, Array]:
         xp = backend_owning(a)
         u, s, vh = xp.svd(xp.stop_gradient(a))
         if xp.orders(a):
-            a = xp.on_derivative(a, 1, xp.compiled(_doubt)(s, size=max(a.shape), how=resolution(a)))
+            code = xp.compiled(_doubt)(s, size=max(a.shape), how=resolution(a))
+            a = watched(a, code, raising_rank(a))
         return xp.expand(_series, a, u, s, vh, side=side)
 
     return for_each_matrix(decompose, checked_matrix(a, "polar", stack=True))

@@ -1,15 +1,18 @@
 """The QR decomposition."""
 
+from functools import partial
 from typing import Any
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import never_compiled
+from tnad._config import settings
 from tnad._doubts import Severity, doubt, needs_guards, worst
 from tnad.linalg._complement import complement
 from tnad.linalg._guard import Role, guarded
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._matrices import adjoint, conj, identity, padded, positions
+from tnad.linalg._openings import raising_rank, watched
 from tnad.linalg._subspace import Frame, lower_share
 from tnad.linalg._ties import Resolution, noise_floor, resolution
 
@@ -63,14 +66,25 @@ def _qr_of_one(a: Array) -> tuple[Array, Array]:
     q, r, inverse, is_free, code = xp.compiled(_with_inverse)(xp.stop_gradient(a), resolution(a))
     known = xp.known_value(code)
     if known is None or known:
-        a = xp.on_derivative(a, 1, code)
+        a = watched(a, code, partial(_lost, a, q, r, inverse))
     q, r = xp.expand(_series, a, q, r, inverse, is_free)
-    if known is not None and not (known and needs_guards()):
+    if not settings.check_ties or (known is not None and not (known and needs_guards())):
         return q, r
     is_open = is_free.cumsum(0) > 0
     tied = is_open & is_open[:, None]
     q, r = guarded([q, r], (Role.COLUMNS, Role.ROWS), tied, is_free & False, _GRAVE)
     return q, r
+
+
+def _lost(a: Array, q: Array, r: Array, inverse: Array, noise: Array) -> Array:
+    """Changes that raise the rank of the first columns, or that q cannot follow."""
+    count = len(r)
+    found = padded(raising_rank(a[:, :count])(noise[:, :count]), 1, a.shape[1])
+    if len(q) == count:
+        return found
+    outside = noise - q @ (adjoint(q) @ noise)
+    is_free = (inverse == 0).all(0).any()
+    return found + is_free * (outside - outside @ adjoint(inverse @ r))
 
 
 def _standard_factors(a: Array) -> tuple[Array, Array]:

@@ -118,7 +118,7 @@ def truncate(
         form = Form(name, max(a.shape), how, most, cutoff, False, holds_zeros, carries)
         bond = Bond(form, triples[1], cut.rank, cut.splits_tie)
     options = {"count": count, "absorb": absorb, "carries": carries}
-    watched = bond.watched(a) if bond else a
+    watched = bond.watched(a, triples[0], triples[2]) if bond else a
     factors = list(xp.expand(svd_series, watched, *triples, how, rank, remainder, **options))
     if bond:
         factors = bond.guarded(factors, (Role.COLUMNS, *[Role.MATRIX] * (not absorb), Role.ROWS))
@@ -143,7 +143,9 @@ def _whole(
         u, _, vh = xp.expand(svd_series, a, *constants, count=len(values))
         return u, values, vh
     bond = Bond(Form(name, max(a.shape), how), values)
-    u, s, vh = xp.expand(svd_series, bond.watched(a), *constants, count=len(values))
+    u, s, vh = xp.expand(
+        svd_series, bond.watched(a, triples[0], triples[2]), *constants, count=len(values)
+    )
     s = xp.real(xp.diag(s))
     if name != "svd":
         return u, *bond.guarded([s], (Role.VECTOR,)), vh

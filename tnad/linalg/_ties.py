@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
-from tnad._doubts import is_fine
+from tnad._config import settings
 from tnad.linalg._matrices import precision
 
 
@@ -26,16 +26,24 @@ class Resolution(NamedTuple):
 
 
 _USUAL = {64: Resolution(1e-5, 1e-9, 1e-8, 1e-10), 32: Resolution(1e-3, 1e-5, 1e-4, 1e-5)}
-_FINE = {64: Resolution(1e-12, 1e-12, 1e-13, 1e-13), 32: Resolution(1e-6, 1e-6, 0.0, 0.0)}
+_FINE = {64: Resolution(1e-10, 1e-10, 1e-13, 1e-13), 32: Resolution(1e-5, 1e-5, 0.0, 0.0)}
+# A cutoff up to the first of these stands for "zero". Reruns lower it to the second, so that a zero
+# gets its slope however slowly it rises. A higher one is part of the function.
+ZERO_CUTOFF, _LOWERED_CUTOFF = 1e-7, 1e-13
+
+
+def lowered(cutoff: float) -> float:
+    """The cutoff that is in force."""
+    is_lowered = settings.rerun.lowers_cutoffs and cutoff <= ZERO_CUTOFF
+    return min(cutoff, _LOWERED_CUTOFF) if is_lowered else cutoff
 
 
 def resolution(like: Array, multiplet_width: float | None = None) -> Resolution:
-    if is_fine():
-        return _FINE[precision(like).bits]
-    usual = _USUAL[precision(like).bits]
-    if multiplet_width is None:
-        return usual
-    return usual._replace(multiplet=multiplet_width, tie=min(usual.tie, multiplet_width))
+    found = (_FINE if settings.rerun.is_fine else _USUAL)[precision(like).bits]
+    # Inside `fixed_point`, dividing by smaller gaps than the user allows might spoil the adjoint.
+    if multiplet_width is None or (settings.rerun.is_fine and settings.rerun.lowers_cutoffs):
+        return found
+    return found._replace(multiplet=multiplet_width, tie=min(found.tie, multiplet_width))
 
 
 def multiplet_width(like: Array) -> float:

@@ -8,8 +8,16 @@ from typing import Any, NamedTuple
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
+from tnad._config import settings
 from tnad.linalg._matrices import positions
-from tnad.linalg._ties import Resolution, are_tied, multiplet_width, noise_floor, resolution
+from tnad.linalg._ties import (
+    Resolution,
+    are_tied,
+    lowered,
+    multiplet_width,
+    noise_floor,
+    resolution,
+)
 
 # Within this factor of the cutoff, a value stays on the side where the step before left it.
 _HOVERING = 2.0
@@ -80,6 +88,10 @@ class Truncation:
             if not 0 <= float(share) <= 1:
                 raise ValueError(f"{name} is a share, so it must be from 0 to 1, not {share}")
             object.__setattr__(self, name, float(share))
+        if settings.rerun.lowers_cutoffs:
+            weight = self.max_discarded
+            object.__setattr__(self, "cutoff", self.cutoff and lowered(self.cutoff))
+            object.__setattr__(self, "max_discarded", weight and lowered(weight**0.5) ** 2)
         if self.method not in ("dense", "iterative"):
             raise ValueError(f"method must be 'dense' or 'iterative', not {self.method!r}")
         if self.method == "iterative" and self.max_rank is None:

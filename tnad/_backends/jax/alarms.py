@@ -49,6 +49,8 @@ def _voice_at_run_time(lone_thread: int | None, code: int) -> None:
     """`lone_thread` differentiated this code with nobody listening. Others' do not speak for it."""
     threads = dict(_eager)
     is_heard = lone_thread is None or lone_thread in threads.values()
+    for listener in threads if is_heard else ():
+        listener.is_compiled = True
     doubts.voice(code, list(threads) if is_heard else [])
 
 
@@ -85,7 +87,7 @@ class _TracedEars:
         start, one = _log_length.bind(log=self.log)
         _traced[self.listener] = self
         try:
-            with _traced_anew():
+            with _tracing(next(_tracings)):  # a cached rule would not speak to this listener
                 result = f([times(x, one) for x in xs])
         finally:
             del _traced[self.listener]
@@ -121,18 +123,19 @@ class _Log:
 
 
 _tracings = itertools.count(1)
-if hasattr(jax, "make_user_context"):
-    _tracing = jax.make_user_context(0)
-else:  # in older releases, metadata is the one key of jax's caches that changes no result
+
+
+def _cache_key(name: str) -> Callable[[int], AbstractContextManager]:
+    """Makes contexts in which jax traces anew for each number."""
+    if hasattr(jax, "make_user_context"):
+        return jax.make_user_context(0)
+    # In older releases, metadata is the one key of jax's caches that changes no result.
     from jax.experimental.xla_metadata import set_xla_metadata
 
-    def _tracing(number: int) -> AbstractContextManager:
-        return set_xla_metadata(tnad_tracing=number)
+    return lambda number: set_xla_metadata(**{name: number})
 
 
-def _traced_anew() -> AbstractContextManager:
-    """A rule that jax has cached would not speak to this listener."""
-    return _tracing(next(_tracings))
+_tracing, rerun_key = _cache_key("tnad_tracing"), _cache_key("tnad_rerun")
 
 
 def _push_through_tripwire(

@@ -1,6 +1,7 @@
 """Transforms on jax. Its cotangents are the conjugates of tnad's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -8,11 +9,13 @@ import jax
 import numpy as np
 
 from tnad._backends.backend import LinearSolver, Tracing
-from tnad._backends.jax.alarms import listen, tripwire, unless_probing, voiced
+from tnad._backends.jax.alarms import listen, rerun_key, tripwire, unless_probing, voiced
 from tnad._backends.jax.checks import call_on_host, raise_if
 from tnad._backends.jax.meshes import as_derivative, carried, placed_like, varying_like, while_loop
 from tnad._backends.jax.operations import apply, conjugated, unwrapped
 from tnad._backends.operation import Array, Arrays, Function, FunctionWithAux
+from tnad._config import settings
+from tnad._doubts import running
 
 
 class JaxTransforms(Tracing):
@@ -68,6 +71,13 @@ class JaxTransforms(Tracing):
         ):
             return x
         return tripwire(x, order, code)
+
+    @contextmanager
+    def rerunning(self, **how: bool) -> Iterator[None]:
+        with super().rerunning(**how):
+            key = hash((settings.rerun, running.rate))
+            with rerun_key(key) if settings.rerun.retraces else nullcontext():
+                yield
 
     def linearized(self, f: Callable[[Array], Array], x: Array) -> Callable[[Array], Array]:
         f, x = carried(f, x)  # or in shard_map, the pullback would add up the shards

@@ -1,0 +1,1 @@
+"""Checking derivatives at ties and zeros, as docs/ties.md explains."""

@@ -1,0 +1,169 @@
+"""A function at nearby points: its values, derivatives and rates, as constant real arrays."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tnad.numpy as tnp
+from tnad._backends.operation import Array, Arrays, Function
+from tnad._backends.selection import backend_named
+from tnad._config import config, settings, transforming
+from tnad._doubts import Listener, running
+from tnad._transforms.containers import leaves, rebuild
+from tnad._transforms.norms import epsilon
+from tnad._transforms.packing import Packing
+from tnad._transforms.ties.audit import Audit
+from tnad._transforms.ties.rates import Rates, restart_noise
+
+
+class Derivative(NamedTuple):
+    """What a transform computes. Packed, the derivative has a row for each real output."""
+
+    value: Function
+    both: Callable[[Arrays], tuple[Arrays, Arrays]]  # the outputs, and their derivative
+    cotangents: Arrays | None = None  # if given, it is the derivative of the overlap with these
+
+
+class Reruns:
+    """The arrays are numpy's if the values are known, as small steps cost least there.
+
+    `point` and `output` are vectors, and `first`, the derivative that is in doubt, is a matrix.
+    """
+
+    def __init__(self, audit: Audit, of: Derivative, xs: Arrays, outputs: Arrays, found: Arrays):
+        self.heard, self.of, self.xs, backend = audit, of, xs, audit.backend
+        self.device, self.eps = settings.device, max(epsilon(backend, x) for x in [*xs, *outputs])
+        arrays = [*xs, *outputs, *found, *[audit.heard] * (type(audit.heard) is not int)]
+        self.is_traced = any(backend.known_value(x, whole_batch=True) is None for x in arrays)
+        self.is_on_host = all(backend.known_value(x) is not None for x in arrays)
+        self.backend, self.home = backend, backend_named("numpy") if self.is_on_host else backend
+        self.samples: list[Arrays] = []  # the latest derivatives, as the backend gave them
+        self.failure: Exception | None = None  # as the function may raise outside its domain
+        with self.at_home():
+            self.outputs, self.arguments = self._brought(outputs), Packing(self._brought(xs))
+            self.dtype = _packed(self._brought([*xs, *outputs])).dtype
+            self.point, self.output = self._vector(xs), self._value(outputs)[0]
+            self.layout, self.first = Packing(self._brought(found)), self._matrix(found)
+            self.doubt = self.home.asarray(audit.heard, like=self.output)
+
+    @contextmanager
+    def at_home(self) -> Iterator[None]:
+        device = None if self.is_on_host else self.device
+        with config(device=device), transforming(self.home.name), np.errstate(all="ignore"):
+            yield
+
+    def value(self, shift: Array) -> Arrays:
+        """Also how far the outputs' norms have moved, as a share of how far they have."""
+        return self._value(self._rerun(self.of.value, shift)[0])
+
+    def derivative(self, shift: Array) -> Arrays:
+        """The value, the derivative and the doubt about it, with the finest resolution."""
+        results, doubt = self._rerun(self.of.both, shift, is_fine=True, lowers_cutoffs=True)
+        outputs, found = results or ([], [])
+        self.samples.append(found if self.is_on_host else [])
+        is_sound = self.layout.fits(self._brought(found))
+        matrix = self._matrix(found) if is_sound else self.first * np.nan
+        return [self._value(outputs)[0], matrix, self.doubt * 0 + doubt]
+
+    def rates(self, shift: Array | None, wanted: tuple[str, ...]) -> Rates:
+        """At the point itself, or nearby with the finest resolution. The others are zero."""
+
+        def measured(xs: Arrays) -> list[Arrays]:
+            outputs, _, pull_back = self.backend.vjp(lambda xs: (self.of.value(xs), []), xs)
+            found = []
+            for running.rate in wanted:
+                with self.backend.rerunning():
+                    found.append(pull_back([tnp.zeros_like(y) for y in outputs]))
+            return found
+
+        restart_noise()
+        is_fine = shift is not None
+        how = {"is_tapped": True, "is_fine": is_fine, "lowers_cutoffs": is_fine}
+        found = [abs(self._vector(x)) for x in self._rerun(measured, shift, **how)[0]]
+        named = dict(zip(wanted, found or [self.point * np.nan] * len(wanted), strict=True))
+        return Rates(*(named.get(name, tnp.zeros_like(self.point)) for name in Rates._fields))
+
+    def _rerun(self, f: Callable, shift: Array | None, **how: bool) -> tuple[Any, Any]:
+        """What `f` returns, or an empty list if it fails at a shifted point; and its doubt."""
+        backend, listener = self.backend, Listener(is_probe=True)
+        shifts = self.arguments.unpack(self.point * 0 if shift is None else shift)
+        is_followed = self.is_on_host and f is self.of.both  # by any outer transform
+        xs = self.xs if is_followed else map(backend.stop_gradient, self.xs)
+        how |= {"retraces": True} if self.is_traced or self.heard.is_compiled else {}
+        with config(device=self.device), transforming(backend.name), backend.rerunning(**how):
+            as_array = backend.asarray
+            moved = [as_array(x + as_array(d, like=x)) for x, d in zip(xs, shifts, strict=True)]
+            try:
+                return self.heard.run(f, moved, listener), listener.heard
+            except Exception as error:
+                if self.is_traced or shift is None or backend.is_out_of_memory(error):
+                    raise
+                self.failure = error
+                return [], listener.heard
+
+    def _value(self, outputs: Arrays) -> Arrays:
+        found = self._brought(outputs)
+        if not Packing(self.outputs).fits(found):
+            found = [y * math.nan for y in self.outputs]
+        moved, resized, norm = 0, 0, tnp.linalg.norm
+        for new, old in zip(map(tnp.ravel, found), map(tnp.ravel, self.outputs), strict=True):
+            moved += norm(new - old)
+            resized += abs(norm(new) - norm(old)) if len(old) > 1 else norm(new - old)
+        vector = _packed(found)
+        if self.of.cotangents is not None:
+            vector = tnp.sum(vector * _packed(self._brought(self.of.cotangents)), keepdims=True)
+        return [tnp.astype(x, self.dtype) for x in (vector, resized / moved)]
+
+    def _matrix(self, derivative: Arrays) -> Array:
+        return self._vector(derivative).reshape(len(self.output), -1)
+
+    def _vector(self, arrays: Arrays) -> Array:
+        return tnp.astype(_packed(self._brought(arrays)), self.dtype)
+
+    def _brought(self, arrays: Arrays) -> Arrays:
+        bring = self.backend.known_value if self.is_on_host else self.backend.stop_gradient
+        return [bring(x) for x in arrays]
+
+    def constant(self, values: Any) -> Array:
+        return self.home.asarray(np.asarray(values), self.dtype, like=self.output)
+
+    def repeat(self, proceed: Callable[..., Any], body: Callable[..., Any], start: Any) -> Any:
+        """`state = body(count, state)` while `proceed(count, state)`. It gives both."""
+
+        def turn(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+            return pair[0] + 1, body(*pair)
+
+        if self.is_traced:
+            return self.backend.tracing.while_loop(lambda pair: proceed(*pair), turn, (0, start))
+        count, state = 0, start
+        while self.home.known_value(go := self.home.asarray(proceed(count, state)), True).any():
+            old, (count, state) = state, turn((count, state))
+            if not self.is_on_host:  # under vmap, an entry that has finished keeps its state
+                pairs = zip(leaves(state), leaves(old), strict=True)
+                state = rebuild(state, [tnp.where(go, *pair) for pair in pairs])
+        return count, state
+
+    def when(self, is_wanted: Array, f: Callable[[], Any], otherwise: Any) -> Any:
+        return self.repeat(lambda count, _: is_wanted & (count == 0), lambda *_: f(), otherwise)[1]
+
+    def sampled(
+        self, f: Callable, shifts: Array, like: Arrays, count: int, is_enough: Any = None
+    ) -> Arrays:
+        """A stack of each result of `f` at so many shifts, or two if enough; padded with `like`."""
+        places, self.samples = self.constant(np.arange(len(shifts))), []
+
+        def add(k: Any, stacks: Arrays) -> Arrays:
+            pairs = zip(f(shifts[k]), stacks, strict=True)
+            return [tnp.where((places == k).reshape(-1, *[1] * y.ndim), y, x) for y, x in pairs]
+
+        def proceed(k: Any, stacks: Arrays) -> Any:
+            return (k < count) & ((k != 2) | ~is_enough(stacks[0]) if is_enough else True)
+
+        return self.repeat(proceed, add, [tnp.stack([x] * len(shifts)) for x in like])[1]
+
+
+def _packed(arrays: Arrays) -> Array:
+    return Packing(arrays).pack(arrays)
