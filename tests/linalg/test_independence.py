@@ -73,7 +73,8 @@ SLOPES = {
         np.array(0.0),
         1,
     ),
-    "slow": (lambda t: flip(0.001 * t, cutoff=1e-8) / 0.001, np.array(0.0), 1),
+    "slow": (lambda t: flip(0.001 * t, cutoff=1e-8, pad=True) / 0.001, np.array(0.0), 1),
+    "slow, unpadded": (lambda t: flip(0.001 * t, cutoff=1e-8) / 0.001, np.array(0.0), 1),
     "slow, by weight": (lambda t: flip(1e-3 * t, max_discarded=1e-14) / 1e-3, np.array(0.0), 1),
     "slow in a fast matrix": (
         lambda t: rebuilt(tnp.diag(tnp.stack([1 + t, 1e-5 * t])), cutoff=1e-7)[1, 1],
@@ -81,7 +82,11 @@ SLOPES = {
         1e-5,
     ),
     "high cutoff": (lambda t: flip(0.01 * t, cutoff=5e-6) / 0.01, np.array(0.0), 0),
-    "both cutoffs": (lambda t: flip(t, cutoff=1e-7) + flip(t, cutoff=2e-7), np.array(0.0), 1),
+    "both cutoffs": (
+        lambda t: sum(flip(t, cutoff=c, pad=True) for c in (1e-7, 2e-7)),
+        np.array(0.0),
+        1,
+    ),
     "slow beside a sine": (lambda t: flip(t / 1e8) * 1e8 + tnp.sin(t), np.array(0.0), 2),
     "two rates": (lambda x: flip(x[0] * 1e8) / 1e8 + flip(x[1] / 1e8) * 1e8, np.zeros(2), 1),
     "opposite, in a batch": (
