@@ -10,7 +10,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "tnad"
 PLANNING = ["_network", "_notation", "_program", "_planner", "_schedule", "_kernel"]
 LAYERS = [
-    *("_errors", "_config", "_doubts", "_cache"),
+    *("_errors", "_config", "_flags", "_cache"),
     *PLANNING,
     *("_blocks", "_backends", "_run", "_api", "numpy", "symmetric"),
     *("_transforms", "_solvers", "linalg", "_approximate"),

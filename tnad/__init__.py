@@ -25,7 +25,7 @@ from tnad._transforms.execution import checkpoint, jit, vmap
 from tnad._transforms.hessian import hessian
 from tnad.numpy._indexing import gather, scatter
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "DerivativeError",

@@ -6,8 +6,8 @@ from checks import assert_close
 from linear_maps import random
 
 import tnad
-from tnad.linalg._svd_series import svd_series
-from tnad.linalg._ties import resolution
+from tnad.linalg._rules.svd_series import svd_series
+from tnad.linalg._ties.resolution import resolution
 
 
 @pytest.mark.parametrize("is_complex", [False, True])

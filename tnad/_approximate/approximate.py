@@ -34,8 +34,8 @@ from tnad._run.calls import current_options
 from tnad._schedule.formatting import in_bytes
 from tnad._schedule.limits import machine_limit
 from tnad._schedule.ordering import choose_tree
-from tnad.linalg._openings import any_change, with_taps_on
-from tnad.linalg._truncation import Truncation
+from tnad.linalg._pipeline.cut import Truncation
+from tnad.linalg._ties.openings import any_change, with_taps_on
 
 _USUAL_BOND = 64  # an order is chosen for no more than this, if a cutoff may keep bonds small
 _COPIES = 4  # of the largest tensor, while it is decomposed
@@ -118,9 +118,9 @@ def approximate(
     with restored({"options": {}, "backend": backend or settings.backend}):
         data, report = call.run(xp, arrays)
         if settings.check_ties:
-            data = xp.on_derivative(xp.on_derivative(data, 1, report.doubt), 2, report.second_doubt)
+            data = xp.on_derivative(xp.on_derivative(data, 1, report.flag), 2, report.second_flag)
         if settings.rerun.is_tapped:
-            data = with_taps_on(data, arrays, report.doubt, any_change)
+            data = with_taps_on(data, arrays, report.flag, any_change)
         result = wrapped(call.structure, data)
         if strip_exponent:
             result = result, xp.asarray(report.exponent, real_dtype(xp.dtype_name(data)), data)

@@ -27,7 +27,7 @@ from tnad._network.network import Network
 from tnad._network.tree import Path
 from tnad._program.types import real_dtype
 from tnad._schedule.progress import progress_bar
-from tnad.linalg._ties import lowered
+from tnad.linalg._ties.resolution import lowered
 
 Item = TypeVar("Item")
 
@@ -71,7 +71,7 @@ class Call:
             return False
         if not any(map(xp.is_differentiated, arrays)):
             return True
-        return not self._in_place([*map(xp.stop_gradient, arrays)])[1].second_doubt
+        return not self._in_place([*map(xp.stop_gradient, arrays)])[1].second_flag
 
     def _by_numpy(self, xp: Backend, arrays: Arrays) -> Outcome:
         def packed(xs: Arrays) -> Arrays:
@@ -83,8 +83,8 @@ class Call:
         types = [(self.shape, dtype), *[(shape, real) for shape in shapes]]
         result, exponent, numbers = on_host(xp, packed, arrays, types)
         known = xp.known_value(numbers := xp.stop_gradient(numbers))
-        *reals, bond, is_delicate, doubt, second = numbers if known is None else known.tolist()
-        counts = bond, is_delicate, doubt, second
+        *reals, bond, is_delicate, flag, second = numbers if known is None else known.tolist()
+        counts = bond, is_delicate, flag, second
         whole = (xp.astype(x, "int32") if known is None else int(x) for x in counts)
         return result, Report(xp.stop_gradient(exponent), *reals, *whole)
 

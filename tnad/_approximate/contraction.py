@@ -14,13 +14,13 @@ from tnad._approximate.sectors import DenseBond, SymmetricBond, entries_of, is_o
 from tnad._approximate.sketch import Act, Move
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
-from tnad._doubts import Severity, doubt
+from tnad._flags import Severity, flag
 from tnad._network.network import Labels, Network
-from tnad.linalg._ties import resolution
+from tnad.linalg._ties.resolution import resolution
 from tnad.symmetric import Tensor
 
 _OPEN = -1  # in place of the tensor at a label's other end
-_ZEROS = doubt(
+_ZEROS = flag(
     Severity.GRAVE,
     "approximate meets values of a bond that are zero or tiny, which a second derivative may lift",
     "take finite differences of the first derivative",
@@ -42,13 +42,13 @@ class Report(NamedTuple):
     median_overlap: Any
     bond: Any
     is_delicate: Any
-    doubt: Any  # about a first derivative
-    second_doubt: Any
+    flag: Any  # about a first derivative
+    second_flag: Any
 
     @classmethod
     def of(cls, exponent: Any, cuts: Sequence[Cut], has_dependent_weight: bool) -> "Report":
         is_delicate = any(cut.is_delicate for cut in cuts)
-        worst = max([0, *(cut.doubt for cut in cuts)])
+        worst = max([0, *(cut.flag for cut in cuts)])
         overlaps = [cut.overlap for cut in cuts] or [1.0]
         return cls(
             exponent,

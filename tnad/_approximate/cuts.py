@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tnad._doubts import Severity, doubt
-from tnad.linalg._ties import noise_floor, resolution
+from tnad._flags import Severity, flag
+from tnad.linalg._ties.resolution import noise_floor, resolution
 
 # Kept values this near the first dropped one go with it, if they are so few. A cut through a
 # multiplet would depend on rounding, and have no derivative.
@@ -15,7 +15,7 @@ _MULTIPLET_WIDTH, _LARGEST_MULTIPLET = 1e-3, 4
 _TINY = {8: 1e-7, 4: 1e-4}  # by the bytes of a number
 _ABOVE_ROUNDING = 1e-14
 
-_TIE = doubt(
+_TIE = flag(
     Severity.GRAVE, "approximate cuts a bond through many tied values", "pass another max_bond"
 )
 
@@ -23,7 +23,7 @@ _TIE = doubt(
 class Cut(NamedTuple):
     shares: list[int]  # of the new bond, for each sector; all are 0 if all values are
     discarded_weight: float
-    doubt: int
+    flag: int
     is_delicate: bool  # a tiny value is kept, or there is room for one
     volume: float  # Σ ln s of the kept values, from the level of rounding
     overlap: float  # of the two sides: the largest value, as their weights have norm 1

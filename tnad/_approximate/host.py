@@ -12,11 +12,11 @@ from tnad._backends.backend import Backend
 from tnad._backends.operation import Arrays, ArrayType, Function, of_some
 from tnad._backends.selection import backend_named
 from tnad._config import config, restored, settings
-from tnad._doubts import Listener, listening
+from tnad._flags import Recorder, recording
 
 
 def on_host(backend: Backend, f: Function, xs: Arrays, types: list[ArrayType]) -> Arrays:
-    """`f(xs)`, whose outputs have these types. It must report its doubts among them."""
+    """`f(xs)`, whose outputs have these types. It must report its flags among them."""
     how = {"check_ties": settings.check_ties, "rerun": settings.rerun}
     return backend.apply(_OnHost(backend, f, types, _types_of(backend, xs), how), xs)
 
@@ -38,7 +38,7 @@ class _OnHost:
         return [self.backend.asarray(y, like=xs[0]) for y in self._run(values)]
 
     def _run(self, xs: Arrays) -> Arrays:
-        with listening(Listener()), restored(self.settings), config(backend="numpy", device=None):
+        with recording(Recorder()), restored(self.settings), config(backend="numpy", device=None):
             pairs = zip(self.f(xs), self.types, strict=True)
             return [np.array(y, dtype) for y, (_, dtype) in pairs]
 

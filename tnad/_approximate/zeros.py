@@ -13,12 +13,12 @@ from tnad._approximate.scale import scaled
 from tnad._backends.operation import Array, Arrays, of_some
 from tnad._backends.selection import backend_named
 from tnad._config import config, settings
-from tnad._doubts import Severity, doubt
+from tnad._flags import Severity, flag
 from tnad._transforms.custom import custom_op
 from tnad._transforms.derivatives import jvp, vjp
-from tnad.linalg._openings import any_change, watched
+from tnad.linalg._ties.openings import any_change, watched
 
-_ZEROS = doubt(Severity.MILD, "approximate cuts a bond among zeros", "pass another max_bond")
+_ZEROS = flag(Severity.MILD, "approximate cuts a bond among zeros", "pass another max_bond")
 
 
 def with_zeros_checked(run: Callable[[Arrays], Outcome], arrays: Arrays, outcome: Outcome) -> Array:
@@ -48,7 +48,7 @@ def with_zeros_checked(run: Callable[[Arrays], Outcome], arrays: Arrays, outcome
         if bend <= 1e-3 * change or max(change, bend) <= 1e-3 * abs(value).max(initial=0):
             break
 
-    def in_doubt(*xs: Array) -> Array:
+    def with_flags(*xs: Array) -> Array:
         code = _ZEROS * (not settings.rerun.is_fine)
         units = [np.where(size > 0, size, np.inf) for size in sizes]
         return at([watched(x, code, any_change, 1, y) for x, y in zip(xs, units, strict=True)])[0]
@@ -60,8 +60,8 @@ def with_zeros_checked(run: Callable[[Arrays], Outcome], arrays: Arrays, outcome
 
     return custom_op(
         lambda *_: xp.stop_gradient(result),
-        vjp=lambda cotangent, *_: checked(lambda: vjp(in_doubt, *xs)[1](cotangent)),
-        jvp=lambda tangents, *_: checked(lambda: jvp(in_doubt, xs, tangents)[1]),
+        vjp=lambda cotangent, *_: checked(lambda: vjp(with_flags, *xs)[1](cotangent)),
+        jvp=lambda tangents, *_: checked(lambda: jvp(with_flags, xs, tangents)[1]),
     )(*(arrays[i] for i in moving))
 
 

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
-from tnad import _doubts as doubts
+from tnad import _flags as flags
 from tnad._backends.host import NUMBERS, common_dtype
 from tnad._backends.instructions import Instructions
 from tnad._backends.operation import Array, Arrays, ArrayType, Function, FunctionWithAux, Operation
@@ -31,8 +31,8 @@ Caller = Callable[[Callable[[], Any]], Any]  # calls a function in its own way
 LinearSolver = Callable[[Callable[[Array], Array], Array], Array]  # (A as a function, b) -> x
 
 HIGHEST_ORDER = 2  # of the derivatives of decompositions
-_NO_THIRD_ORDER = doubts.doubt(
-    doubts.Severity.FINAL,
+_NO_THIRD_ORDER = flags.flag(
+    flags.Severity.FINAL,
     "tnad's decompositions and matrix functions have first and second derivatives, but no third",
     "take finite differences of the second",
     NotImplementedError,
@@ -283,7 +283,7 @@ class Backend(ABC):
     def tracing(self) -> "Tracing":
         return cast(Tracing, self)
 
-    # Checks and doubts, whose codes may be traced or batched
+    # Checks and flags, whose codes may be traced or batched
 
     def raise_if(self, x: Array, code: Any, action: Action) -> Array:
         """`x`, once `action` has had the largest of `code` unless that is 0."""
@@ -293,22 +293,18 @@ class Backend(ABC):
 
     def unless_probing(self, action: Action) -> Action:
         """`action`, left out when the code that calls it runs in a probe."""
-        return lambda code: None if doubts.is_probing() else action(code)
+        return lambda code: None if flags.is_probing() else action(code)
 
-    def voiced(self, x: Array, code: Any) -> Array:
-        """`x`, once this doubt has been voiced."""
-        return self.raise_if(
-            x, code, lambda code: doubts.voice(code, doubts.running.listeners[-1:])
-        )
+    def reported(self, x: Array, code: Any) -> Array:
+        """`x`, once this flag has been reported."""
+        return self.raise_if(x, code, lambda code: flags.report(code, flags.running.recorders[-1:]))
 
     def on_derivative(self, x: Array, order: int, code: Any) -> Array:
-        """`x`, which voices a doubt if it is differentiated so many times."""
-        return self.voiced(x, code) if code and self.derivative_order([x]) >= order else x
+        """`x`, which reports a flag if it is differentiated so many times."""
+        return self.reported(x, code) if code and self.derivative_order([x]) >= order else x
 
-    def listen(
-        self, listener: doubts.Listener, f: Callable[[Arrays], Result], xs: Arrays
-    ) -> Result:
-        """`f(xs)`, returned only when the thread's innermost listener has heard all its doubts."""
+    def record(self, recorder: flags.Recorder, f: Callable[[Arrays], Result], xs: Arrays) -> Result:
+        """`f(xs)`, returned only when the thread's innermost recorder has heard all its flags."""
         return f(xs)
 
     @contextmanager

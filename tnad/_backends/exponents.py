@@ -60,7 +60,7 @@ class Exponents(ABC):
     def stripped(self, x: Array, *factors: Scale) -> tuple[Array, Scale]:
         """`x` brought near 1, and its scale. An overflow counts as an underflow does."""
 
-    def verdict(self) -> Any:
+    def outcome(self) -> Any:
         """NaN for an underflow that the exponents do not show."""
         return 0
 
@@ -224,7 +224,7 @@ class UnrolledExponents(ArrayExponents):
             return self.scaled(x, exponent - common), common
         return x, self.where((x != 0).any(), exponent, 0)
 
-    def verdict(self) -> Array:
+    def outcome(self) -> Array:
         least = self.xp.log10(self.table[0]) - self.table[1]
         a, b = np.array(self.pairs, int).reshape(-1, 2).T
         is_lost = (least < self.lowest).any() | (least[a] + least[b] < self.lowest).any()

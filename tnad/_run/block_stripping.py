@@ -93,17 +93,17 @@ class StrippedBlocks:
                 found.append(y[: self.sizes[slot]])
                 powers.append(power)
         exponent = self._joined(xp, wanted, powers, xs[0])
-        return found + [exponent] * (not is_scaled), exponent.sum() + exponents.verdict()
+        return found + [exponent] * (not is_scaled), exponent.sum() + exponents.outcome()
 
     def _again(self, wanted: tuple[int, ...], is_scaled: bool, xs: Arrays) -> Arrays:
         """From numpy's arrays to numpy's: in double precision, or failing that in wide numbers."""
         numpy, double = backend_named("numpy"), np.result_type(self.dtype, float).name
         xs = [np.asarray(x, np.result_type(x, float)) for x in xs]
         with config(device=None):
-            found, verdict = list[Array](), np.nan
+            found, outcome = list[Array](), np.nan
             if double != self.dtype:
-                found, verdict = self._attempt(numpy, double, wanted, is_scaled, xs)
-            if not np.isfinite(verdict):
+                found, outcome = self._attempt(numpy, double, wanted, is_scaled, xs)
+            if not np.isfinite(outcome):
                 found = self._in_wide_numbers(numpy, wanted, is_scaled, xs)
         pairs = zip(found, self.types(wanted, is_scaled), strict=True)
         return [np.asarray(y, dtype) for y, (_, dtype) in pairs]

@@ -35,11 +35,11 @@ def unless_it_underflows(
     xs: Arrays,
     types: list[ArrayType],
 ) -> Arrays:
-    """The attempt's results, or if its verdict is NaN, those of `again` on numpy's arrays."""
-    found, verdict = attempt(xs)
-    if not xp.is_known(verdict):
-        return xp.tracing.replaced_if(~xp.isfinite(verdict), found, again, xs)
-    value = xp.known_value(verdict)
+    """The attempt's results, or if its outcome is NaN, those of `again` on numpy's arrays."""
+    found, outcome = attempt(xs)
+    if not xp.is_known(outcome):
+        return xp.tracing.replaced_if(~xp.isfinite(outcome), found, again, xs)
+    value = xp.known_value(outcome)
     if value is None or np.isfinite(value):  # some devices hold shapes alone
         return found
     del found
@@ -73,9 +73,9 @@ class StrippedContraction(SlicedContraction):
                 return found + [exponent] * (not is_scaled), exponent
             if wanted != (self.result_slot,):
                 *tensors, cotangent, exponents = xs
-                cotangent, common, verdict = xp.compiled(_weighted)(cotangent, exponents, xp=xp)
+                cotangent, common, outcome = xp.compiled(_weighted)(cotangent, exponents, xp=xp)
                 *found, exponent = run([*tensors, cotangent, common], True)
-                return found, exponent + verdict
+                return found, exponent + outcome
             x, exponent = run(xs[: self.result_slot], False)
             if is_scaled:
                 return [times_power(xp, x, exponent - xs[-1])], exponent
@@ -90,8 +90,8 @@ class StrippedContraction(SlicedContraction):
             signature = Signature(numpy, passes.dtypes[:-1], passes.dtype)
             double = replace(self, passes=passes, signature=signature, limit=self._room(wanted, 1))
             with config(device=None):
-                found, verdict = double._attempt(wanted, is_scaled, tensors + exponent)
-        if found is None or not np.isfinite(verdict):
+                found, outcome = double._attempt(wanted, is_scaled, tensors + exponent)
+        if found is None or not np.isfinite(outcome):
             found = self._in_wide_numbers(wanted, tensors, *exponent)
         pairs = zip(found, self.types(wanted, is_scaled), strict=True)
         return [np.asarray(y if is_complex(t) else y.real, _on_host(t), "C") for y, (_, t) in pairs]

@@ -8,8 +8,8 @@ import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, ArrayType
 from tnad._config import settings, transforming
-from tnad._doubts import note
 from tnad._errors import DerivativeError
+from tnad._flags import note
 from tnad._solvers.krylov import LinearMap, Space
 from tnad._solvers.linear_systems import RESTART, solved
 from tnad._transforms.arguments import constant
@@ -33,13 +33,13 @@ class AdjointSolver:
     hermitian: bool = False
     sizes: tuple[int, ...] = (RESTART,)
     goal: float | None = None  # a residual below `rtol` to aim for, which rounding may not allow
-    is_hasty: bool = False
+    try_cg_first: bool = False
 
     def __call__(self, matvec: LinearMap, b: Array) -> Array:
         with transforming(self.backend.name):
             space, goal = Space.of(self.backend, [b], self.hermitian), self.goal or self.rtol
             matvec = space.adopted(matvec)
-            how = goal, self.max_steps, self.sizes, None, self.is_hasty
+            how = goal, self.max_steps, self.sizes, None, self.try_cg_first
             x, error, steps = solved(space, matvec, b, *how)
             return checked(self.backend, x, self._check, error, steps)
 

@@ -21,12 +21,12 @@ def solved(
     max_steps: int,
     sizes: tuple[int, ...] = (RESTART,),
     x0: Array = None,
-    is_hasty: bool = False,
+    try_cg_first: bool = False,
 ) -> tuple[Array, Any, Any]:
     """x, its residual relative to b, and the calls of `matvec`, which acts on the space's arrays.
 
     GMRES holds the first of `sizes` vectors, and the next once that has proved too few. With
-    `is_hasty`, a cheaper method is tried first.
+    `try_cg_first`, a cheaper method is tried first.
     """
     b = space.taken(b)
     scale = space.length(b)
@@ -52,7 +52,7 @@ def solved(
     residual = b if x0 is None else b - matvec(x)
     error = space.read(space.length(residual))
     steps = 0
-    if is_hasty and space.is_at_hand and error > rtol:
+    if try_cg_first and space.is_at_hand and error > rtol:
         change, steps = first_try(space, matvec, residual, rtol, max_steps // 2)
         residual = b - matvec(x := x + change)
         error, steps = space.length(residual), steps + 1

@@ -9,11 +9,11 @@ import numpy as np
 from tnad._api.conversion import to_numpy
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Arrays, Function
-from tnad._doubts import Listener
+from tnad._flags import Recorder
 from tnad._transforms.arguments import backend_of, on_their_device
 from tnad._transforms.containers import Tree
 from tnad._transforms.derivatives import FlatFunction, jvp, vjp
-from tnad._transforms.ties.audit import Audit
+from tnad._transforms.ties.recording import Recording
 
 _MODES = {"fwd": "forward", "rev": "reverse"}
 
@@ -112,7 +112,9 @@ class _Checker:
     def differences(self, f: Function, points: Arrays, directions: Arrays, step: float) -> Arrays:
         def at(t: float) -> Arrays:
             moved = [x + t * d for x, d in zip(points, directions, strict=True)]
-            return _on_host(Audit(self.backend).run(f, self.arrays(moved), Listener(is_probe=True)))
+            return _on_host(
+                Recording(self.backend).run(f, self.arrays(moved), Recorder(is_probe=True))
+            )
 
         samples = zip(at(step), at(-step), at(2 * step), at(-2 * step), strict=True)
         return [(8 * (a - b) - (c - d)) / (12 * step) for a, b, c, d in samples]

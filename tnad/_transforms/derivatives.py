@@ -12,7 +12,7 @@ import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, Function
 from tnad._config import transforming
-from tnad._doubts import note, running
+from tnad._flags import note, running
 from tnad._transforms.arguments import (
     HOLE,
     backend_of,
@@ -27,8 +27,8 @@ from tnad._transforms.arguments import (
 from tnad._transforms.closures import Snapshot
 from tnad._transforms.containers import Tree, is_leaf, leaves, rebuild
 from tnad._transforms.packing import Packing
-from tnad._transforms.ties.audit import Audit
 from tnad._transforms.ties.limits import settled
+from tnad._transforms.ties.recording import Recording
 from tnad._transforms.ties.reruns import Derivative
 
 Argnums = int | Sequence[int]
@@ -91,7 +91,7 @@ def value_and_grad(
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         backend, of_chosen, chosen = chosen_arguments(f, argnums, args, kwargs)
         inputs = inexact_arrays_of(backend, chosen, "the differentiated arguments")
-        audit, templates = Audit(backend), []
+        record, templates = Recording(backend), []
 
         def flat(arrays: Arrays) -> tuple[Arrays, Arrays]:
             with transforming(backend.name):
@@ -101,16 +101,16 @@ def value_and_grad(
                 return _real_scalar(backend, loss), [backend.asarray(x) for x in aux_arrays]
 
         def both(arrays: Arrays) -> tuple[Arrays, Arrays, Arrays]:
-            (loss,), aux, pull_back = audit.backend.vjp(flat, arrays, once=True)
+            (loss,), aux, pull_back = record.backend.vjp(flat, arrays, once=True)
             with transforming(backend.name):
                 one = backend.asarray(np.ones(()), backend.dtype_name(loss), like=loss)
                 return [loss], pull_back([one]), aux
 
-        loss, found, aux = audit.run(both, inputs)
-        if audit.has_doubts:
+        loss, found, aux = record.run(both, inputs)
+        if record.has_flags:
             of_loss = Derivative(lambda xs: flat(xs)[0], lambda xs: both(xs)[:2])
-            found = settled(audit, of_loss, inputs, loss, found)
-            loss, aux = audit.passed_on(loss), audit.passed_on(aux)
+            found = settled(record, of_loss, inputs, loss, found)
+            loss, aux = record.passed_on(loss), record.passed_on(aux)
         value = (loss[0], templates[0](aux)) if has_aux else loss[0]
         gradients = rebuild(tuple(chosen), found)
         return value, gradients if isinstance(argnums, Sequence) else gradients[0]
@@ -154,26 +154,26 @@ def vjp(f: Callable[..., Tree], *primals: Tree) -> tuple[Tree, Callable[[Tree], 
     """
     backend = backend_of(primals)
     # The caller may change its arrays, or the results, in place before the pullback reads them.
-    flat, audit = FlatFunction(f, primals, backend), Audit(backend)
-    inputs, audit.needs_guards = _in_new_memory(backend, flat.inputs), True
+    flat, record = FlatFunction(f, primals, backend), Recording(backend)
+    inputs, record.needs_guards = _in_new_memory(backend, flat.inputs), True
 
     def recorded(xs: Arrays) -> tuple[Arrays, Function]:
-        return audit.backend.vjp(lambda xs: (flat(xs), []), xs)[::2]
+        return record.backend.vjp(lambda xs: (flat(xs), []), xs)[::2]
 
-    outputs, pull_back = audit.run(recorded, inputs)
+    outputs, pull_back = record.run(recorded, inputs)
     closure = Snapshot(f, is_thorough=True)
 
     def pullback(cotangent: Tree) -> tuple[Tree, ...]:
-        if closure.arrays_have_changed() and not audit.backend.copies_constants:
+        if closure.arrays_have_changed() and not record.backend.copies_constants:
             raise RuntimeError(
                 "a numpy array that the function closes over was changed in place between vjp and "
                 "its pullback; pass it as an argument, or change a copy"
             )
         with transforming(backend.name):
             seeds = matching(backend, flat.result, outputs, cotangent, "cotangent")
-            pulling = copy(audit)  # as this may be called many times
+            pulling = copy(record)  # as this may be called many times
             found = pulling.run(pull_back, seeds)
-            if pulling.has_doubts:
+            if pulling.has_flags:
 
                 def both(xs: Arrays) -> tuple[Arrays, Arrays]:
                     outputs, pull_back = recorded(xs)
@@ -183,7 +183,7 @@ def vjp(f: Callable[..., Tree], *primals: Tree) -> tuple[Tree, Callable[[Tree], 
                     found = settled(pulling, Derivative(flat, both, seeds), inputs, outputs, found)
             return rebuild(primals, found)
 
-    results = audit.passed_on(outputs) if audit.has_doubts else outputs
+    results = record.passed_on(outputs) if record.has_flags else outputs
     return rebuild(flat.result, _in_new_memory(backend, results)), pullback
 
 
@@ -210,20 +210,20 @@ def jvp(
     backend = backend_of(primals, tangents)
     flat = FlatFunction(f, primals, backend)
     directions = matching(backend, primals, flat.inputs, tangents, "tangent")
-    audit = Audit(backend)
+    record = Recording(backend)
 
-    outputs, pushed = audit.run(lambda xs: backend.jvp(flat, xs, directions), flat.inputs)
-    if audit.has_doubts:
-        pushed = _settled_along(audit, flat, directions, outputs, pushed)
-        outputs = audit.passed_on(outputs)
+    outputs, pushed = record.run(lambda xs: backend.jvp(flat, xs, directions), flat.inputs)
+    if record.has_flags:
+        pushed = _settled_along(record, flat, directions, outputs, pushed)
+        outputs = record.passed_on(outputs)
     return rebuild(flat.result, outputs), rebuild(flat.result, pushed)
 
 
 def _settled_along(
-    audit: Audit, f: FlatFunction, directions: Arrays, outputs: Arrays, pushed: Arrays
+    record: Recording, f: FlatFunction, directions: Arrays, outputs: Arrays, pushed: Arrays
 ) -> Arrays:
     """A `jvp` is the derivative by the distance along a line, here in the arguments' own units."""
-    backend, point = audit.backend, constant(f.inputs)
+    backend, point = record.backend, constant(f.inputs)
     with transforming(backend.name):
         speed, size = (abs(Packing(x).pack(x)).max() for x in (constant(directions), point))
         unit = 2 ** tnp.floor(tnp.log2((speed + (speed == 0)) / tnp.maximum(size, 1)))
@@ -239,13 +239,13 @@ def _settled_along(
             lambda ts: f(moved(point, *ts)), lambda ts: backend.jvp(f, moved(f.inputs, *ts), line)
         )
         start = [backend.asarray(unit * 0)]
-        return times(unit, settled(audit, along, start, outputs, times(1 / unit, pushed)))
+        return times(unit, settled(record, along, start, outputs, times(1 / unit, pushed)))
 
 
 def stop_gradient(x: Tree) -> Tree:
     """`x`, an array or a container of arrays, as a constant: no derivative flows through it."""
     constants = constant(x)
-    if running.listeners and any(map(operator.is_not, leaves(x), leaves(constants))):
+    if running.recorders and any(map(operator.is_not, leaves(x), leaves(constants))):
         note("has_stop")
     return constants
 

@@ -15,8 +15,8 @@ from tnad._transforms.arguments import is_complex, on_their_device
 from tnad._transforms.containers import Tree, rebuild
 from tnad._transforms.derivatives import Argnums, FlatFunction, chosen_arguments
 from tnad._transforms.packing import Packing
-from tnad._transforms.ties.audit import Audit
 from tnad._transforms.ties.limits import settled
+from tnad._transforms.ties.recording import Recording
 from tnad._transforms.ties.reruns import Derivative
 
 
@@ -78,10 +78,10 @@ def _jacobian(backend: Backend, f: Callable[[Array], Array]) -> Callable[[Array]
         return [y], [tnp.reshape(rows, (*y.shape, len(xs[0])))]
 
     def derivative(x: Array) -> Array:
-        audit = Audit(backend)
-        outputs, found = audit.run(both, [x])
-        if audit.has_doubts:
-            found = settled(audit, Derivative(value, both), [x], outputs, found)
+        record = Recording(backend)
+        outputs, found = record.run(both, [x])
+        if record.has_flags:
+            found = settled(record, Derivative(value, both), [x], outputs, found)
         return found[0]
 
     return derivative

@@ -6,18 +6,18 @@ from tnad.linalg import (  # noqa: F401  (they overload)
     _projectors_on_tensors,
 )
 from tnad.linalg._eigh import eigh, truncated_eigh
-from tnad.linalg._eigs import eigs
 from tnad.linalg._expm import expm
-from tnad.linalg._expm_multiply import expm_multiply
 from tnad.linalg._functions import funm, matrix_power
 from tnad.linalg._gauge import fix_gauge
+from tnad.linalg._krylov.eigs import eigs
+from tnad.linalg._krylov.expm_multiply import expm_multiply
+from tnad.linalg._krylov.solve import solve
+from tnad.linalg._pipeline.cut import TruncationInfo
 from tnad.linalg._polar import polar
 from tnad.linalg._projectors import projectors
 from tnad.linalg._qr import qr
-from tnad.linalg._solve import solve
 from tnad.linalg._split import split
 from tnad.linalg._svd import svd, svdvals, truncated_svd
-from tnad.linalg._truncation import TruncationInfo
 
 __all__ = [
     "TruncationInfo",

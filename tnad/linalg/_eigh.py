@@ -5,15 +5,16 @@ from typing import Any
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import never_compiled
-from tnad.linalg._bond import Bond, Form
-from tnad.linalg._guard import Role
+from tnad.linalg._algorithms.iterative import leading_eigenpairs
 from tnad.linalg._input import checked_hermitian, for_each_matrix
-from tnad.linalg._iterative import leading_eigenpairs
-from tnad.linalg._like import continued, old_columns, remembering
 from tnad.linalg._matrices import adjoint, conj, diagonal_matrix, padded, positions, reciprocal
-from tnad.linalg._remainder import Remainder
-from tnad.linalg._subspace import Frame, standard_phases
-from tnad.linalg._ties import (
+from tnad.linalg._pipeline.cut import Truncation, TruncationInfo, discarded_weight
+from tnad.linalg._pipeline.like import continued, old_columns, remembering
+from tnad.linalg._rules.frame import Frame, standard_phases
+from tnad.linalg._rules.remainder import Remainder
+from tnad.linalg._ties.bond import Bond, Form
+from tnad.linalg._ties.guard import Role
+from tnad.linalg._ties.resolution import (
     Resolution,
     are_tied,
     noise_floor,
@@ -21,7 +22,6 @@ from tnad.linalg._ties import (
     resolution,
     within_spread,
 )
-from tnad.linalg._truncation import Truncation, TruncationInfo, discarded_weight
 
 ROLES = Role.MATRIX, Role.COLUMNS
 

@@ -12,24 +12,24 @@ from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import never_compiled
 from tnad._config import transforming
-from tnad._doubts import Severity, doubt
+from tnad._flags import Severity, flag
 from tnad._transforms.derivatives import jvp
 from tnad.linalg._input import checked_hermitian
 from tnad.linalg._matrices import adjoint, is_complex, positions, precision, reciprocal
-from tnad.linalg._openings import spectrum_of, watched
-from tnad.linalg._ties import noise_floor
-from tnad.linalg._truncation import Truncation
+from tnad.linalg._pipeline.cut import Truncation
+from tnad.linalg._ties.openings import spectrum_of, watched
+from tnad.linalg._ties.resolution import noise_floor
 from tnad.numpy import asarray
 
-_MIXES_VALUES = doubt(
+_MIXES_VALUES = flag(
     Severity.FINAL,
     "funm's f must act on each eigenvalue alone, but its result for one depends on the others",
     "apply what they share outside funm, as in funm(a, exp) / trace(funm(a, exp))",
 )
-_NO_SLOPE = doubt(
+_NO_SLOPE = flag(
     Severity.GRAVE, "funm's f has no finite slope at an eigenvalue", "make f smooth there"
 )
-_AT_ZERO = doubt(
+_AT_ZERO = flag(
     Severity.GRAVE,
     "matrix_power has eigenvalues that are zero, where this power has no derivative",
     "pass a cutoff, if they are to stay dropped",
@@ -59,11 +59,11 @@ def funm(a: Any, f: Callable[[Array], Array]) -> Array:
         if xp.orders(a):
             rising, falling = xp.compiled(_two_directions)(values)
             found = jvp(lambda x: jvp(f, (x,), (rising,)), (values,), (falling,))
-            higher, doubts = xp.compiled(_slope_and_curvature)(rising, *found[0][1:], *found[1])
+            higher, flags = xp.compiled(_slope_and_curvature)(rising, *found[0][1:], *found[1])
             derivatives += higher
             has_no_slope = ~xp.isfinite(xp.stop_gradient(found[0][1]))
-            a = xp.on_derivative(a, 1, doubts.pop())
-            for order, code in enumerate(doubts, 1):
+            a = xp.on_derivative(a, 1, flags.pop())
+            for order, code in enumerate(flags, 1):
                 a = watched(a, code, _moving(values, basis, has_no_slope), order)
     return _apply(a, values, basis, derivatives)
 
@@ -82,7 +82,7 @@ def _two_directions(values: Array) -> tuple[Array, Array]:
 def _slope_and_curvature(
     rising: Array, along_rising: Array, along_falling: Array, curvature: Array
 ) -> tuple[Arrays, Arrays]:
-    """Also the doubts about each, and about f. If it mixes the values, its two slopes differ."""
+    """Also the flags about each, and about f. If it mixes the values, its two slopes differ."""
     xp, slope = backend_owning(rising), along_rising / rising
     plain, again = xp.stop_gradient(slope), xp.stop_gradient(along_falling) * rising
     has_slope, has_curvature = xp.isfinite(plain), xp.isfinite(xp.stop_gradient(curvature))

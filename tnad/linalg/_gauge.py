@@ -11,7 +11,7 @@ from tnad.linalg import _eigh
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._matrices import adjoint, conj, identity, is_complex, precision
 from tnad.linalg._polar import nearest_isometry
-from tnad.linalg._ties import may_mix, resolution
+from tnad.linalg._ties.resolution import may_mix, resolution
 from tnad.numpy._dispatch import promoted
 
 # Each sweep carries the alignment across one more nonzero entry of the tensor.

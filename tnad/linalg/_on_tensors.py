@@ -12,22 +12,22 @@ from tnad._backends.overloads import overloads
 from tnad._blocks.charges import as_codes
 from tnad._blocks.leg import Leg, bond_fault, new_leg
 from tnad._config import config
-from tnad._doubts import Severity, doubt
+from tnad._flags import Severity, flag
 from tnad._transforms.arguments import split_arrays
-from tnad.linalg._block_truncation import Truncated, eigh_of_blocks, svd_of_blocks
 from tnad.linalg._eigh import eigh, truncated_eigh
 from tnad.linalg._expm import expm
 from tnad.linalg._functions import funm, matrix_power
-from tnad.linalg._guard import Role
-from tnad.linalg._like import continued, old_factors, remembering
 from tnad.linalg._matrices import adjoint, identity, padded, precision
-from tnad.linalg._openings import as_zero, watched
+from tnad.linalg._pipeline.cut import Truncation
+from tnad.linalg._pipeline.like import continued, old_factors, remembering
+from tnad.linalg._pipeline.truncate import Truncated, eigh_of_blocks, svd_of_blocks
 from tnad.linalg._polar import polar
 from tnad.linalg._qr import qr
 from tnad.linalg._split import checked_absorb, sides, split
 from tnad.linalg._svd import ROLES, svd, svdvals, truncated_svd
-from tnad.linalg._ties import resolution
-from tnad.linalg._truncation import Truncation
+from tnad.linalg._ties.guard import Role
+from tnad.linalg._ties.openings import as_zero, watched
+from tnad.linalg._ties.resolution import resolution
 from tnad.symmetric._data import data_of
 from tnad.symmetric._matrices import SectorMatrices, square_fault
 from tnad.symmetric._tensor import Tensor, checked_tensor
@@ -108,14 +108,14 @@ def _each(
 ) -> list[Arrays]:
     """The factors of each matrix, factor by factor.
 
-    A sector that is all but zero beside the others looks sound on its own, so it gets a doubt here.
+    A sector that is all but zero beside the others looks sound on its own, so it gets a flag here.
     """
     xp, results = found.xp, []
     for a in found.matrices:
         if xp.orders(a):
             size, largest = (abs(xp.stop_gradient(x)).max() for x in (a, found.data))
             severity = Severity.GRAVE if is_grave(a) else Severity.MILD
-            code = doubt(
+            code = flag(
                 severity, "a sector of a decomposed Tensor is all but zero", "drop it with a cutoff"
             )
             share = size / (largest + (largest == 0))

@@ -5,18 +5,18 @@ from typing import Any
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import never_compiled
-from tnad._doubts import Severity, doubt, worst
+from tnad._flags import Severity, flag, worst
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._matrices import adjoint, diagonal_matrix
-from tnad.linalg._openings import raising_rank, watched
-from tnad.linalg._svd_series import svd_series
-from tnad.linalg._ties import Resolution, noise_floor, resolution
+from tnad.linalg._rules.svd_series import svd_series
+from tnad.linalg._ties.openings import raising_rank, watched
+from tnad.linalg._ties.resolution import Resolution, noise_floor, resolution
 
 # Values that are not negative all tie at this width. The factors need no singular vector on its
 # own, so no gap between values need be divided by.
 _ONE_MULTIPLET = Resolution(4.0, 4.0, 0, 0)
 _DEFICIENT = "polar has a matrix of deficient rank, whose isometry is not unique", "use qr or split"
-_NEARLY_DEFICIENT, _IS_DEFICIENT = (doubt(x, *_DEFICIENT) for x in (Severity.MILD, Severity.GRAVE))
+_NEARLY_DEFICIENT, _IS_DEFICIENT = (flag(x, *_DEFICIENT) for x in (Severity.MILD, Severity.GRAVE))
 
 
 @never_compiled
@@ -41,14 +41,14 @@ def polar(a: Any, side: str = "right") -> tuple[Array, Array]:
         xp = backend_owning(a)
         u, s, vh = xp.svd(xp.stop_gradient(a))
         if xp.orders(a):
-            code = xp.compiled(_doubt)(s, size=max(a.shape), how=resolution(a))
+            code = xp.compiled(_flag)(s, size=max(a.shape), how=resolution(a))
             a = watched(a, code, raising_rank(a))
         return xp.expand(_series, a, u, s, vh, side=side)
 
     return for_each_matrix(decompose, checked_matrix(a, "polar", stack=True))
 
 
-def _doubt(values: Array, *, size: int, how: Resolution) -> Array:
+def _flag(values: Array, *, size: int, how: Resolution) -> Array:
     least = values[-1] - noise_floor(values, size)
     return worst(
         (least < how.tiny * values[0]) * _NEARLY_DEFICIENT,

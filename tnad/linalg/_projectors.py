@@ -13,14 +13,14 @@ import numpy as np
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import never_compiled
-from tnad.linalg._guard import Role
 from tnad.linalg._input import checked_matrix
-from tnad.linalg._like import continued, old_columns, remembering
 from tnad.linalg._matrices import adjoint, diagonal_matrix, padded, precision, reciprocal
+from tnad.linalg._pipeline.cut import Truncation, TruncationInfo
+from tnad.linalg._pipeline.like import continued, old_columns, remembering
+from tnad.linalg._rules.svd_series import shift_of_root
 from tnad.linalg._svd import truncate
-from tnad.linalg._svd_series import shift_of_root
-from tnad.linalg._ties import noise_floor
-from tnad.linalg._truncation import Truncation, TruncationInfo
+from tnad.linalg._ties.guard import Role
+from tnad.linalg._ties.resolution import noise_floor
 from tnad.numpy._dispatch import promoted
 
 ROLES = Role.COLUMNS, Role.ROWS
@@ -76,7 +76,7 @@ def projectors(
     xp, product = backend_owning(left), checked_matrix(left @ right, "projectors")
     old = old_columns(like, ROLES, product, "projectors")
     known = xp.known_value(level)
-    # Zeros beyond the old bond's size stay zeros, so no derivative need doubt them.
+    # Zeros beyond the old bond's size stay zeros, so no derivative need flag them.
     limits = replace(
         remembering(truncation, old), max_rank=min(truncation.max_rank or len(right), len(right))
     )

@@ -8,12 +8,12 @@ import numpy as np
 from tnad._blocks.charges import as_codes
 from tnad._blocks.leg import Leg, bond_fault, new_leg
 from tnad._errors import NetworkError
-from tnad.linalg._block_truncation import svd_of_blocks
 from tnad.linalg._input import checked_matrix
-from tnad.linalg._like import remembering
 from tnad.linalg._on_tensors import for_tensors, matrices_of, old_sectors
+from tnad.linalg._pipeline.cut import Truncation
+from tnad.linalg._pipeline.like import remembering
+from tnad.linalg._pipeline.truncate import svd_of_blocks
 from tnad.linalg._projectors import ROLES, in_range, in_units, pair_from, projectors
-from tnad.linalg._truncation import Truncation
 from tnad.numpy._dispatch import promoted
 from tnad.symmetric._tensor import Tensor, checked_tensor
 

@@ -7,21 +7,21 @@ from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import never_compiled
 from tnad._config import settings
-from tnad._doubts import Severity, doubt, needs_guards, worst
+from tnad._flags import Severity, flag, needs_guards, worst
 from tnad.linalg._complement import complement
-from tnad.linalg._guard import Role, guarded
 from tnad.linalg._input import checked_matrix, for_each_matrix
 from tnad.linalg._matrices import adjoint, conj, identity, padded, positions
-from tnad.linalg._openings import raising_rank, watched
-from tnad.linalg._subspace import Frame, lower_share
-from tnad.linalg._ties import Resolution, noise_floor, resolution
+from tnad.linalg._rules.frame import Frame, lower_share
+from tnad.linalg._ties.guard import Role, guarded
+from tnad.linalg._ties.openings import raising_rank, watched
+from tnad.linalg._ties.resolution import Resolution, noise_floor, resolution
 
 _DEPENDENT = (
     "qr has a column that depends on those before it, which leaves the rest of q undetermined",
     "drop it first, as split does with a cutoff",
 )
 _TURN, _MILD, _GRAVE = (
-    doubt(x, *_DEPENDENT) for x in (Severity.TURN, Severity.MILD, Severity.GRAVE)
+    flag(x, *_DEPENDENT) for x in (Severity.TURN, Severity.MILD, Severity.GRAVE)
 )
 
 
@@ -97,7 +97,7 @@ def _standard_factors(a: Array) -> tuple[Array, Array]:
 
 
 def _with_inverse(a: Array, how: Resolution) -> tuple[Array, ...]:
-    """q; r; its square's inverse, but for the columns of q that do not turn; those; a doubt."""
+    """q; r; its square's inverse, but for the columns of q that do not turn; those; a flag."""
     q, r = _standard_factors(a)
     xp, rows, count = backend_owning(r), len(a), len(r)
     unit = abs(r).max()

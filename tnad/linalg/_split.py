@@ -10,8 +10,8 @@ from tnad._backends.other import SYMMRAY
 from tnad._backends.selection import backend_owning, foreign_library, in_full_precision
 from tnad._backends.torch.compiling import never_compiled
 from tnad.linalg._input import checked_matrix, inexact_array
+from tnad.linalg._pipeline.cut import Truncation
 from tnad.linalg._svd import truncate
-from tnad.linalg._truncation import Truncation
 from tnad.symmetric._symmray import split_array
 
 

@@ -7,16 +7,16 @@ from typing import Any
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import never_compiled
-from tnad.linalg._bond import Bond, Form
-from tnad.linalg._guard import Role
+from tnad.linalg._algorithms.iterative import leading_singular_triples
 from tnad.linalg._input import checked_matrix, for_each_matrix
-from tnad.linalg._iterative import leading_singular_triples
-from tnad.linalg._like import continued, old_columns, remembering
 from tnad.linalg._matrices import padded
-from tnad.linalg._remainder import Remainder
-from tnad.linalg._svd_series import svd_series
-from tnad.linalg._ties import resolution
-from tnad.linalg._truncation import Truncation, TruncationInfo, discarded_weight
+from tnad.linalg._pipeline.cut import Truncation, TruncationInfo, discarded_weight
+from tnad.linalg._pipeline.like import continued, old_columns, remembering
+from tnad.linalg._rules.remainder import Remainder
+from tnad.linalg._rules.svd_series import svd_series
+from tnad.linalg._ties.bond import Bond, Form
+from tnad.linalg._ties.guard import Role
+from tnad.linalg._ties.resolution import resolution
 
 ROLES = Role.COLUMNS, Role.MATRIX, Role.ROWS
 
@@ -114,8 +114,10 @@ def truncate(
     bond = None
     if xp.orders(a):
         most, cutoff = truncation.max_rank or len(triples[1]), truncation.lowest_kept
-        holds_zeros = absorb is None and rows == columns == count and truncation.zero_level is None
-        form = Form(name, max(a.shape), how, most, cutoff, False, holds_zeros, carries)
+        is_exact_at_zeros = (
+            absorb is None and rows == columns == count and truncation.zero_level is None
+        )
+        form = Form(name, max(a.shape), how, most, cutoff, False, is_exact_at_zeros, carries)
         bond = Bond(form, triples[1], cut.rank, cut.splits_tie)
     options = {"count": count, "absorb": absorb, "carries": carries}
     watched = bond.watched(a, triples[0], triples[2]) if bond else a

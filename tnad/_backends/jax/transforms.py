@@ -9,18 +9,18 @@ import jax
 import numpy as np
 
 from tnad._backends.backend import LinearSolver, Tracing
-from tnad._backends.jax.alarms import listen, rerun_key, tripwire, unless_probing, voiced
 from tnad._backends.jax.checks import call_on_host, raise_if
+from tnad._backends.jax.flags import record, reported, rerun_key, tripwire, unless_probing
 from tnad._backends.jax.meshes import as_derivative, carried, placed_like, varying_like, while_loop
 from tnad._backends.jax.operations import apply, conjugated, unwrapped
 from tnad._backends.operation import Array, Arrays, Function, FunctionWithAux
 from tnad._config import settings
-from tnad._doubts import running
+from tnad._flags import running
 
 
 class JaxTransforms(Tracing):
     copies_constants = transposes_tangents = batches = True
-    apply, listen, voiced = staticmethod(apply), staticmethod(listen), staticmethod(voiced)
+    apply, record, reported = staticmethod(apply), staticmethod(record), staticmethod(reported)
     raise_if, unless_probing = staticmethod(raise_if), staticmethod(unless_probing)
     while_loop, call_on_host = staticmethod(while_loop), staticmethod(call_on_host)
 

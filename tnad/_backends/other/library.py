@@ -53,11 +53,11 @@ class Library:
         dtype = next(_dtype_name(x) for x in operands if foreign_library(x))
         return dtype if "int" in dtype else None
 
-    def checked_integers(self, result: Array, doubt: Array, dtype: str) -> Array:
-        """The result, unless `doubt`, the most that it may be off by, leaves room for a wrap."""
+    def checked_integers(self, result: Array, flag: Array, dtype: str) -> Array:
+        """The result, unless `flag`, the most that it may be off by, leaves room for a wrap."""
         if hasattr(result, "map_blocks"):  # a lazy array is checked when it is computed
-            return result.map_blocks(_unless_wrapped, doubt, dtype, dtype=result.dtype)
-        return _unless_wrapped(result, doubt, dtype)
+            return result.map_blocks(_unless_wrapped, flag, dtype, dtype=result.dtype)
+        return _unless_wrapped(result, flag, dtype)
 
     def is_differentiated(self, operands: Sequence[Any]) -> bool:
         """Whether a derivative may pass through converted operands that can become `Tensor`s."""
@@ -138,8 +138,8 @@ def _known_name(dtype: Any) -> str:
         return ""
 
 
-def _unless_wrapped(result: Array, doubt: Array, dtype: str) -> Array:
-    if 0 not in np.shape(doubt) and not doubt.max() < 2.0 ** (np.iinfo(dtype).bits - 1):
+def _unless_wrapped(result: Array, flag: Array, dtype: str) -> Array:
+    if 0 not in np.shape(flag) and not flag.max() < 2.0 ** (np.iinfo(dtype).bits - 1):
         raise overflow_error(dtype)
     return result
 

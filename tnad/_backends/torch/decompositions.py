@@ -11,8 +11,8 @@ from tnad._backends.host import svd_by_gesvd
 from tnad._backends.operation import Array
 from tnad._backends.selection import in_full_precision
 from tnad._backends.torch.arrays import layers
+from tnad._backends.torch.flags import forward_orders, whole_batch
 from tnad._backends.torch.transforms import inside_torch_func
-from tnad._backends.torch.tripwire import forward_orders, whole_batch
 
 
 class TorchDecompositions(Backend):

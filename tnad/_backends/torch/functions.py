@@ -8,8 +8,8 @@ import torch
 
 from tnad._backends.operation import Array
 from tnad._backends.torch.arrays import native_dtype
+from tnad._backends.torch.flags import forward_orders
 from tnad._backends.torch.transforms import is_differentiated, known_value
-from tnad._backends.torch.tripwire import forward_orders
 
 transpose = torch.permute
 concatenate = torch.cat

@@ -13,8 +13,8 @@ import torch
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, of_some
 from tnad._backends.torch import internals
+from tnad._backends.torch.flags import has_tangent
 from tnad._backends.torch.instructions import HUGE_PAGES_FROM
-from tnad._backends.torch.tripwire import has_tangent
 from tnad._backends.workspace import in_workspace
 from tnad._planner.programs import Programs
 from tnad._program.generate import generated

@@ -14,10 +14,10 @@ import numpy as np
 import tnad.numpy as tnp
 from tnad._backends.operation import Array, Arrays
 from tnad._config import transforming
-from tnad._doubts import Severity, is_at_least, is_probing, note, refusal, with_severity
+from tnad._flags import Severity, is_at_least, is_probing, note, refusal, with_severity
 from tnad._transforms.packing import Packing
-from tnad._transforms.ties.audit import Audit
 from tnad._transforms.ties.rates import Rates, without_small_entries
+from tnad._transforms.ties.recording import Recording
 from tnad._transforms.ties.reruns import Derivative, Reruns
 from tnad._transforms.ties.samples import KINK, LIMIT_WEIGHTS, MULTIPLES, Slopes, Values, spread
 
@@ -37,7 +37,7 @@ _BY_RATES = 2  # so many attempts may take steps that are long beside the argume
 _PERIOD = 8191  # a random direction repeats after this prime number of entries
 
 
-class Verdict(NamedTuple):
+class Outcome(NamedTuple):
     is_settled: Array
     limit: Array  # of the nearby derivatives
     is_kept: Array  # for each entry of the first derivative: the limit is no better
@@ -48,43 +48,45 @@ class Verdict(NamedTuple):
     kinks: Array
 
 
-def settled(audit: Audit, of: Derivative, xs: Arrays, outputs: Arrays, found: Arrays) -> Arrays:
+def settled(
+    record: Recording, of: Derivative, xs: Arrays, outputs: Arrays, found: Arrays
+) -> Arrays:
     """The derivative `found`, once reruns have confirmed it; or else the true one."""
     if not all(sum(map(tnp.size, arrays)) for arrays in (xs, outputs)):
         return found
-    reruns = Reruns(audit, of, xs, outputs, found)
+    reruns = Reruns(record, of, xs, outputs, found)
     with reruns.at_home():
-        code, kinks = reruns.doubt, tnp.full_like(reruns.first, np.inf)
-        start = Verdict(code == 0, reruns.first, kinks > 0, code < 0, reruns.point * 0, kinks)
-        result = reruns.when(code > 0, lambda: _Check(reruns).verdict(start), start)
+        code, kinks = reruns.flag, tnp.full_like(reruns.first, np.inf)
+        start = Outcome(code == 0, reruns.first, kinks > 0, code < 0, reruns.point * 0, kinks)
+        result = reruns.when(code > 0, lambda: _Check(reruns).outcome(start), start)
         severity = Severity.LIMIT if reruns.is_on_host else Severity.CONSTANT
-        doubt = tnp.where(result.was_wrong, with_severity(code, severity), code)
+        flag = tnp.where(result.was_wrong, with_severity(code, severity), code)
         refused, is_kept = code * ~result.is_settled, result.is_kept.reshape(-1)
 
     def refuse(worst: int) -> None:
         raise refusal(worst) from reruns.failure
 
     layout = Packing(found)
-    with transforming(audit.backend.name):
+    with transforming(record.backend.name):
         if not reruns.is_on_host:
             first = layout.pack(found)
-            change = tnp.where(result.was_wrong, 0, first - audit.backend.stop_gradient(first))
+            change = tnp.where(result.was_wrong, 0, first - record.backend.stop_gradient(first))
             vector = tnp.where(is_kept, first, result.limit.reshape(-1) + change)
-            found = layout.unpack(audit.backend.raise_if(vector, refused, refuse))
+            found = layout.unpack(record.backend.raise_if(vector, refused, refuse))
         elif refused:
             refuse(int(refused))
         elif not is_kept.all():  # made again on the backend, where outer transforms can follow
             samples = zip(LIMIT_WEIGHTS, reruns.samples, strict=False)
             limit = sum(weight * layout.pack(sample) for weight, sample in samples)
-            is_kept = audit.backend.asarray(is_kept, like=limit)
+            is_kept = record.backend.asarray(is_kept, like=limit)
             found = layout.unpack(tnp.where(is_kept, layout.pack(found), limit))
         note("is_second_order")
-        return audit.passed_on(found, int(doubt) if reruns.is_on_host else doubt)
+        return record.passed_on(found, int(flag) if reruns.is_on_host else flag)
 
 
 class _Check:
     def __init__(self, reruns: Reruns) -> None:
-        self.reruns, self.heard, self.rounding = reruns, reruns.heard, 30 * reruns.eps
+        self.reruns, self.record, self.rounding = reruns, reruns.record, 30 * reruns.eps
         self.precision = _DOUBLE if reruns.eps < 1e-10 else _SINGLE
         self.size, count = tnp.maximum(abs(reruns.point).max(), 1), len(reruns.point)
         self.rates = self._rates(None)
@@ -94,11 +96,11 @@ class _Check:
         period = reruns.constant(MULTIPLES[:, np.arange(len(drawn)) % 2] * drawn)
         self.directions = tnp.tile(period, (1, -(-count // _PERIOD)))[:, :count]
 
-    def verdict(self, start: Verdict) -> Verdict:
-        reruns, doubt = self.reruns, self.reruns.doubt
+    def outcome(self, start: Outcome) -> Outcome:
+        reruns, flag = self.reruns, self.reruns.flag
         is_shut = (self.rates.lost <= self.precision.opens * self.rates.whole).all()
-        is_shut = is_shut & ~is_at_least(doubt, Severity.CONSTANT)
-        may_turn = ~is_at_least(doubt, Severity.MILD) & any(tnp.size(y) > 1 for y in reruns.outputs)
+        is_shut = is_shut & ~is_at_least(flag, Severity.CONSTANT)
+        may_turn = ~is_at_least(flag, Severity.MILD) & any(tnp.size(y) > 1 for y in reruns.outputs)
 
         def by_values(number: Any, _: Array) -> Array:
             predicts, is_turned = self._by_values(self.directions * self._steps(number))
@@ -126,28 +128,28 @@ class _Check:
         predicts = self._predicts(values, first, shifts, is_excused=False)
         return is_enough | predicts, ~is_enough & jumps & (resized[0] < 0.01)
 
-    def _by_derivatives(self, start: Verdict) -> Verdict:
-        if self.heard.has_high_cutoff or self.heard.is_compiled:
+    def _by_derivatives(self, start: Outcome) -> Outcome:
+        if self.record.has_high_cutoff or self.record.is_compiled:
             self.rates = self.rates._replace(cut=self.reruns.rates(None, ("cut",)).cut)
         tries = len(self.precision.steps)
         return self.reruns.repeat(lambda n, x: ~x.is_settled & (n < tries), self._attempt, start)[1]
 
-    def _attempt(self, number: Any, before: Verdict) -> Verdict:
+    def _attempt(self, number: Any, before: Outcome) -> Outcome:
         reruns, steps = self.reruns, self._steps(number, before.slowest)
         # A second derivative may pass through an argument that reaches a matrix at second order.
-        moves = self.counts | (number == 0) | self.heard.is_second_order
+        moves = self.counts | (number == 0) | self.record.is_second_order
         shifts, count = self.directions * steps * moves, 7 if len(steps) > 1 else 5
-        like = [reruns.output, reruns.first, reruns.doubt]
-        values, slopes, doubts = reruns.sampled(reruns.derivative, shifts, like, count)
-        # With no doubt left the rules are right, even if the function differs from them on purpose.
-        is_sure, none = doubts[:4].max() == 0, Rates(*[tnp.zeros_like(steps)] * 3)
+        like = [reruns.output, reruns.first, reruns.flag]
+        values, slopes, flags = reruns.sampled(reruns.derivative, shifts, like, count)
+        # With no flag left the rules are right, even if the function differs from them on purpose.
+        is_sure, none = flags[:4].max() == 0, Rates(*[tnp.zeros_like(steps)] * 3)
         nearby = reruns.when(~is_sure, lambda: self._rates(shifts[0]), none)
         whole = tnp.maximum(self.rates.whole, self.precision.least / self.size)
         harmless = 10 * self.precision.opens * tnp.minimum(nearby.whole, whole)
         is_open = ~(nearby.lost <= harmless + self.rounding / self.size * (number >= _BY_RATES))
 
         found = self._limit(number, Slopes.of(slopes), steps * self.counts, before)
-        is_good = self._predicts(values, found.limit, shifts, is_sure | self.heard.has_stop)
+        is_good = self._predicts(values, found.limit, shifts, is_sure | self.record.has_stop)
         is_good = is_good & found.is_settled & (is_sure | (steps > 0).any())
         # A function that is constant but for its rounding would fail every test.
         unit = tnp.maximum(abs(reruns.point).max(), tnp.minimum(abs(reruns.output).max(), 1))
@@ -155,11 +157,11 @@ class _Check:
         is_rounding = varies <= 10 * self.rounding * unit
         is_good = (is_good | (is_rounding & (number == _BY_RATES))) & ~is_open.any()
         return found._replace(
-            is_settled=is_good & ~is_at_least(doubts[:4].max(), Severity.CONSTANT),
+            is_settled=is_good & ~is_at_least(flags[:4].max(), Severity.CONSTANT),
             slowest=tnp.where(is_open & (nearby.whole > 0), nearby.whole, before.slowest),
         )
 
-    def _limit(self, number: Any, slopes: Slopes, steps: Array, before: Verdict) -> Verdict:
+    def _limit(self, number: Any, slopes: Slopes, steps: Array, before: Outcome) -> Outcome:
         """It is settled if every entry of the derivative is smooth."""
         (limit, error, change, kink, sideways), rtol = slopes, self.precision.rtol
         size, lost = abs(limit), abs(limit - self.reruns.first)
@@ -194,7 +196,7 @@ class _Check:
 
     def _allowed(self, values: Array, slopes: Array, shifts: Array) -> Array:
         """The error of a difference of values."""
-        is_rough = self.heard.has_solver or self.heard.is_compiled
+        is_rough = self.record.has_solver or self.record.is_compiled
         rtol = self.precision.solver_rtol if is_rough else self.precision.rtol
         rounding = 4 * self.rounding * tnp.max(abs(values), 0)
         rounding = rounding + self.reruns.eps * (abs(slopes) @ abs(self.reruns.point))
@@ -203,7 +205,7 @@ class _Check:
     def _step(self, number: Any, is_for_slopes: bool = True) -> Array:
         first, second, *others = self.precision.steps
         # A second derivative divides twice by the gaps that a step opens.
-        is_long = self.heard.is_second_order and is_for_slopes
+        is_long = self.record.is_second_order and is_for_slopes
         return self.reruns.constant([*[first, second][:: -1 if is_long else 1], *others])[number]
 
     def _steps(self, number: Any, slowest: Array | None = None) -> Array:

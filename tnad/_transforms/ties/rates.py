@@ -13,7 +13,7 @@ import numpy as np
 from tnad._backends.operation import Array, Arrays, ArrayType
 from tnad._backends.selection import backend_owning
 from tnad._config import settings
-from tnad._doubts import running
+from tnad._flags import running
 from tnad._transforms.custom import custom_op
 
 _random = np.random.default_rng(0)
@@ -32,13 +32,13 @@ def restart_noise() -> None:
     _random.bit_generator.state = np.random.PCG64(0).state
 
 
-def tapped(a: Array, has_doubt: Any, cotangents: Callable[[Array], Rates]) -> Array:
+def tapped(a: Array, has_flag: Any, cotangents: Callable[[Array], Rates]) -> Array:
     """`a`, with a tap if rates are being measured. `cotangents` makes them of a random matrix."""
     xp = backend_owning(a)
     if not (settings.rerun.is_tapped and xp.is_differentiated(a)):
         return a
     plain = xp.stop_gradient(a)
-    passes = xp.astype(xp.zeros_like(plain) + (1 - 1 * has_doubt), a.dtype)
+    passes = xp.astype(xp.zeros_like(plain) + (1 - 1 * has_flag), a.dtype)
     found = [xp.astype(x, a.dtype) for x in cotangents(_noise(plain))]
     return xp.apply(_Tap(vars(running)), [a, passes, *found])[0]
 

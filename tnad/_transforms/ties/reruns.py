@@ -11,12 +11,12 @@ import tnad.numpy as tnp
 from tnad._backends.operation import Array, Arrays, Function
 from tnad._backends.selection import backend_named
 from tnad._config import config, settings, transforming
-from tnad._doubts import Listener, running
+from tnad._flags import Recorder, running
 from tnad._transforms.containers import leaves, rebuild
 from tnad._transforms.norms import epsilon
 from tnad._transforms.packing import Packing
-from tnad._transforms.ties.audit import Audit
 from tnad._transforms.ties.rates import Rates, restart_noise
+from tnad._transforms.ties.recording import Recording
 
 
 class Derivative(NamedTuple):
@@ -30,13 +30,15 @@ class Derivative(NamedTuple):
 class Reruns:
     """The arrays are numpy's if the values are known, as small steps cost least there.
 
-    `point` and `output` are vectors, and `first`, the derivative that is in doubt, is a matrix.
+    `point` and `output` are vectors, and `first`, the derivative that is flagged, is a matrix.
     """
 
-    def __init__(self, audit: Audit, of: Derivative, xs: Arrays, outputs: Arrays, found: Arrays):
-        self.heard, self.of, self.xs, backend = audit, of, xs, audit.backend
+    def __init__(
+        self, record: Recording, of: Derivative, xs: Arrays, outputs: Arrays, found: Arrays
+    ):
+        self.record, self.of, self.xs, backend = record, of, xs, record.backend
         self.device, self.eps = settings.device, max(epsilon(backend, x) for x in [*xs, *outputs])
-        arrays = [*xs, *outputs, *found, *[audit.heard] * (type(audit.heard) is not int)]
+        arrays = [*xs, *outputs, *found, *[record.worst] * (type(record.worst) is not int)]
         self.is_traced = any(backend.known_value(x, whole_batch=True) is None for x in arrays)
         self.is_on_host = all(backend.known_value(x) is not None for x in arrays)
         self.backend, self.home = backend, backend_named("numpy") if self.is_on_host else backend
@@ -47,7 +49,7 @@ class Reruns:
             self.dtype = _packed(self._brought([*xs, *outputs])).dtype
             self.point, self.output = self._vector(xs), self._value(outputs)[0]
             self.layout, self.first = Packing(self._brought(found)), self._matrix(found)
-            self.doubt = self.home.asarray(audit.heard, like=self.output)
+            self.flag = self.home.asarray(record.worst, like=self.output)
 
     @contextmanager
     def at_home(self) -> Iterator[None]:
@@ -60,13 +62,13 @@ class Reruns:
         return self._value(self._rerun(self.of.value, shift)[0])
 
     def derivative(self, shift: Array) -> Arrays:
-        """The value, the derivative and the doubt about it, with the finest resolution."""
-        results, doubt = self._rerun(self.of.both, shift, is_fine=True, lowers_cutoffs=True)
+        """The value, the derivative and the flag about it, with the finest resolution."""
+        results, flag = self._rerun(self.of.both, shift, is_fine=True, lowers_cutoffs=True)
         outputs, found = results or ([], [])
         self.samples.append(found if self.is_on_host else [])
         is_sound = self.layout.fits(self._brought(found))
         matrix = self._matrix(found) if is_sound else self.first * np.nan
-        return [self._value(outputs)[0], matrix, self.doubt * 0 + doubt]
+        return [self._value(outputs)[0], matrix, self.flag * 0 + flag]
 
     def rates(self, shift: Array | None, wanted: tuple[str, ...]) -> Rates:
         """At the point itself, or nearby with the finest resolution. The others are zero."""
@@ -87,22 +89,22 @@ class Reruns:
         return Rates(*(named.get(name, tnp.zeros_like(self.point)) for name in Rates._fields))
 
     def _rerun(self, f: Callable, shift: Array | None, **how: bool) -> tuple[Any, Any]:
-        """What `f` returns, or an empty list if it fails at a shifted point; and its doubt."""
-        backend, listener = self.backend, Listener(is_probe=True)
+        """What `f` returns, or an empty list if it fails at a shifted point; and its flag."""
+        backend, recorder = self.backend, Recorder(is_probe=True)
         shifts = self.arguments.unpack(self.point * 0 if shift is None else shift)
         is_followed = self.is_on_host and f is self.of.both  # by any outer transform
         xs = self.xs if is_followed else map(backend.stop_gradient, self.xs)
-        how |= {"retraces": True} if self.is_traced or self.heard.is_compiled else {}
+        how |= {"retraces": True} if self.is_traced or self.record.is_compiled else {}
         with config(device=self.device), transforming(backend.name), backend.rerunning(**how):
             as_array = backend.asarray
             moved = [as_array(x + as_array(d, like=x)) for x, d in zip(xs, shifts, strict=True)]
             try:
-                return self.heard.run(f, moved, listener), listener.heard
+                return self.record.run(f, moved, recorder), recorder.worst
             except Exception as error:
                 if self.is_traced or shift is None or backend.is_out_of_memory(error):
                     raise
                 self.failure = error
-                return [], listener.heard
+                return [], recorder.worst
 
     def _value(self, outputs: Arrays) -> Arrays:
         found = self._brought(outputs)

@@ -12,7 +12,7 @@ from tnad._backends.selection import backend_owning
 from tnad._config import settings
 from tnad._transforms.ties.rates import Rates, tapped
 from tnad.linalg._matrices import adjoint, identity, precision
-from tnad.linalg._ties import noise_floor, resolution
+from tnad.linalg._ties.resolution import noise_floor, resolution
 
 # Beside the largest value: where values start to count less, and where gaps do; and a tie's weight,
 # which is lower because rounding splits the ties of a symmetry.
@@ -62,7 +62,7 @@ def spectrum_of(u: Array, values: Array, vh: Array, largest: Any = None) -> Spec
 def watched(
     a: Array, code: Any, lost: Callable[[Array], Array], order: int = 1, largest: Any = None
 ) -> Array:
-    """`a`, which reports a doubt if it is differentiated `order` times.
+    """`a`, which reports a flag if it is differentiated `order` times.
 
     `lost` keeps the part of a change that the rule cannot follow. Rates are in units of `largest`.
     """

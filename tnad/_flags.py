@@ -1,11 +1,11 @@
 """How a derivative rule says that it may have lost something.
 
 The factors of a matrix have no derivative where its values tie or vanish, though a loss made of
-them often has one. The rule then voices a *doubt*. One of tnad's transforms *listens*, and checks
+them often has one. The rule then reports a *flag*. One of tnad's transforms *listens*, and checks
 its result by running the function again. Under a framework's own transform nobody listens, and a
-grave doubt is an error.
+grave flag is an error.
 
-A doubt is an integer, so that compiled code can carry it. Of two, the larger is the more severe.
+A flag is an integer, so that compiled code can carry it. Of two, the larger is the more severe.
 """
 
 import itertools
@@ -30,23 +30,23 @@ class Severity(IntEnum):
     FINAL = 6  # no transform can help
 
 
-class _Doubt(NamedTuple):
+class _Flag(NamedTuple):
     cause: str
     remedy: str
     error: type[Exception]
 
 
 _numbers = itertools.count(1)
-_described: dict[int, _Doubt] = {}
+_described: dict[int, _Flag] = {}
 
 
 @cache
-def doubt(
+def flag(
     severity: Severity, cause: str, remedy: str, error: type[Exception] = DerivativeError
 ) -> int:
-    """The number of a doubt. `cause` names the function, and `remedy` the way out."""
+    """The number of a flag. `cause` names the function, and `remedy` the way out."""
     number = next(_numbers)
-    _described[number] = _Doubt(cause, remedy, error)
+    _described[number] = _Flag(cause, remedy, error)
     return int(severity) * SEVERITY_UNIT + number
 
 
@@ -59,15 +59,15 @@ def is_at_least(code: Any, severity: Severity) -> Any:
 
 
 def worst(*codes: Any) -> Any:
-    """Of doubts that may be traced. Zero is no doubt."""
+    """Of flags that may be traced. Zero is no flag."""
     result = codes[0]
     for code in codes[1:]:
         result = result + (code - result) * (code > result)
     return result
 
 
-class Listener:
-    """What one run of a transformed function has voiced.
+class Recorder:
+    """What one run of a transformed function has reported.
 
     Attributes:
         is_probe: The run is at a point that the user did not choose, where a matrix that should be
@@ -76,20 +76,20 @@ class Listener:
         has_stop: The function has used `stop_gradient`, so its derivative need not be its slope.
         has_solver: Its values are only as good as an iteration's tolerance.
         has_high_cutoff: It has dropped values that a rerun must not lift past their cutoff.
-        is_second_order: It takes a derivative itself, which was in doubt.
-        is_compiled: A doubt came from compiled code, which may hide any of the above.
+        is_second_order: It takes a derivative itself, which was flagged.
+        is_compiled: A flag came from compiled code, which may hide any of the above.
     """
 
     def __init__(self, is_probe: bool = False) -> None:
         self.is_probe = is_probe
-        self.heard: Any = 0
+        self.worst: Any = 0
         self.needs_guards = self.has_stop = self.has_solver = self.has_high_cutoff = False
         self.is_second_order = self.is_compiled = False
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.listeners: list[Listener] = []
+        self.recorders: list[Recorder] = []
         self.rate = ""  # which of the `Rates` the running backward pass measures
 
 
@@ -97,39 +97,39 @@ running = _Thread()
 
 
 @contextmanager
-def listening(listener: Listener) -> Iterator[None]:
+def recording(recorder: Recorder) -> Iterator[None]:
     rate, running.rate = running.rate, ""
-    running.listeners.append(listener)
+    running.recorders.append(recorder)
     try:
         yield
     finally:
-        running.listeners.pop()
+        running.recorders.pop()
         running.rate = rate
 
 
 def note(trait: str) -> None:
     """Tells all the running transforms of a trait of their function."""
-    for listener in running.listeners:
-        setattr(listener, trait, True)
+    for recorder in running.recorders:
+        setattr(recorder, trait, True)
 
 
 def is_probing() -> bool:
-    return any([listener.is_probe for listener in running.listeners])
+    return any([recorder.is_probe for recorder in running.recorders])
 
 
 def needs_guards() -> bool:
     """Whether rules must check their cotangents, as no transform will check the whole loss."""
-    return not running.listeners or running.listeners[-1].needs_guards
+    return not running.recorders or running.recorders[-1].needs_guards
 
 
-def voice(code: int, listeners: Sequence[Listener]) -> None:
-    """Tells a doubt to these listeners. With none, a grave one raises."""
+def report(code: int, recorders: Sequence[Recorder]) -> None:
+    """Tells a flag to these recorders. With none, a grave one raises."""
     if is_at_least(code, Severity.FINAL):
         cause, remedy, error = _described[code % SEVERITY_UNIT]
         raise error(f"{cause}; {remedy}")
-    for listener in listeners:
-        listener.heard = worst(listener.heard, code)
-    if not listeners and is_at_least(code, Severity.GRAVE):
+    for recorder in recorders:
+        recorder.worst = worst(recorder.worst, code)
+    if not recorders and is_at_least(code, Severity.GRAVE):
         cause, remedy, error = _described[code % SEVERITY_UNIT]
         raise error(
             f"{cause}, so the framework's own transform cannot differentiate it here. Use "
@@ -138,7 +138,7 @@ def voice(code: int, listeners: Sequence[Listener]) -> None:
 
 
 def refusal(code: int) -> DerivativeError:
-    """The error of a transform that could not settle a doubt."""
+    """The error of a transform that could not settle a flag."""
     cause, remedy, _ = _described[code % SEVERITY_UNIT]
     return DerivativeError(
         f"the function has no derivative here, or none that can be had: {cause}, and the slopes "

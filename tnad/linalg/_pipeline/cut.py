@@ -10,7 +10,7 @@ from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
 from tnad._config import settings
 from tnad.linalg._matrices import positions
-from tnad.linalg._ties import (
+from tnad.linalg._ties.resolution import (
     Resolution,
     are_tied,
     lowered,

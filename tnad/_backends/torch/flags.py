@@ -1,4 +1,4 @@
-"""Voicing a doubt when a tensor is differentiated, in either mode and to any order."""
+"""Reporting a flag when a tensor is differentiated, in either mode and to any order."""
 
 import itertools
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from tnad import _doubts as doubts
+from tnad import _flags as flags
 from tnad._backends.operation import Array
 from tnad._backends.torch import internals
 from tnad._backends.torch.arrays import layers, unwrapped_values
@@ -25,13 +25,13 @@ def raise_if(x: Array, code: Any, action: Callable[[int], None]) -> Array:
     return x
 
 
-def voiced(x: Array, code: Any) -> Array:
-    return raise_if(x, code, partial(_voice, []))
+def reported(x: Array, code: Any) -> Array:
+    return raise_if(x, code, partial(_report, []))
 
 
-def _voice(of_forward_pass: list[doubts.Listener], code: int) -> None:
+def _report(of_forward_pass: list[flags.Recorder], code: int) -> None:
     # On an accelerator, the backward pass has a thread of its own.
-    doubts.voice(code, (doubts.running.listeners or of_forward_pass)[-1:])
+    flags.report(code, (flags.running.recorders or of_forward_pass)[-1:])
 
 
 def on_derivative(x: Array, order: int, code: Any) -> Array:
@@ -40,9 +40,9 @@ def on_derivative(x: Array, order: int, code: Any) -> Array:
     # Forward mode is counted here, as torch does not nest it through a custom function.
     order -= forward_orders(x)
     if order <= 0:
-        return voiced(x, code)
+        return reported(x, code)
     if any(layer.requires_grad for layer in layers(x)):
-        return x + _Tripwire.apply(x, order, partial(_voice, doubts.running.listeners, code))
+        return x + _Tripwire.apply(x, order, partial(_report, flags.running.recorders, code))
     return x
 
 

@@ -14,7 +14,7 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from tnad import _doubts as doubts
+from tnad import _flags as flags
 from tnad._backends.jax.checks import largest, raise_if, times
 from tnad._backends.jax.operations import unwrapped
 from tnad._backends.operation import Array, Arrays
@@ -24,34 +24,34 @@ Result = TypeVar("Result")
 _INTEGER = jax.ShapeDtypeStruct((), np.int32)
 _tripwire, _log_length = map(Primitive, ("tnad_tripwire", "tnad_log_length"))
 
-# XLA calls back on threads of its own, so compiled code addresses the listeners of all threads.
-_eager: dict[doubts.Listener, int] = {}  # each with its thread
-_traced: dict[doubts.Listener, "_TracedEars"] = {}
+# XLA calls back on threads of its own, so compiled code addresses the recorders of all threads.
+_eager: dict[flags.Recorder, int] = {}  # each with its thread
+_traced: dict[flags.Recorder, "_TracedFlags"] = {}
 
 
 def unless_probing(action: Callable[[int], None]) -> Callable[[int], None]:
     """Compiled code may be run by a probe or by the user, whoever compiled it."""
-    if any(x.is_probe and x in _traced for x in doubts.running.listeners):
+    if any(x.is_probe and x in _traced for x in flags.running.recorders):
         return lambda code: None
     return lambda code: None if any([x.is_probe for x in list(_eager)]) else action(code)
 
 
-def voiced(x: Array, code: Any) -> Array:
-    listeners, code = doubts.running.listeners[-1:], unwrapped(code)
+def reported(x: Array, code: Any) -> Array:
+    recorders, code = flags.running.recorders[-1:], unwrapped(code)
     if not isinstance(code, jax.core.Tracer):
-        return raise_if(x, code, partial(doubts.voice, listeners=listeners))
-    if ears := listeners and _traced.get(listeners[0]):
+        return raise_if(x, code, partial(flags.report, recorders=recorders))
+    if ears := recorders and _traced.get(recorders[0]):
         return ears.told(x, code)
-    return raise_if(x, code, partial(_voice_at_run_time, None if listeners else get_ident()))
+    return raise_if(x, code, partial(_report_at_run_time, None if recorders else get_ident()))
 
 
-def _voice_at_run_time(lone_thread: int | None, code: int) -> None:
+def _report_at_run_time(lone_thread: int | None, code: int) -> None:
     """`lone_thread` differentiated this code with nobody listening. Others' do not speak for it."""
     threads = dict(_eager)
     is_heard = lone_thread is None or lone_thread in threads.values()
-    for listener in threads if is_heard else ():
-        listener.is_compiled = True
-    doubts.voice(code, list(threads) if is_heard else [])
+    for recorder in threads if is_heard else ():
+        recorder.is_compiled = True
+    flags.report(code, list(threads) if is_heard else [])
 
 
 def tripwire(x: Array, order: int, code: Any) -> Array:
@@ -61,47 +61,47 @@ def tripwire(x: Array, order: int, code: Any) -> Array:
     return _tripwire.bind(x, np.int32(0), order=order, known=known) if known else x
 
 
-def listen(listener: doubts.Listener, f: Callable[[Arrays], Result], xs: Arrays) -> Result:
+def record(recorder: flags.Recorder, f: Callable[[Arrays], Result], xs: Arrays) -> Result:
     made = lax.iota(np.int32, 1)  # a tracer only if `jit` or a loop is tracing
     if isinstance(made, jax.core.Tracer):
-        return _TracedEars(listener, made._trace).listen(f, xs)
-    _eager[listener] = get_ident()
+        return _TracedFlags(recorder, made._trace).record(f, xs)
+    _eager[recorder] = get_ident()
     try:
         return jax.block_until_ready(f(xs))
     finally:
-        del _eager[listener]
+        del _eager[recorder]
 
 
-class _TracedEars:
-    """Collects the doubts of a function that is being traced, as one traced value.
+class _TracedFlags:
+    """Collects the flags of a function that is being traced, as one traced value.
 
     Those of an inner `jit` or loop cannot leave it as values. They go to a log on the host, which
-    is read at the end. If several threads run the code, each may read the others' doubts too.
+    is read at the end. If several threads run the code, each may read the others' flags too.
     """
 
-    def __init__(self, listener: doubts.Listener, trace: Any) -> None:
-        self.listener, self.trace = listener, trace
+    def __init__(self, recorder: flags.Recorder, trace: Any) -> None:
+        self.recorder, self.trace = recorder, trace
         self.log = _Log()
 
-    def listen(self, f: Callable[[Arrays], Result], xs: Arrays) -> Result:
+    def record(self, f: Callable[[Arrays], Result], xs: Arrays) -> Result:
         start, one = _log_length.bind(log=self.log)
-        _traced[self.listener] = self
+        _traced[self.recorder] = self
         try:
-            with _tracing(next(_tracings)):  # a cached rule would not speak to this listener
+            with _tracing(next(_tracings)):  # a cached rule would not speak to this recorder
                 result = f([times(x, one) for x in xs])
         finally:
-            del _traced[self.listener]
+            del _traced[self.recorder]
         if self.log.is_used:
             ends = [unwrapped(y).sum() for y in jax.tree.leaves(result) if isinstance(y, jax.Array)]
             logged = jax.pure_callback(self.log.worst_since, _INTEGER, start, *ends)
-            self.listener.heard = doubts.worst(self.listener.heard, logged)
+            self.recorder.worst = flags.worst(self.recorder.worst, logged)
         return result
 
     def told(self, x: Array, code: Array) -> Array:
         if code._trace is not self.trace:
             self.log.is_used = True
             return raise_if(x, code, self.log.add)
-        self.listener.heard = doubts.worst(self.listener.heard, largest(code))
+        self.recorder.worst = flags.worst(self.recorder.worst, largest(code))
         return x
 
 
@@ -109,7 +109,7 @@ class _Log:
     def __init__(self) -> None:
         self.is_used = False
         self.numbers = itertools.count(1)
-        self.latest: dict[int, int] = {}  # the number of each doubt's latest entry
+        self.latest: dict[int, int] = {}  # the number of each flag's latest entry
 
     def add(self, code: int) -> None:
         self.latest[code] = next(self.numbers)
@@ -143,7 +143,7 @@ def _push_through_tripwire(
 ) -> tuple[Array, Array]:
     (x, code), tangent = primals, tangents[0]
     if order == 1:
-        one = voiced(jnp.ones((), x.dtype), known or code)
+        one = reported(jnp.ones((), x.dtype), known or code)
         return times(x, one), tangent * one
     x = _tripwire.bind(x, code, order=order - 1, known=known)
     # The tangent leads to the next tripwire too, as the value may never be used.

@@ -16,8 +16,8 @@ from tnad._transforms.arguments import backend_of, constant, on_their_device, sp
 from tnad._transforms.closures import Snapshot
 from tnad._transforms.containers import Tree
 from tnad._transforms.norms import epsilon
-from tnad.linalg._expm_rules import Exponential
-from tnad.linalg._map import Map, check_options, matrix_for, times_matrix
+from tnad.linalg._krylov.expm_rules import Exponential
+from tnad.linalg._krylov.linear_map import Map, check_options, matrix_for, times_matrix
 from tnad.linalg._matrices import is_complex, precision
 
 

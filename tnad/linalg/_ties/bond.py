@@ -9,12 +9,12 @@ import numpy as np
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
 from tnad._config import settings
-from tnad._doubts import Severity, doubt, needs_guards, note, with_severity, worst
+from tnad._flags import Severity, flag, needs_guards, note, with_severity, worst
 from tnad._transforms.ties.rates import Rates, tapped
-from tnad.linalg._guard import Role, guarded
 from tnad.linalg._matrices import positions
-from tnad.linalg._openings import spectrum_of
-from tnad.linalg._ties import (
+from tnad.linalg._ties.guard import Role, guarded
+from tnad.linalg._ties.openings import spectrum_of
+from tnad.linalg._ties.resolution import (
     ZERO_CUTOFF,
     Resolution,
     are_tied,
@@ -33,7 +33,7 @@ class Form(NamedTuple):
         most: How many values `max_rank` allows. None stands for a full form.
         cutoff: The share of the largest value below which the options drop one, if they do.
         is_signed: The values are eigenvalues, of which one zero is nothing special.
-        holds_zeros: Once no zero is cut, a matrix of values follows every change among them.
+        is_exact_at_zeros: Once no zero is cut, a matrix of values follows every change among them.
         carries: Nothing is cut, and one factor is the other's adjoint times the matrix.
     """
 
@@ -43,7 +43,7 @@ class Form(NamedTuple):
     most: int | None = None
     cutoff: float | None = None
     is_signed: bool = False
-    holds_zeros: bool = False
+    is_exact_at_zeros: bool = False
     carries: bool = False
 
 
@@ -63,11 +63,11 @@ class Bond:
             known is None or splits_tie or not _is_plain(known, self.rank, form)
         ):
             judge = backend_owning(self.values).compiled(_judged)
-            doubts = judge(self.values, self.rank, splits_tie, form=form)
-            self.first, self.second = doubts
+            flags = judge(self.values, self.rank, splits_tie, form=form)
+            self.first, self.second = flags
 
     def watched(self, a: Array, u: Array, vh: Array, tilt: Any = 0) -> Array:
-        """The matrix u diag(values) vh, which reports the bond's doubts when it is differentiated.
+        """The matrix u diag(values) vh, which reports the bond's flags when it is differentiated.
 
         A `tilt` of the values, added to that of other sectors, opens a tie at the cut between them.
         """
@@ -76,7 +76,7 @@ class Bond:
             a = xp.on_derivative(xp.on_derivative(a, 1, first), 2, second)
         elif (self.form.cutoff or 0) <= ZERO_CUTOFF:
             return a
-        has_doubt = first + second > 0
+        has_flag = first + second > 0
 
         def cotangents(noise: Array) -> Rates:
             values, form, count = self.like, self.form, len(vh)
@@ -84,14 +84,12 @@ class Bond:
             tied, is_zero, is_cut = _at_stake(values, self.rank, form, count)
             lost = spectrum.opening(noise, tied, tilt) + spectrum.lifting(noise, is_zero)
             cut = spectrum.lifting(noise, is_cut, is_graded=False) / (form.cutoff or 1)
-            return Rates(
-                *(x / spectrum.largest for x in (noise * has_doubt, lost * has_doubt, cut))
-            )
+            return Rates(*(x / spectrum.largest for x in (noise * has_flag, lost * has_flag, cut)))
 
-        return tapped(a, has_doubt, cotangents)
+        return tapped(a, has_flag, cotangents)
 
     def guarded(self, factors: Sequence[Array], roles: tuple[Role, ...]) -> list[Array]:
-        """The factors, which voice a grave doubt if a loss is seen to tell tied values apart."""
+        """The factors, which report a grave flag if a loss is seen to tell tied values apart."""
         if not settings.check_ties or (self.is_known and not (self.first and needs_guards())):
             return list(factors)
         count = factors[0].shape[0 if roles[0] is Role.ROWS else -1]
@@ -100,10 +98,10 @@ class Bond:
         )
         tied, zero = [self.xp.constant(x, self.like) for x in masks] if self.is_known else masks
         has_values = Role.MATRIX in roles or Role.VECTOR in roles
-        return guarded(factors, roles, tied, zero & has_values, _doubts(self.form.name).told_apart)
+        return guarded(factors, roles, tied, zero & has_values, _flags(self.form.name).told_apart)
 
 
-class _Doubts(NamedTuple):
+class _Flags(NamedTuple):
     ties: int
     tiny: int
     dropped: int
@@ -114,30 +112,28 @@ class _Doubts(NamedTuple):
 
 
 @cache
-def _doubts(name: str) -> _Doubts:
+def _flags(name: str) -> _Flags:
     as_matrix = (
         "use the values as the matrix that truncated_svd or truncated_eigh gives, and the "
         "vectors of tied ones only together"
     )
     drop = "pass a cutoff of 1e-10 or more, if the small values are to stay dropped"
-    return _Doubts(
-        doubt(Severity.MILD, f"{name} keeps values that are tied", as_matrix),
-        doubt(Severity.MILD, f"{name} keeps values that are zero or tiny", drop),
-        doubt(
-            Severity.MILD, f"{name} drops values below its cutoff", "raise the cutoff above 1e-7"
-        ),
-        doubt(Severity.GRAVE, f"{name} keeps, or cuts among, values that are zero or tiny", drop),
-        doubt(
+    return _Flags(
+        flag(Severity.MILD, f"{name} keeps values that are tied", as_matrix),
+        flag(Severity.MILD, f"{name} keeps values that are zero or tiny", drop),
+        flag(Severity.MILD, f"{name} drops values below its cutoff", "raise the cutoff above 1e-7"),
+        flag(Severity.GRAVE, f"{name} keeps, or cuts among, values that are zero or tiny", drop),
+        flag(
             Severity.GRAVE,
             f"{name} cuts through a multiplet of tied values",
             "pass keep_multiplets=True or another max_rank",
         ),
-        doubt(
+        flag(
             Severity.GRAVE,
             f"{name} has values that are tied or too close for a second derivative",
             f"{as_matrix}; for a function of the values, use funm",
         ),
-        doubt(
+        flag(
             Severity.GRAVE,
             f"{name} has values that are tied or zero, and the loss may tell them apart",
             as_matrix,
@@ -157,8 +153,8 @@ def _is_plain(values: np.ndarray, rank: int, form: Form) -> bool:
 
 
 def _judged(values: Array, rank: Any, splits_tie: Any, *, form: Form) -> tuple[Any, Any]:
-    """The worst doubts about a first derivative, and about a second."""
-    doubts, how = _doubts(form.name), form.resolution
+    """The worst flags about a first derivative, and about a second."""
+    flags, how = _flags(form.name), form.resolution
     places, sizes = positions(len(values), values), abs(values)
     kept, floor, largest = places < rank, noise_floor(values, form.size), sizes.max()
     tiny, lost = sizes < how.tiny * largest + floor, sizes < how.lost * largest + floor
@@ -170,23 +166,23 @@ def _judged(values: Array, rank: Any, splits_tie: Any, *, form: Form) -> tuple[A
     close = (gaps <= means * multiplet_width(values) + floor) & (is_kept[1:] | is_kept[:-1])
     tied = (gaps <= means * _width(values, form) + floor) & is_kept[1:] & is_kept[:-1]
     are_tiny = (tiny & kept).any() & (tiny.sum() > form.is_signed)
-    mild = worst(tied.any() * doubts.ties, are_tiny * doubts.tiny)
+    mild = worst(tied.any() * flags.ties, are_tiny * flags.tiny)
     if form.most is None:
         # A singular value of zero is tied with its own negative.
-        return mild, (close.any() | (is_zero.any() & (not form.is_signed))) * doubts.close
+        return mild, (close.any() | (is_zero.any() & (not form.is_signed))) * flags.close
 
     # The factors carry all that happens among kept ties, and among zeros that they hold.
-    are_zeros = form.holds_zeros & ~(tiny & ~(is_zero & kept)).any()
+    are_zeros = form.is_exact_at_zeros & ~(tiny & ~(is_zero & kept)).any()
     is_carried = (mild > 0) & (~are_tiny | are_zeros | form.carries)
     mild = mild + is_carried * (with_severity(mild, Severity.TURN) - mild)
     dropped = ~kept & (places < form.most)
     if form.cutoff is not None and form.cutoff <= ZERO_CUTOFF:
-        mild = worst(mild, dropped.any() * doubts.dropped)
+        mild = worst(mild, dropped.any() * flags.dropped)
     at_stake = lost & (kept if form.cutoff is not None else kept | dropped)
     are_held = ~(lost & ~kept).any() & ((lost.sum() == 1) | ~(lost & ~is_zero).any())
-    is_harmful = at_stake.any() & ~(are_held & form.holds_zeros) & (not form.carries)
-    first = worst(mild, is_harmful * doubts.zeros, splits_tie * doubts.cut)
-    return first, (close & ~tied).any() * doubts.close
+    is_harmful = at_stake.any() & ~(are_held & form.is_exact_at_zeros) & (not form.carries)
+    first = worst(mild, is_harmful * flags.zeros, splits_tie * flags.cut)
+    return first, (close & ~tied).any() * flags.close
 
 
 def _width(values: Array, form: Form) -> Any:

@@ -12,29 +12,29 @@ from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._config import settings, transforming
-from tnad._doubts import Severity, doubt, running, worst
+from tnad._flags import Severity, flag, running, worst
 from tnad._solvers.implicit import AdjointSolver, with_implicit_derivative
 from tnad._solvers.krylov import Space
 from tnad._transforms.arguments import backend_of, constant, on_their_device, split_arrays
 from tnad._transforms.containers import Tree
 from tnad._transforms.control import checked, known_value, report
 from tnad._transforms.packing import Packing
-from tnad.linalg._eigs_search import Search, Wanted
-from tnad.linalg._guard import Role, guarded
-from tnad.linalg._map import Map, check_options
+from tnad.linalg._krylov.eigs_search import Search, Wanted
+from tnad.linalg._krylov.linear_map import Map, check_options
 from tnad.linalg._matrices import identity, reciprocal
-from tnad.linalg._openings import any_change, with_taps_on
-from tnad.linalg._subspace import standard_phases
+from tnad.linalg._rules.frame import standard_phases
+from tnad.linalg._ties.guard import Role, guarded
+from tnad.linalg._ties.openings import any_change, with_taps_on
 
 _SIZE, _CROWDED_SIZE = 20, 48
 _TIED = "eigs has values that are tied", "use only their sum, and the span of their vectors"
-_MILD, _GRAVE = (doubt(x, *_TIED) for x in (Severity.MILD, Severity.GRAVE))
-_CUT = doubt(
+_MILD, _GRAVE = (flag(x, *_TIED) for x in (Severity.MILD, Severity.GRAVE))
+_CUT = flag(
     Severity.GRAVE,
     "eigs has a value that ties with one that was not asked for",
     "raise k to take in the whole level, and use the sum of its values",
 )
-_BLURRED = doubt(
+_BLURRED = flag(
     Severity.FINAL,
     "eigs has a value within tol of one that was not asked for, and cannot tell if it has a slope",
     "lower tol",
@@ -231,7 +231,7 @@ class _Pairs:
         """As in `eigh`: part of a multiplet has no derivative if the change splits it.
 
         Only the enclosing transform knows what the change is, so it is the one to tell.
-        `of_cut` is the doubt about a multiplet of which some was left out, or zero.
+        `of_cut` is the flag about a multiplet of which some was left out, or zero.
         """
         xp = backend_owning(values)
         values, vectors = (xp.on_derivative(x, 1, of_cut) for x in (values, vectors))
@@ -246,7 +246,7 @@ class _Pairs:
         if len(values) == 1 or known is False:
             return [values, vectors]
         factors = [xp.on_derivative(x, 1, tied.any() * _MILD) for x in (values, vectors)]
-        if known is not None and running.listeners:
+        if known is not None and running.recorders:
             return factors
         return guarded(factors, (Role.VECTOR, Role.ROWS), tied, tied[0] & False, _GRAVE)
 

@@ -14,7 +14,7 @@ from tnad._transforms.norms import divided
 from tnad.linalg._input import checked_matrix, inexact_array
 from tnad.linalg._matrices import adjoint, precision, reciprocal
 from tnad.linalg._on_tensors import matrices_of
-from tnad.linalg._ties import noise_floor
+from tnad.linalg._ties.resolution import noise_floor
 from tnad.numpy._dispatch import promoted
 from tnad.symmetric._matrices import SectorMatrices
 from tnad.symmetric._tensor import Tensor

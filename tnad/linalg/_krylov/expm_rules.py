@@ -17,7 +17,7 @@ from tnad._errors import DerivativeError
 from tnad._solvers.krylov import LinearMap, Space, inverse
 from tnad._transforms.control import checked, report
 from tnad._transforms.norms import length
-from tnad.linalg._flow import Flow, Tally, pulled_back
+from tnad.linalg._krylov.evolution import Flow, Tally, pulled_back
 
 Places = tuple[int, ...]  # in a point
 _Rule = Callable[[Arrays, Arrays], Arrays]  # of a point, and of arrays in which it is linear

@@ -13,9 +13,9 @@ import numpy as np
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
 from tnad.linalg._matrices import adjoint, padded
-from tnad.linalg._remainder import Remainder
-from tnad.linalg._ties import are_tied, noise_floor, ranking
-from tnad.linalg._truncation import Cut, Truncation
+from tnad.linalg._pipeline.cut import Cut, Truncation
+from tnad.linalg._rules.remainder import Remainder
+from tnad.linalg._ties.resolution import are_tied, noise_floor, ranking
 
 # Across a smaller relative gap, the derivative's linear system is slower than the dense method.
 _SMALLEST_GAP = 1e-3

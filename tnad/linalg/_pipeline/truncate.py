@@ -11,12 +11,12 @@ from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
 from tnad._config import settings
 from tnad.linalg import _eigh, _svd
-from tnad.linalg._bond import Bond, Form
-from tnad.linalg._guard import Role
 from tnad.linalg._matrices import adjoint, padded, positions
-from tnad.linalg._svd_series import svd_series
-from tnad.linalg._ties import are_tied, noise_floor, ranking
-from tnad.linalg._truncation import Cut, Truncation, TruncationInfo, discarded_weight
+from tnad.linalg._pipeline.cut import Cut, Truncation, TruncationInfo, discarded_weight
+from tnad.linalg._rules.svd_series import svd_series
+from tnad.linalg._ties.bond import Bond, Form
+from tnad.linalg._ties.guard import Role
+from tnad.linalg._ties.resolution import are_tied, noise_floor, ranking
 
 Factors = list[Array] | None  # of one block; None if it has no share of the new bond
 
@@ -48,8 +48,8 @@ def svd_of_blocks(
         carries = is_whole and min(rows, columns) == {"right": rows, "left": columns}.get(
             absorb or ""
         )
-        holds_zeros = is_whole and absorb is None and truncation.zero_level is None
-        return {"holds_zeros": holds_zeros and rows == columns, "carries": carries}
+        is_exact_at_zeros = is_whole and absorb is None and truncation.zero_level is None
+        return {"is_exact_at_zeros": is_exact_at_zeros and rows == columns, "carries": carries}
 
     def factors(i: int, a: Array, count: int, rank: Any) -> list[Array]:
         if type(a) is np.ndarray:
@@ -81,7 +81,7 @@ def eigh_of_blocks(
     def factors(i: int, a: Array, count: int, rank: Any) -> list[Array]:
         return list(xp.expand(_eigh._series, a, *pairs[i], how, rank, None, count=count))[::-1]
 
-    form = {"is_signed": True, "holds_zeros": across.cuts_nothing}
+    form = {"is_signed": True, "is_exact_at_zeros": across.cuts_nothing}
     found = across.expanded(
         factors,
         lambda _: form,
@@ -182,7 +182,7 @@ class _Across:
         roles: tuple[Role, ...],
         bases: Callable[[int], tuple[Array, Array]],
     ) -> list[Factors]:
-        """`factors(block's number, block, count, rank)` of each, with their doubts."""
+        """`factors(block's number, block, count, rank)` of each, with their flags."""
         differentiated = any(map(self.xp.orders, self.blocks))
         bonds = [self._bond(i, form(i)) for i in range(len(self.blocks))] if differentiated else []
         blocks = self._watched(bonds, bases) if bonds else self.blocks

@@ -12,12 +12,12 @@ import numpy as np
 
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
-from tnad.linalg._guard import Role
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._matrices import adjoint, identity, is_complex, padded, precision, reciprocal
+from tnad.linalg._pipeline.cut import Truncation, TruncationInfo
 from tnad.linalg._polar import nearest_isometry
-from tnad.linalg._ties import may_mix
-from tnad.linalg._truncation import Truncation, TruncationInfo
+from tnad.linalg._ties.guard import Role
+from tnad.linalg._ties.resolution import may_mix
 
 
 def old_factors(like: Any, count: int, caller: str) -> Sequence[Any]:

@@ -25,10 +25,10 @@ class Role(Enum):
 
 
 def guarded(
-    factors: Sequence[Array], roles: tuple[Role, ...], tied: Array, zero: Array, doubt: int
+    factors: Sequence[Array], roles: tuple[Role, ...], tied: Array, zero: Array, flag: int
 ) -> Arrays:
     """The factors. `tied` marks pairs that do not turn, and on its diagonal lost values."""
-    return backend_owning(factors[0]).apply(_Guard(roles, doubt), [*factors, tied, zero])
+    return backend_owning(factors[0]).apply(_Guard(roles, flag), [*factors, tied, zero])
 
 
 @dataclass(eq=False)
@@ -36,7 +36,7 @@ class _Guard:
     """The identity on the factors, which the masks follow; or on tangents, which both follow."""
 
     roles: tuple[Role, ...]
-    doubt: int
+    flag: int
     is_on_tangents: bool = False
     is_spent: bool = False  # later cotangents may be of second order, which are not invariant
     broadcasts = True
@@ -49,7 +49,7 @@ class _Guard:
         first, *others = xs[: len(self.roles)]
         if self.is_on_tangents and Role.VECTOR in self.roles:
             # Forward mode cannot see what becomes of a vector of values, which has lost the mixing.
-            first = backend_owning(first).voiced(first, xs[-2].any() * self.doubt)
+            first = backend_owning(first).reported(first, xs[-2].any() * self.flag)
         return [first, *others]
 
     def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
@@ -61,7 +61,7 @@ class _Guard:
             xp.zeros_like(x) if t is None else t for x, t in zip(xs[:count], tangents, strict=False)
         ]
         constants = [xp.stop_gradient(x) for x in xs[-count - 2 :]]
-        on_tangents = _Guard(self.roles, self.doubt, is_on_tangents=True)
+        on_tangents = _Guard(self.roles, self.flag, is_on_tangents=True)
         return xp.apply(on_tangents, [*filled, *constants])
 
     def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
@@ -72,14 +72,14 @@ class _Guard:
             for role, factor, g in zip(self.roles, factors, cotangents, strict=True)
             if g is not None
         }
-        if self.is_spent or not self.doubt:
+        if self.is_spent or not self.flag:
             return found + [None] * (len(xs) - len(found))
         self.is_spent = not self.is_on_tangents and xp.is_differentiated(factors[0])
         first = next(i for i, g in enumerate(found) if g is not None)
-        found[first] = xp.voiced(found[first], _tells_apart(used, tied, zero) * self.doubt)
+        found[first] = xp.reported(found[first], _tells_apart(used, tied, zero) * self.flag)
         if set(used) == {Role.MATRIX}:
             # tr(s @ s) and sum(diag(s) ** 2) look alike here, and differ at second order.
-            found[first] = xp.on_derivative(found[first], 1, tied.any() * self.doubt)
+            found[first] = xp.on_derivative(found[first], 1, tied.any() * self.flag)
         return found + [None] * (len(xs) - len(found))
 
 

@@ -26,9 +26,9 @@ from tnad.linalg._matrices import (
     positions,
     reciprocal,
 )
-from tnad.linalg._remainder import Remainder
-from tnad.linalg._subspace import Frame, leading_rows, lower_share, standard_phases
-from tnad.linalg._ties import Resolution, are_tied, noise_floor
+from tnad.linalg._rules.frame import Frame, leading_rows, lower_share, standard_phases
+from tnad.linalg._rules.remainder import Remainder
+from tnad.linalg._ties.resolution import Resolution, are_tied, noise_floor
 
 
 def svd_series(

@@ -12,7 +12,7 @@ import numpy as np
 
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array
-from tnad._doubts import running
+from tnad._flags import running
 from tnad._solvers.krylov import LinearMap, Space, finite, inverse, orthogonalised
 from tnad._transforms.control import kernel
 from tnad._transforms.norms import divided
@@ -111,7 +111,7 @@ class Search:
             return self._in_span(rows, images, scale, steps)
         gap = wider.gap - found.error - divided(error, scale)
         found = found._replace(gap=gap * (is_last & has_converged))
-        if not running.listeners:  # if nothing is differentiated, a compiler drops this search
+        if not running.recorders:  # if nothing is differentiated, a compiler drops this search
             return found
         # A transform's rerun may split the level by less than one vector's residual can show.
         is_finer = (found.gap <= self.width) & (wider.error <= self.tol)

@@ -15,8 +15,14 @@ from tnad._solvers.linear_systems import RESTART, solved
 from tnad._transforms.arguments import backend_of, constant, on_their_device, split_arrays
 from tnad._transforms.containers import Tree
 from tnad._transforms.control import checked, report
-from tnad.linalg._dense_solve import solve_by_sectors, solve_dense
-from tnad.linalg._map import Map, check_options, is_container, matrix_for, times_matrix
+from tnad.linalg._krylov.dense_solve import solve_by_sectors, solve_dense
+from tnad.linalg._krylov.linear_map import (
+    Map,
+    check_options,
+    is_container,
+    matrix_for,
+    times_matrix,
+)
 from tnad.symmetric import Tensor
 
 _WHOLE_SPACE = 256  # the most unknowns for which GMRES never restarts
@@ -95,15 +101,15 @@ def _solve(
     goal = max(tol or space.eps**0.75, 100 * space.eps)
     accepted = goal if tol else math.sqrt(space.eps)
     sizes = (krylov_dim or RESTART,) if krylov_dim or hermitian else _sizes(len(b), max_steps)
-    is_hasty = len(b) > _WHOLE_SPACE
+    try_cg_first = len(b) > _WHOLE_SPACE
 
     system = linear_map.on_constants(space, constants), backend.stop_gradient(b)
-    x, error, steps = solved(space, *system, goal, max_steps, sizes, x0, is_hasty)
+    x, error, steps = solved(space, *system, goal, max_steps, sizes, x0, try_cg_first)
     x = checked(backend, x, partial(_check, accepted, hermitian, on_fail), error, steps)
     sources = [*split_arrays(params)[0], first, b]
     if any(map(backend.is_differentiated, sources)):
         advice = "The map may be singular, so that the solution is not unique."
-        how = accepted, max_steps, on_fail, advice, hermitian, sizes, goal, is_hasty
+        how = accepted, max_steps, on_fail, advice, hermitian, sizes, goal, try_cg_first
 
         def residual(x: Array, arguments: Tree) -> Array:
             return linear_map.of_vector(x, arguments[0]) - arguments[1]

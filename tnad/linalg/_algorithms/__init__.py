@@ -1,0 +1,1 @@
+"""Ways to find the values and vectors of a constant matrix."""

@@ -1,0 +1,1 @@
+"""Eigenpairs, linear systems and exponentials of a map that is known only by its action."""

@@ -1,0 +1,1 @@
+"""Every truncation: sectors, an algorithm, one cut, and a rule for the derivative."""

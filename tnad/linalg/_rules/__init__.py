@@ -1,0 +1,1 @@
+"""The derivatives of factors, as power series in a change of their matrix."""
