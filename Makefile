@@ -44,7 +44,7 @@ docs: $(VENV)/.test
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/contraction.py $(if $(DEVICE),--device $(DEVICE)) $(ARGS)
 
-BUILD := pyproject.toml setup.py tnad/_run/keys.c $(wildcard tnad/_kernel/*.?pp)
+BUILD := pyproject.toml setup.py tnad/_run/keys.c $(wildcard tnad/_kernel/*.hpp tnad/_kernel/*/*.?pp)
 
 $(VENV)/.empty:
 	$(PYTHON) -m venv $(VENV)

@@ -18,8 +18,9 @@ common = {
 keys = Extension("tnad._run._keys", ["tnad/_run/keys.c"], **common)
 kernel = Extension(
     "tnad._kernel._compiled",
-    sources=["tnad/_kernel/module.cpp"],
-    depends=sorted(glob("tnad/_kernel/*.hpp")),
+    sources=["tnad/_kernel/bindings/module.cpp"],
+    include_dirs=["tnad/_kernel"],
+    depends=sorted(glob("tnad/_kernel/**/*.hpp", recursive=True)),
     extra_compile_args=[
         *("-std=c++17", "-O2", "-falign-loops=64", "-g0", "-fno-exceptions", "-fvisibility=hidden"),
         *("-ffp-contract=fast", "-pthread"),

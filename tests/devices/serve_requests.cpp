@@ -1,8 +1,8 @@
 // The kernel without Python: reads requests and their operands, and writes the results.
 #include <cstdio>
 
-#include "pool.hpp"
-#include "request.hpp"
+#include "threads/pool.hpp"
+#include "dense/request.hpp"
 
 bool receive(void *memory, Index bytes) { return std::fread(memory, bytes, 1, stdin) == 1; }
 

@@ -1,7 +1,7 @@
 // Compiles only if tnad's declarations of XLA's interface agree with jaxlib's header.
 #include <cstddef>
 
-#include "xla.hpp"
+#include "bindings/xla.hpp"
 #include "xla/ffi/api/c_api.h"
 
 #define SAME(Ours, ours, Theirs, theirs)                                          \

@@ -52,7 +52,7 @@ class Symmetry:
         self._bias = sum(half << shift for shift, half in self._digits)
         self._dtype = np.int64 if sum(widths) <= _CODE_BITS else object
         self._cyclic = [(i, n) for i, n in enumerate(factors) if n]
-        # The Z_n factors as block_layout.hpp reads them, unless the codes are too long for it.
+        # The Z_n factors for block_sparse/layout.hpp, unless the codes are too long for it.
         cycles = [(n, *self._digits[i], self._bias) for i, n in self._cyclic]
         self._cycles = None if self._dtype is object else np.array(cycles, np.int64).tobytes()
 

@@ -94,7 +94,7 @@ class Layout:
     ) -> None:
         self.symmetry, self.legs, self.code = symmetry, legs, code
         self.rows, self.columns = rows, columns
-        # The tensor as block_layout.hpp reads it, if that can: its numbers have 64 bits.
+        # The tensor as block_sparse/layout.hpp reads it, if that can: its numbers have 64 bits.
         self.for_kernel: tuple[Any, ...] | None = None
         is_small = prod([leg._dim or 1 for leg in legs]) <= MOST_ENTRIES
         if requests.VECTOR_BYTES and symmetry._cycles is not None and is_small:

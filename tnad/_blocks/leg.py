@@ -44,7 +44,7 @@ class Leg:
     _flows: tuple[int, ...]
     _sizes: np.ndarray
     _dim: int
-    _words: bytes  # the sectors, as block_layout.hpp reads them
+    _words: bytes  # the sectors, as block_sparse/layout.hpp reads them
 
     def __new__(cls, symmetry: Symmetry, sectors: Any, dual: bool = False) -> "Leg":
         if not isinstance(symmetry, Symmetry):

@@ -1,4 +1,4 @@
-"""Describes copies and products of blocks to the kernel, as block_request.hpp reads them."""
+"""Describes copies and products of blocks to the kernel, as block_sparse/request.hpp reads them."""
 
 import struct
 from collections.abc import Callable

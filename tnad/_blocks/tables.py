@@ -90,9 +90,9 @@ class Products(NamedTuple):
         return self.arrays[2].sides[0] not in self.arrays[0].sides
 
     def sectors(self) -> list[tuple[int, ...]]:
-        """A row for each of the result's matrices, as block_products.hpp reads it, dearest first.
+        """A row for each of the result's matrices, the costliest first.
 
-        It has the three lengths and starts, and then the operands' strides.
+        It has the three lengths and starts, then the strides, as block_sparse/products.hpp reads.
         """
         first, second, result = self.arrays
         left, right = (second, first) if self.is_reversed else (first, second)

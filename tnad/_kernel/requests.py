@@ -90,7 +90,7 @@ def multiplier(team: Team, instruction: Instruction, program: Program) -> Callab
 
 
 def request(fusion: Fusion, is_complex: Sequence[bool], dtype: str) -> bytes:
-    """The products as request.hpp reads them."""
+    """The products as dense/request.hpp reads them."""
     kinds, real_bytes = fusion.kinds(is_complex), _REAL_BYTES[dtype]
     offsets, words = fusion.buffer(kinds)
     assert words * real_bytes <= BUFFER_BYTES

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tnad._network.network import Labels
 from tnad._program.packing import Life, pack
 
-# These two are in request.hpp as well.
+# These two are in dense/request.hpp as well.
 MOST_OPERANDS, BUFFER_BYTES = 32, 1 << 20
 
 

@@ -1,7 +1,7 @@
 // Copies a piece of the left operand, so that each row lies in one run along the sum.
 #pragma once
 
-#include "piece.hpp"
+#include "dense/piece.hpp"
 
 // The piece has left[row[r] + along[k]]. It is copied a few rows ahead of the tiles that read it.
 template <class Real, int LANES, int ROWS>

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "block_copy.hpp"
+#include "block_sparse/copy.hpp"
 
 template <class Item>
 struct Items {

@@ -1,7 +1,7 @@
 // One product, or several fused ones, as requests.py describes them.
 #pragma once
 
-#include "product.hpp"
+#include "dense/product.hpp"
 
 // These two are in products.py as well.
 constexpr Index MOST_ARRAYS = 33, BUFFER_BYTES = 1 << 20;
@@ -50,7 +50,7 @@ struct Request {
 
     const Index *bytes() const { return reinterpret_cast<const Index *>(this + 1); }
 
-    // Returns false if memory runs out, or the team's watch stops it.
+    // Returns false if memory runs out, or it is interrupted.
     bool run(void *const *arrays, const Team &team) const {
         return real_bytes == 8 ? run_as<double>(arrays, team) : run_as<float>(arrays, team);
     }
@@ -68,7 +68,7 @@ private:
 
     template <class Real>
     bool run_slice(Index slice, void *const *arrays, const Team &team) const {
-        Real *const buffer = step_count > 1 ? reinterpret_cast<Real *>(own<Buffer>()) : nullptr;
+        Real *const buffer = step_count > 1 ? reinterpret_cast<Real *>(scratch_of<Buffer>()) : nullptr;
         if (step_count > 1 && !buffer) return false;
         Real *starts[MOST_ARRAYS];
         for (Index a = 0; a < array_count; a++) starts[a] = static_cast<Real *>(arrays[a]);

@@ -1,8 +1,8 @@
-// One instruction on block-sparse arrays, as block_requests.py describes it.
+// One instruction on block-sparse arrays, as _blocks/requests.py describes it.
 #pragma once
 
-#include "block_copy.hpp"
-#include "block_products.hpp"
+#include "block_sparse/copy.hpp"
+#include "block_sparse/products.hpp"
 
 struct BlockRequest {
     Index vector_bytes, real_bytes, most_threads;

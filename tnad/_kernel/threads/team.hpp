@@ -10,15 +10,15 @@
 
 using Clock = std::chrono::steady_clock;
 
-// Lets the calling thread look up from its work now and then, to see whether it should stop.
-struct Watch {
+// Lets the calling thread check between tasks whether it should stop, as after Ctrl-C.
+struct Interrupt {
     static constexpr auto PERIOD = std::chrono::milliseconds(100);
 
     bool (*is_interrupted)(void *);
     void *data;
     Clock::time_point next = Clock::now() + PERIOD;
 
-    bool says_stop() {
+    bool is_raised() {
         if (Clock::now() < next) return false;
         const bool stops = is_interrupted(data);
         next = Clock::now() + PERIOD;
@@ -33,7 +33,7 @@ class Queue {
     static constexpr Index MOST_STRETCHES = 128;
 
     const Work &work;
-    Watch *const watch;
+    Interrupt *const interrupt;
     const Index tasks, stretches, handful;
     const pthread_t caller = pthread_self();
     std::atomic<Index> helpers{0};
@@ -46,8 +46,8 @@ class Queue {
 public:
     std::atomic<bool> has_failed{false};
 
-    Queue(const Work &work, Watch *watch, Index tasks, Index threads)
-        : work(work), watch(watch), tasks(tasks), stretches(min(threads, MOST_STRETCHES)),
+    Queue(const Work &work, Interrupt *interrupt, Index tasks, Index threads)
+        : work(work), interrupt(interrupt), tasks(tasks), stretches(min(threads, MOST_STRETCHES)),
           handful(ceil_div(tasks, 32 * threads)) {
         for (Index i = 0; i < stretches; i++)
             stretch[i].next.store(start(i), std::memory_order_relaxed);
@@ -59,7 +59,7 @@ public:
             const Index i = turn % stretches, end = start(i + 1);
             for (Index first; (first = stretch[i].next.fetch_add(handful)) < end;)
                 for (Index task = first; task < min(first + handful, end) && !has_failed; task++)
-                    if (!work(task) || (!own && watch && watch->says_stop())) has_failed = true;
+                    if (!work(task) || (!own && interrupt && interrupt->is_raised())) has_failed = true;
         }
     }
 };
@@ -71,21 +71,21 @@ struct Team {
     // Runs `member(data)` on this thread, and on up to `members - 1` others, until all return.
     void (*launch)(const Team &, int members, Member member, void *data) = nullptr;
     void *host = nullptr;  // whatever `launch` needs
-    Watch *watch = nullptr;
+    Interrupt *interrupt = nullptr;
 
-    Team at_most(Index count, bool is_watched) const {
-        return {min(threads, count), pool_size, launch, host, is_watched ? watch : nullptr};
+    Team at_most(Index count, bool is_interruptible) const {
+        return {min(threads, count), pool_size, launch, host, is_interruptible ? interrupt : nullptr};
     }
 
-    // Calls `work(task)` for each task below `tasks`. Stops, with false, if one or the watch says so.
+    // Calls `work(task)` for each task below `tasks`. False if one fails, or on an interrupt.
     template <class Work>
     bool share(Index tasks, const Work &work) const {
         if (threads == 1 || tasks == 1) {
             for (Index task = 0; task < tasks; task++)
-                if (!work(task) || (watch && watch->says_stop())) return false;
+                if (!work(task) || (interrupt && interrupt->is_raised())) return false;
             return true;
         }
-        Queue<Work> queue(work, watch, tasks, min(threads, tasks));
+        Queue<Work> queue(work, interrupt, tasks, min(threads, tasks));
         const Member member = [](void *shared) { static_cast<Queue<Work> *>(shared)->serve(); };
         launch(*this, min(threads, tasks), member, &queue);
         return !queue.has_failed;

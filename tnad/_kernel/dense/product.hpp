@@ -1,16 +1,16 @@
 // Cuts a product into blocks, and shares them among threads.
 #pragma once
 
-#include "own.hpp"
-#include "processors.hpp"
-#include "team.hpp"
+#include "simd/processors.hpp"
+#include "threads/scratch.hpp"
+#include "threads/team.hpp"
 
 constexpr Index PARTIAL_BYTES = 512 << 10;  // for each thread
 constexpr Index TASK_WORK = 4 << 20;        // multiplications
-constexpr Index LONGEST_TASK = Index(1) << 31;  // likewise; a watch is heard between tasks
+constexpr Index LONGEST_TASK = Index(1) << 31;  // likewise; Ctrl-C is seen only between tasks
 constexpr Index ADDED_AT_ONCE = 1 << 14;       // entries of the parts of a long sum
 
-// Returns false if memory runs out, or the team's watch stops it.
+// Returns false if memory runs out, or it is interrupted.
 template <class Tiling, class Real>
 bool multiply(const Product &product, const Real *left, const Real *right, Real *result,
               const Team &team) {
@@ -47,7 +47,7 @@ bool multiply(const Product &product, const Real *left, const Real *right, Real 
         if (!partial) return false;
     }
     bool is_done = team.share(tasks(), [&](Index task) {
-        Scratch *const scratch = own<Scratch>();
+        Scratch *const scratch = scratch_of<Scratch>();
         if (!scratch) return false;
         const auto next = [&](Index count) {
             const Index digit = count > 1 ? task % count : 0;

@@ -4,14 +4,14 @@
 #include <cmath>
 #include <numeric>
 
-#include "masks.hpp"
+#include "simd/masks.hpp"
 
 // A block's code must be compiled anew for each set of instructions. gcc's `flatten` sees to that.
 // clang's goes only one call deep, so there everything in a block is marked to be inlined.
 #ifdef __clang__
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
 #endif
-#include "block.hpp"
+#include "dense/block.hpp"
 #ifdef __clang__
 #pragma clang attribute pop
 #endif

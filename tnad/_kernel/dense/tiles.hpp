@@ -1,7 +1,7 @@
 // Multiplies a few rows of the left operand by panels, with a tile of the result in registers.
 #pragma once
 
-#include "panels.hpp"
+#include "dense/panels.hpp"
 
 // Stands for the list 0, 1, 2, ... Where threads share a core, even reading a list costs time.
 struct Counting {

@@ -9,16 +9,16 @@
 #include <new>
 #include <vector>
 
-#include "placement.hpp"
-#include "team.hpp"
+#include "threads/placement.hpp"
+#include "threads/team.hpp"
 
-// A caller offers seats, sets to work, and waits only for the helpers that have sat down. So a
+// A caller offers places in a job, starts on it, and waits only for helpers that took one. So a
 // helper that is slow to wake, as when BLAS's threads are spinning on its core, costs nothing.
 class Pool {
     // After a job a helper stays awake for so long. Any longer would hold up BLAS's next call.
     static constexpr auto AWAKE = std::chrono::microseconds(50);
     // How often a caller that waits looks for helpers that have stalled.
-    static constexpr auto PATIENCE = std::chrono::microseconds(15);
+    static constexpr auto POLL_INTERVAL = std::chrono::microseconds(15);
 
     struct Helper {
         Pool *pool;
@@ -28,8 +28,8 @@ class Pool {
     };
 
     std::mutex in_use, sleeping;
-    std::condition_variable alarm;
-    std::atomic<int> seats{0}, finished{0}, sleepers{0}, callers_cpu{-1};
+    std::condition_variable wake_up;
+    std::atomic<int> places{0}, finished{0}, sleepers{0}, callers_cpu{-1};
     Team::Member member;
     void *data;
     Helper *newest = nullptr;
@@ -53,13 +53,13 @@ public:
         if (!lock) return job(argument);  // another caller has the cores
         while (helpers < members - 1 && start_helper()) helpers++;
         member = job, data = argument, finished = 0, callers_cpu = this_cpu();
-        seats = members - 1;
+        places = members - 1;
         if (const int asleep = sleepers) {
             const std::lock_guard guard(sleeping);
-            for (int i = helpers - asleep; i < members - 1; i++) alarm.notify_one();
+            for (int i = helpers - asleep; i < members - 1; i++) wake_up.notify_one();
         }
         job(argument);
-        await_helpers(members - 1 - seats.exchange(0));
+        await_helpers(members - 1 - places.exchange(0));
     }
 
 private:
@@ -75,10 +75,10 @@ private:
         return true;
     }
 
-    // A helper that has lost its core finishes on the caller's, which has nothing else to do.
-    void await_helpers(int seated) {
-        while (!spin_until([&] { return finished == seated; }, PATIENCE))
-            for (Helper *helper = newest; helper && finished < seated; helper = helper->older)
+    // If the system has descheduled a helper in mid-task, it is moved to the idle caller's core.
+    void await_helpers(int joined) {
+        while (!spin_until([&] { return finished == joined; }, POLL_INTERVAL))
+            for (Helper *helper = newest; helper && finished < joined; helper = helper->older)
                 if (helper->is_working && helper->placement.is_stalled()) {
                     helper->placement.move_to(this_cpu());
                     while (helper->is_working) sched_yield();
@@ -106,10 +106,10 @@ private:
 
     [[noreturn]] void help(Helper &self) {
         for (self.placement.adopt(cpus);;) {
-            await_seat();
+            await_place();
             // While BLAS's threads spin every core looks busy, so it may wake on its caller's.
             if (this_cpu() == callers_cpu) self.placement.keep_off(callers_cpu);
-            if (!take_seat()) continue;
+            if (!take_place()) continue;
             self.is_working = true;
             member(data);
             self.is_working = false;
@@ -117,18 +117,18 @@ private:
         }
     }
 
-    void await_seat() {
-        const auto is_offered = [this] { return seats > 0; };
+    void await_place() {
+        const auto is_offered = [this] { return places > 0; };
         if (spin_until(is_offered, AWAKE)) return;
         std::unique_lock lock(sleeping);
         sleepers++;
-        alarm.wait(lock, is_offered);
+        wake_up.wait(lock, is_offered);
         sleepers--;
     }
 
-    bool take_seat() {
-        for (int free = seats; free > 0;)
-            if (seats.compare_exchange_weak(free, free - 1)) return true;
+    bool take_place() {
+        for (int free = places; free > 0;)
+            if (places.compare_exchange_weak(free, free - 1)) return true;
         return false;
     }
 };

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "team.hpp"
+#include "threads/team.hpp"
 
 struct CopyAxis {
     Index size, stride[2];  // in the source and in the target, in real numbers

@@ -1,7 +1,7 @@
 // A piece of the right operand, packed into panels that a tile reads from end to end.
 #pragma once
 
-#include "piece.hpp"
+#include "dense/piece.hpp"
 
 // A panel has VECTORS vectors of BYTES each for every position of the sum.
 template <class Real, int BYTES, int VECTORS>

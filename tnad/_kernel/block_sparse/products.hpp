@@ -1,7 +1,7 @@
 // A group of matrix products whose operands and results lie in three arrays.
 #pragma once
 
-#include "product.hpp"
+#include "dense/product.hpp"
 
 // The result's matrix is row-major. Starts and strides count entries, real or complex.
 struct SectorProduct {

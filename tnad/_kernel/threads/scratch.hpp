@@ -6,7 +6,7 @@
 // This thread's T, uninitialised, or null if memory runs out. A plain thread_local would be zeroed,
 // and so take up all its pages, in every thread.
 template <class T>
-T *own() {
+T *scratch_of() {
     static thread_local struct Holder {
         void *memory = nullptr;
 

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "lanes.hpp"
+#include "simd/lanes.hpp"
 
 // For each position of the batch, result[row, column] = Σ left[row, summed] right[summed, column].
 //

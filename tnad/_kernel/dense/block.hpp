@@ -6,9 +6,9 @@
 
 #include <numeric>
 
-#include "left_copy.hpp"
-#include "prefetch.hpp"
-#include "tiles.hpp"
+#include "dense/left_copy.hpp"
+#include "dense/prefetch.hpp"
+#include "dense/tiles.hpp"
 
 constexpr Index MOST_ROWS = 768, COPIED_BYTES = 1 << 20;
 constexpr Index SHALLOW = 80;  // a tile with a shorter sum is done before memory answers

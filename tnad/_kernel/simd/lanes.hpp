@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "masks.hpp"
+#include "simd/masks.hpp"
 
 // Picks lanes by their numbers, which run on from `a` to `b`.
 #ifdef __clang__

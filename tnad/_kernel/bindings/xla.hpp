@@ -6,7 +6,7 @@
 
 #include <new>
 
-#include "request.hpp"
+#include "dense/request.hpp"
 
 // As much as is needed of version 0.3 of XLA's foreign function interface, which is a stable ABI.
 // It is declared here so that one build serves every jaxlib, and needs none. A test holds it to the

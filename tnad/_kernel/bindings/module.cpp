@@ -1,10 +1,10 @@
 // The Python module.
 #include <Python.h>
 
-#include "block_layout.hpp"
-#include "block_request.hpp"
-#include "pool.hpp"
-#include "xla.hpp"
+#include "block_sparse/layout.hpp"
+#include "block_sparse/request.hpp"
+#include "threads/pool.hpp"
+#include "bindings/xla.hpp"
 
 namespace {
 
@@ -54,8 +54,8 @@ bool run_shared(const Run &run, void *const *arrays, PyObject *tuple) {
     Team team;
     if (!read_team(tuple, team)) return false;
     PyThreadState *const state = PyEval_SaveThread();
-    Watch watch{has_handler_raised, state};
-    team.watch = &watch;
+    Interrupt interrupt{has_handler_raised, state};
+    team.interrupt = &interrupt;
     const bool is_done = run(arrays, team);
     PyEval_RestoreThread(state);
     return is_done;
