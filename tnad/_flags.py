@@ -22,7 +22,7 @@ SEVERITY_UNIT = 1 << 16
 
 
 class Severity(IntEnum):
-    TURN = 1  # the rule is right in a basis of its own, which nearby points do not share
+    GAUGE = 1  # the rule is right in a gauge of its own, which nearby points do not share
     MILD = 2  # it is right for the losses that it is meant for
     GRAVE = 3  # it may be wrong for any loss
     LIMIT = 4  # a transform has replaced the rule's result by a limit

@@ -295,13 +295,13 @@ class Backend(ABC):
         """`action`, left out when the code that calls it runs in a probe."""
         return lambda code: None if flags.is_probing() else action(code)
 
-    def reported(self, x: Array, code: Any) -> Array:
-        """`x`, once this flag has been reported."""
+    def report_flag(self, x: Array, code: Any) -> Array:
+        """`x`, after reporting this flag."""
         return self.raise_if(x, code, lambda code: flags.report(code, flags.running.recorders[-1:]))
 
     def on_derivative(self, x: Array, order: int, code: Any) -> Array:
         """`x`, which reports a flag if it is differentiated so many times."""
-        return self.reported(x, code) if code and self.derivative_order([x]) >= order else x
+        return self.report_flag(x, code) if code and self.derivative_order([x]) >= order else x
 
     def record(self, recorder: flags.Recorder, f: Callable[[Arrays], Result], xs: Arrays) -> Result:
         """`f(xs)`, returned only when the thread's innermost recorder has heard all its flags."""

@@ -7,7 +7,7 @@ Array = Any
 Arrays = list[Array]
 Function = Callable[[Arrays], Arrays]
 FunctionWithAux = Callable[[Arrays], tuple[Arrays, Arrays]]
-Opened = tuple[Callable[[Array, Arrays], Array], Arrays]  # a map, and what it closed over
+Converted = tuple[Callable[[Array, Arrays], Array], Arrays]  # a map, and what it closed over
 ArrayType = tuple[tuple[int, ...], str]  # a shape, and numpy's name for a type
 
 

@@ -3,17 +3,17 @@
 import importlib
 
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Array, Opened
+from tnad._backends.operation import Array, Converted
 from tnad._config import BACKENDS
 from tnad._errors import DerivativeError
 from tnad._solvers.krylov import LinearMap, Space
 
 
-def opened(backend: Backend, f: LinearMap, x: Array) -> Opened:
+def closure_convert(backend: Backend, f: LinearMap, x: Array) -> Converted:
     """`g` and `arrays` such that f(x) is g(x, arrays), and `g` holds nothing differentiated."""
     folder = BACKENDS[backend.name].module.rpartition(".")[0]
     x = backend.stop_gradient(x)
-    g, arrays = importlib.import_module(f"{folder}.capture").opened(f, x)
+    g, arrays = importlib.import_module(f"{folder}.capture").closure_convert(f, x)
     space = Space.of(backend, [x, *arrays])
     if not space.is_traced:
         probe = space.given(space.generic(space.taken(x), 0))

@@ -27,7 +27,7 @@ from tnad._transforms.arguments import (
     split_arrays,
 )
 from tnad._transforms.containers import Tree, has_grown, leaves_like, rebuild
-from tnad._transforms.control import checked, kernel, known_value, report
+from tnad._transforms.control import checked, jit_if_possible, known_value, raise_or_warn
 from tnad._transforms.norms import epsilon
 from tnad._transforms.packing import Packing
 from tnad.numpy._dispatch import promoted
@@ -240,7 +240,7 @@ class _Iteration:
                 f"after {steps} steps the residual (the largest change of an element) is "
                 f"{change:.3g}, above {goal}. {why}."
             )
-        report(f"fixed_point did not converge: {cause}", self.on_fail)
+        raise_or_warn(f"fixed_point did not converge: {cause}", self.on_fail)
 
     def _solver(self, vector: Array) -> AdjointSolver:
         tol = default_share(0) if self.tol is None else min(self.tol, 1e-4)
@@ -250,11 +250,11 @@ class _Iteration:
         return AdjointSolver(self.backend, "fixed_point", rtol, steps, self.on_fail, advice)
 
 
-@kernel
+@jit_if_possible
 def _largest_change(backend: Backend, old: Arrays, new: Arrays) -> Array:
     return largest_change(old, new)
 
 
-@kernel
+@jit_if_possible
 def _changes_and_sizes(backend: Backend, pairs: list[tuple[Array, Array]]) -> Array:
     return backend.asarray([[abs(b - a).max(), abs(b).max()] for a, b in pairs]).T

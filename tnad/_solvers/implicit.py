@@ -14,7 +14,7 @@ from tnad._solvers.krylov import LinearMap, Space
 from tnad._solvers.linear_systems import RESTART, solved
 from tnad._transforms.arguments import constant
 from tnad._transforms.containers import Tree
-from tnad._transforms.control import checked, report
+from tnad._transforms.control import checked, raise_or_warn
 from tnad._transforms.order_limit import limit_order
 
 Residual = Callable[[Array, Tree], Array]
@@ -45,7 +45,7 @@ class AdjointSolver:
 
     def _check(self, error: float, steps: int) -> None:
         if not error <= self.rtol:
-            report(
+            raise_or_warn(
                 f"the linear solve for the derivative of {self.name} did not converge: after "
                 f"{steps} steps its relative residual is {error:.3g}, above {self.rtol:.3g}. "
                 f"{self.advice}",

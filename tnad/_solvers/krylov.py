@@ -16,7 +16,7 @@ import numpy as np
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_named
-from tnad._transforms.control import kernel, known_value, waits
+from tnad._transforms.control import is_on_accelerator, jit_if_possible, known_value
 from tnad._transforms.norms import divided, length
 
 LinearMap = Callable[[Array], Array]
@@ -39,14 +39,14 @@ class Space:
     dtype: str
     hermitian: bool
     is_traced: bool
-    is_at_hand: bool
+    is_on_host: bool
 
     @staticmethod
     def of(owner: Backend, operands: Arrays, hermitian: bool = False) -> "Space":
         """The first is a result of the map, which is known only if all that the map uses is."""
         image, is_known = operands[0], all([x is None or owner.is_known(x) for x in operands])
-        is_at_hand = is_known and not waits(owner, image)
-        return _space(owner, owner.dtype_name(image), hermitian, not is_known, is_at_hand)
+        is_on_host = is_known and not is_on_accelerator(owner, image)
+        return _space(owner, owner.dtype_name(image), hermitian, not is_known, is_on_host)
 
     @cached_property
     def eps(self) -> float:
@@ -84,7 +84,7 @@ class Space:
 
     def is_unchecked(self, steps: Any) -> bool:
         """Whether to go on without a look at the error, as that would mean a wait."""
-        return not (self.is_at_hand or self.is_traced) and steps % _BETWEEN_WAITS > 0
+        return not (self.is_on_host or self.is_traced) and steps % _BETWEEN_WAITS > 0
 
     def read(self, x: Any) -> Any:
         """A scalar as a Python number, unless it is traced."""
@@ -96,7 +96,7 @@ class Space:
         return self.backend.where(condition, x, y)
 
     def hypot(self, x: Any, y: Any) -> Any:
-        return (math.hypot if self.is_at_hand else self.backend.function("hypot"))(x, y)
+        return (math.hypot if self.is_on_host else self.backend.function("hypot"))(x, y)
 
     # Vectors
 
@@ -110,10 +110,10 @@ class Space:
         return float(np.finfo(self.dtype).tiny) / self.eps
 
     def inner(self, x: Array, y: Array) -> Any:
-        return self._vdot(x, y).item() if self.is_at_hand else self._vdot(x, y)
+        return self._vdot(x, y).item() if self.is_on_host else self._vdot(x, y)
 
     def length(self, v: Array) -> Any:
-        if not self.is_at_hand:
+        if not self.is_on_host:
             return length(self.backend, v)
         square = float(self._vdot(v, v).real)
         if self._least_square < square < math.inf:
@@ -127,7 +127,7 @@ class Space:
 
     def buffer(self, v: Array, rows: int) -> Array:
         """Room for so many vectors, of which `v` is the first."""
-        if not self.is_at_hand:
+        if not self.is_on_host:
             return self.backend.overwrite(self.zeros(v, rows, len(v)), 0, v)
         if isinstance(v, np.ndarray):
             room = np.empty((rows, len(v)), v.dtype)
@@ -161,7 +161,7 @@ class Space:
 
         Also returns the length of its new part. If the space has closed, that and the row are zero.
         """
-        if not self.is_at_hand:
+        if not self.is_on_host:
             return _extended_blindly(self, basis, projection, j, image)
         rows, new, column = basis[: j + 1], basis[j + 1], projection[: j + 1, j]
         new[:] = image
@@ -190,10 +190,10 @@ class Space:
 
 
 @cache
-def _space(owner: Backend, dtype: str, hermitian: bool, is_traced: bool, is_at_hand: bool) -> Space:
+def _space(owner: Backend, dtype: str, hermitian: bool, is_traced: bool, is_on_host: bool) -> Space:
     # A library that compiles each step would do so for each shape, and copy buffers to fill them.
-    backend = backend_named("numpy") if is_at_hand and not owner.is_mutable else owner
-    return Space(owner, backend, dtype, hermitian, is_traced, is_at_hand)
+    backend = backend_named("numpy") if is_on_host and not owner.is_mutable else owner
+    return Space(owner, backend, dtype, hermitian, is_traced, is_on_host)
 
 
 @lru_cache(maxsize=1)
@@ -215,7 +215,7 @@ def orthogonalised(rows: Array, v: Array) -> tuple[Array, Array]:
     return v, overlaps
 
 
-@kernel
+@jit_if_possible
 def _extended_blindly(
     space: Space, basis: Array, projection: Array, j: Any, image: Array
 ) -> tuple[Array, Array, Array]:
@@ -231,6 +231,6 @@ def _extended_blindly(
 
 def finite(space: Space, matrix: Array) -> Array:
     """A small matrix that LAPACK will take. The solver finds NaN by its residual."""
-    if space.is_at_hand and math.isfinite(abs(matrix.sum())):
+    if space.is_on_host and math.isfinite(abs(matrix.sum())):
         return matrix
     return space.backend.where(space.backend.isfinite(matrix), matrix, 0)

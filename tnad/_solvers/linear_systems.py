@@ -6,7 +6,7 @@ from typing import Any
 from tnad._backends.operation import Array
 from tnad._solvers.first_try import first_try
 from tnad._solvers.krylov import LinearMap, Space, finite, inverse
-from tnad._transforms.control import kernel
+from tnad._transforms.control import jit_if_possible
 
 RESTART = 30
 _PROGRESS = 0.999  # the most that a cycle may leave of the residual, for another to follow
@@ -52,7 +52,7 @@ def solved(
     residual = b if x0 is None else b - matvec(x)
     error = space.read(space.length(residual))
     steps = 0
-    if try_cg_first and space.is_at_hand and error > rtol:
+    if try_cg_first and space.is_on_host and error > rtol:
         change, steps = first_try(space, matvec, residual, rtol, max_steps // 2)
         residual = b - matvec(x := x + change)
         error, steps = space.length(residual), steps + 1
@@ -126,7 +126,7 @@ def _gmres(
     return basis[:count].T @ weights[:, 0], steps
 
 
-@kernel
+@jit_if_possible
 def _normal_to(space: Space, column: Array, normal: Array, j: Any) -> Array:
     """The unit vector that annuls the projection's columns, now that it has one more.
 

@@ -9,7 +9,7 @@ import numpy as np
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays
-from tnad._transforms.control import kernel
+from tnad._transforms.control import jit_if_possible
 
 _SPANS = 4  # of equal length, whose largest residuals show a trend even if they oscillate
 _LONGEST_SPAN = 12
@@ -52,7 +52,7 @@ def largest_change(old: Arrays, new: Arrays) -> Array:
     return largest([b - a for a, b in zip(old, new, strict=True)])
 
 
-@kernel
+@jit_if_possible
 def watched(backend: Backend, watch: Watch, length: int, old: Arrays, new: Arrays) -> Watch:
     """After one more of so many steps."""
     first = [tnp.where(watch.count == 0, a, b) for a, b in zip(old, watch.first, strict=True)]

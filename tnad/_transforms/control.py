@@ -46,7 +46,7 @@ def for_loop(
     )[1]
 
 
-def waits(backend: Backend, x: Array) -> bool:
+def is_on_accelerator(backend: Backend, x: Array) -> bool:
     """Whether reading `x` would make the host wait for another device."""
     return backend.place_of([x]) is not None or not backend.device().is_host
 
@@ -74,14 +74,14 @@ def checked(backend: Backend, result: Array, check: Callable[..., None], *scalar
     return result + backend.tracing.call_on_host(on_host, list(scalars), [((), dtype)])[0]
 
 
-def report(message: str, on_fail: str, error: type[Exception] = RuntimeError) -> None:
+def raise_or_warn(message: str, on_fail: str, error: type[Exception] = RuntimeError) -> None:
     """Raise or warn that an iteration did not converge."""
     if on_fail == "raise":
         raise error(message)
     warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def kernel(f: Callable[..., Any]) -> Callable[..., Any]:
+def jit_if_possible(f: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `f(static, *arrays)` where the backend can, as its small steps cost much there.
 
     `static` is the backend, or a hashable object with a `backend`.

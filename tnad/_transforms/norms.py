@@ -4,14 +4,14 @@ import numpy as np
 
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array
-from tnad._transforms.control import kernel
+from tnad._transforms.control import jit_if_possible
 
 
 def epsilon(backend: Backend, x: Array) -> float:
     return float(np.finfo(backend.dtype_name(x)).eps)
 
 
-@kernel
+@jit_if_possible
 def length(backend: Backend, v: Array) -> Array:
     """The 2-norm of a vector, at any scale."""
     largest = abs(v).max()

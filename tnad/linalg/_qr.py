@@ -20,8 +20,8 @@ _DEPENDENT = (
     "qr has a column that depends on those before it, which leaves the rest of q undetermined",
     "drop it first, as split does with a cutoff",
 )
-_TURN, _MILD, _GRAVE = (
-    flag(x, *_DEPENDENT) for x in (Severity.TURN, Severity.MILD, Severity.GRAVE)
+_GAUGE, _MILD, _GRAVE = (
+    flag(x, *_DEPENDENT) for x in (Severity.GAUGE, Severity.MILD, Severity.GRAVE)
 )
 
 
@@ -112,7 +112,7 @@ def _with_inverse(a: Array, how: Resolution) -> tuple[Array, ...]:
     sizes = xp.max(abs(inverse), axis=(0,), keepdims=False)
     is_free = ~has_pivot | ((~(sizes * least < 1)).cumsum(0) > 0)
     code = worst(
-        (is_free | (sizes * how.tiny > 1)).any() * (_MILD if is_tall else _TURN),
+        (is_free | (sizes * how.tiny > 1)).any() * (_MILD if is_tall else _GAUGE),
         (is_free | (sizes * how.lost > 1)).any() * (_GRAVE * is_tall),
     )
     return q, r, xp.where(is_free, 0, inverse) / unit, is_free, code

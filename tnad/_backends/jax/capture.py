@@ -5,10 +5,10 @@ from collections.abc import Callable
 import jax
 
 from tnad._backends.jax.meshes import carried, varying_like
-from tnad._backends.operation import Array, Arrays, Opened
+from tnad._backends.operation import Array, Arrays, Converted
 
 
-def opened(f: Callable[[Array], Array], x: Array) -> Opened:
+def closure_convert(f: Callable[[Array], Array], x: Array) -> Converted:
     f, first = carried(f, x)  # in shard_map, it is replayed on its own results
     traced = jax.make_jaxpr(f)(first)
     program, captured = traced.jaxpr, [y for y in traced.consts if isinstance(y, jax.core.Tracer)]

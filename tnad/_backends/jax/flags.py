@@ -36,7 +36,7 @@ def unless_probing(action: Callable[[int], None]) -> Callable[[int], None]:
     return lambda code: None if any([x.is_probe for x in list(_eager)]) else action(code)
 
 
-def reported(x: Array, code: Any) -> Array:
+def report_flag(x: Array, code: Any) -> Array:
     recorders, code = flags.running.recorders[-1:], unwrapped(code)
     if not isinstance(code, jax.core.Tracer):
         return raise_if(x, code, partial(flags.report, recorders=recorders))
@@ -143,7 +143,7 @@ def _push_through_tripwire(
 ) -> tuple[Array, Array]:
     (x, code), tangent = primals, tangents[0]
     if order == 1:
-        one = reported(jnp.ones((), x.dtype), known or code)
+        one = report_flag(jnp.ones((), x.dtype), known or code)
         return times(x, one), tangent * one
     x = _tripwire.bind(x, code, order=order - 1, known=known)
     # The tangent leads to the next tripwire too, as the value may never be used.

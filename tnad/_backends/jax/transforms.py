@@ -10,7 +10,7 @@ import numpy as np
 
 from tnad._backends.backend import LinearSolver, Tracing
 from tnad._backends.jax.checks import call_on_host, raise_if
-from tnad._backends.jax.flags import record, reported, rerun_key, tripwire, unless_probing
+from tnad._backends.jax.flags import record, report_flag, rerun_key, tripwire, unless_probing
 from tnad._backends.jax.meshes import as_derivative, carried, placed_like, varying_like, while_loop
 from tnad._backends.jax.operations import apply, conjugated, unwrapped
 from tnad._backends.operation import Array, Arrays, Function, FunctionWithAux
@@ -20,7 +20,11 @@ from tnad._flags import running
 
 class JaxTransforms(Tracing):
     copies_constants = transposes_tangents = batches = True
-    apply, record, reported = staticmethod(apply), staticmethod(record), staticmethod(reported)
+    apply, record, report_flag = (
+        staticmethod(apply),
+        staticmethod(record),
+        staticmethod(report_flag),
+    )
     raise_if, unless_probing = staticmethod(raise_if), staticmethod(unless_probing)
     while_loop, call_on_host = staticmethod(while_loop), staticmethod(call_on_host)
 

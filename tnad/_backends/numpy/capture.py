@@ -7,7 +7,7 @@ from autograd import tracer
 from autograd.core import VJPNode
 from autograd.tracer import Node, getval, isbox, new_box, notrace_primitives
 
-from tnad._backends.operation import Array, Arrays, Opened
+from tnad._backends.operation import Array, Arrays, Converted
 
 
 class _Step(Node):
@@ -28,7 +28,7 @@ class _Step(Node):
 notrace_primitives[_Step] = notrace_primitives[VJPNode]
 
 
-def opened(f: Callable[[Array], Array], x: Array) -> Opened:
+def closure_convert(f: Callable[[Array], Array], x: Array) -> Converted:
     tape: list[_Step] = []
     root = _Step.new_root(tape)
     with tracer.trace_stack.new_trace() as trace:

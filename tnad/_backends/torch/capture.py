@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from tnad._backends.operation import Array, Arrays, Opened
+from tnad._backends.operation import Array, Arrays, Converted
 from tnad._backends.torch import graph, internals
 from tnad._errors import DerivativeError
 
@@ -30,7 +30,7 @@ class _Swapping(TorchFunctionMode):
             return f(x)
 
 
-def opened(f: Callable[[Array], Array], x: Array) -> Opened:
+def closure_convert(f: Callable[[Array], Array], x: Array) -> Converted:
     captured: dict[int, Array] = {}
 
     def noted(y: Array) -> Array:

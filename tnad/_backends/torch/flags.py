@@ -25,7 +25,7 @@ def raise_if(x: Array, code: Any, action: Callable[[int], None]) -> Array:
     return x
 
 
-def reported(x: Array, code: Any) -> Array:
+def report_flag(x: Array, code: Any) -> Array:
     return raise_if(x, code, partial(_report, []))
 
 
@@ -40,7 +40,7 @@ def on_derivative(x: Array, order: int, code: Any) -> Array:
     # Forward mode is counted here, as torch does not nest it through a custom function.
     order -= forward_orders(x)
     if order <= 0:
-        return reported(x, code)
+        return report_flag(x, code)
     if any(layer.requires_grad for layer in layers(x)):
         return x + _Tripwire.apply(x, order, partial(_report, flags.running.recorders, code))
     return x

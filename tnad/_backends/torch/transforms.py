@@ -12,7 +12,7 @@ from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, Function, FunctionWithAux, loop_over_batch
 from tnad._backends.torch import graph, internals
 from tnad._backends.torch.arrays import unwrapped_values
-from tnad._backends.torch.flags import on_derivative, raise_if, reported
+from tnad._backends.torch.flags import on_derivative, raise_if, report_flag
 from tnad._backends.torch.internals import NeedsPlainTensors
 from tnad._backends.torch.operations import apply
 
@@ -61,7 +61,7 @@ def _in_forward_mode(f: Function, xs: Arrays, tangents: Arrays) -> tuple[Arrays,
 class TorchTransforms(Backend):
     order_is_exact, batches = False, True
     apply, on_derivative = staticmethod(apply), staticmethod(on_derivative)
-    raise_if, reported = staticmethod(raise_if), staticmethod(reported)
+    raise_if, report_flag = staticmethod(raise_if), staticmethod(report_flag)
     is_differentiated, known_value = staticmethod(is_differentiated), staticmethod(known_value)
 
     def vjp(

@@ -9,7 +9,7 @@ import numpy as np
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, ArrayType
 from tnad._errors import DerivativeError
-from tnad._transforms.control import checked, report, while_loop
+from tnad._transforms.control import checked, raise_or_warn, while_loop
 from tnad._transforms.norms import divided
 from tnad.linalg._input import checked_matrix, inexact_array
 from tnad.linalg._matrices import adjoint, precision, reciprocal
@@ -95,14 +95,16 @@ class _Solver:
         miss = f"the relative residual is {error:.3g}, above tol={self.tol:.3g}"
         if self.is_derivative:
             cause = "The matrix may be singular, so that the solution is not unique"
-            report(
+            raise_or_warn(
                 f"the derivative of solve failed: {miss}. {cause}", self.on_fail, DerivativeError
             )
         elif math.isfinite(error):
             cause = "The matrix is singular or nearly so, and the system may have no solution"
-            report(f"solve failed: {miss}. {cause}", self.on_fail)
+            raise_or_warn(f"solve failed: {miss}. {cause}", self.on_fail)
         else:
-            report(f"solve failed: {miss}. Either b or the solution is not finite", self.on_fail)
+            raise_or_warn(
+                f"solve failed: {miss}. Either b or the solution is not finite", self.on_fail
+            )
 
 
 def _shortest_solution(xp: Backend, a: Array, b: Array) -> Array:

@@ -17,7 +17,7 @@ from tnad._solvers.implicit import AdjointSolver, with_implicit_derivative
 from tnad._solvers.krylov import Space
 from tnad._transforms.arguments import backend_of, constant, on_their_device, split_arrays
 from tnad._transforms.containers import Tree
-from tnad._transforms.control import checked, known_value, report
+from tnad._transforms.control import checked, known_value, raise_or_warn
 from tnad._transforms.packing import Packing
 from tnad.linalg._krylov.eigs_search import Search, Wanted
 from tnad.linalg._krylov.linear_map import Map, check_options
@@ -165,7 +165,7 @@ def _check(tol: float, hermitian: bool, on_fail: str, error: float, steps: int) 
         if math.isfinite(error)
         else "matvec gave values that are not finite"
     )
-    report(
+    raise_or_warn(
         f"eigs did not converge: after {steps} calls of matvec the relative residual is "
         f"{error:.3g}, above tol={tol:.3g}. {advice}",
         on_fail,

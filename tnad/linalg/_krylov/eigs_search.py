@@ -14,7 +14,7 @@ from tnad._backends.backend import Backend
 from tnad._backends.operation import Array
 from tnad._flags import running
 from tnad._solvers.krylov import LinearMap, Space, finite, inverse, orthogonalised
-from tnad._transforms.control import kernel
+from tnad._transforms.control import jit_if_possible
 from tnad._transforms.norms import divided
 
 # Calls of the map in which a value that stands well apart is found. One among many close rivals
@@ -211,7 +211,7 @@ class Search:
             return (error > goal * scale) & (steps < budget) & (scale < math.inf)
 
         # Later pairs inherit the errors of earlier ones, so those get whole cycles.
-        is_watched = self.wanted.k == 1 and space.is_at_hand
+        is_watched = self.wanted.k == 1 and space.is_on_host
         lookout = _Lookout(self.wanted, goal, scale, steps, len(v))
         buffers = self._grown(*space.started(v, self.size), 0, image, found, steps)
         state: Any = (*buffers, 1, 1, math.inf, scale, steps + 1)
@@ -237,7 +237,7 @@ class Search:
             basis, projection, size = space.extended(basis, projection, j, image)
         else:
             basis, projection, size = _extended_outside(space, basis, projection, j, image, found)
-        if space.is_at_hand and size:
+        if space.is_on_host and size:
             return basis, projection
 
         def refilled(state: Any) -> Any:
@@ -317,7 +317,7 @@ class _Lookout:
         return min(self.goal * self.scale, self.first_error / self.progress)
 
 
-@kernel
+@jit_if_possible
 def _extended_outside(
     space: Space, basis: Array, projection: Array, j: Any, image: Array, found: Array
 ) -> tuple[Array, Array, Any]:
@@ -347,7 +347,7 @@ def _ranked_eigenpairs(
     return values[order], vectors[:, order]
 
 
-@kernel
+@jit_if_possible
 def _restarted(wanted: Wanted, basis: Array, projection: Array, scale: Any, edge: Any) -> Any:
     """Keep the better half of a full space.
 
@@ -372,14 +372,14 @@ def _restarted(wanted: Wanted, basis: Array, projection: Array, scale: Any, edge
     block = rotation.conj().T @ images[:size]
     projection = xp.overwrite(space.zeros(basis, size + 1, size), (slice(most), slice(most)), block)
     projection = xp.overwrite(projection, (kept, slice(most)), images[size])
-    room = basis if space.is_at_hand else xp.zeros_like(basis)
+    room = basis if space.is_on_host else xp.zeros_like(basis)
     basis = xp.overwrite(xp.overwrite(room, slice(most), rows), kept, basis[size])
     error = space.length(images[size] * (places < width))
     error = error * (error > _APART * (wanted.rank(values[0]) - edge))
     return basis, projection, kept, width, error, largest + (scale - largest) * (scale > largest)
 
 
-@kernel
+@jit_if_possible
 def _ritz_pairs(wanted: Wanted, rows: Array, images: Array, scale: Any, steps: Any) -> Found:
     xp, in_use = wanted.backend, (rows != 0).any(1) if wanted.space.is_traced else None
     every, weights = _ranked_eigenpairs(wanted, rows.conj() @ images.T, in_use)

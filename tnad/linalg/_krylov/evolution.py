@@ -100,7 +100,7 @@ class Flow:
 
     def end_of(self, substep: Substep) -> Array:
         space, generator = self.space, substep.generator
-        if space.hermitian and space.is_at_hand and self.t and abs(generator).max() < math.inf:
+        if space.hermitian and space.is_on_host and self.t and abs(generator).max() < math.inf:
             values, vectors = space.backend.eigh(generator / self.t)
             with np.errstate(all="ignore"):
                 growth = space.backend.function("exp")(values * (self.t * substep.reach))

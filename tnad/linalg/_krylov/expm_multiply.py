@@ -11,7 +11,7 @@ import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.selection import in_full_precision
 from tnad._config import restored, snapshot, transforming
-from tnad._solvers.capture import opened
+from tnad._solvers.capture import closure_convert
 from tnad._transforms.arguments import backend_of, constant, on_their_device, split_arrays
 from tnad._transforms.closures import Snapshot
 from tnad._transforms.containers import Tree
@@ -97,7 +97,7 @@ def _evolve(
         return linear_map.tensor(operation.evaluate([v, t, *arrays])[0])
     operation = replace(operation, as_at_first=_as_now(matvec, template.tree))
     if backend.is_differentiated(first):  # the operation must be given what `matvec` closes over
-        of_all, arrays = opened(backend, partial(linear_map.of_vector, params=params), v)
+        of_all, arrays = closure_convert(backend, partial(linear_map.of_vector, params=params), v)
         operation = replace(operation, matvec=of_all, bound=None)
     return linear_map.tensor(backend.apply(operation, [v, t, *arrays])[0])
 

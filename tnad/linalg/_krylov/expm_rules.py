@@ -15,7 +15,7 @@ from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, ArrayType, of_some, pushed_through
 from tnad._errors import DerivativeError
 from tnad._solvers.krylov import LinearMap, Space, inverse
-from tnad._transforms.control import checked, report
+from tnad._transforms.control import checked, raise_or_warn
 from tnad._transforms.norms import length
 from tnad.linalg._krylov.evolution import Flow, Tally, pulled_back
 
@@ -164,7 +164,7 @@ class Exponential:
         else:
             return
         what = "the derivative of " * (self.failure is DerivativeError)
-        report(f"{what}expm_multiply did not converge: {cause}", self.on_fail, self.failure)
+        raise_or_warn(f"{what}expm_multiply did not converge: {cause}", self.on_fail, self.failure)
 
 
 def _tangent_size(

@@ -14,7 +14,7 @@ from tnad._solvers.krylov import Space
 from tnad._solvers.linear_systems import RESTART, solved
 from tnad._transforms.arguments import backend_of, constant, on_their_device, split_arrays
 from tnad._transforms.containers import Tree
-from tnad._transforms.control import checked, report
+from tnad._transforms.control import checked, raise_or_warn
 from tnad.linalg._krylov.dense_solve import solve_by_sectors, solve_dense
 from tnad.linalg._krylov.linear_map import (
     Map,
@@ -135,7 +135,7 @@ def _check(tol: float, hermitian: bool, on_fail: str, error: float, steps: int) 
         if math.isfinite(error)
         else "b, x0 or the results of matvec are not finite"
     )
-    report(
+    raise_or_warn(
         f"solve did not converge: after {steps} calls of matvec the relative residual is "
         f"{error:.3g}, above tol={tol:.3g}. {advice}",
         on_fail,

@@ -174,7 +174,7 @@ def _judged(values: Array, rank: Any, splits_tie: Any, *, form: Form) -> tuple[A
     # The factors carry all that happens among kept ties, and among zeros that they hold.
     are_zeros = form.is_exact_at_zeros & ~(tiny & ~(is_zero & kept)).any()
     is_carried = (mild > 0) & (~are_tiny | are_zeros | form.carries)
-    mild = mild + is_carried * (with_severity(mild, Severity.TURN) - mild)
+    mild = mild + is_carried * (with_severity(mild, Severity.GAUGE) - mild)
     dropped = ~kept & (places < form.most)
     if form.cutoff is not None and form.cutoff <= ZERO_CUTOFF:
         mild = worst(mild, dropped.any() * flags.dropped)

@@ -49,7 +49,7 @@ class _Guard:
         first, *others = xs[: len(self.roles)]
         if self.is_on_tangents and Role.VECTOR in self.roles:
             # Forward mode cannot see what becomes of a vector of values, which has lost the mixing.
-            first = backend_owning(first).reported(first, xs[-2].any() * self.flag)
+            first = backend_owning(first).report_flag(first, xs[-2].any() * self.flag)
         return [first, *others]
 
     def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
@@ -76,7 +76,7 @@ class _Guard:
             return found + [None] * (len(xs) - len(found))
         self.is_spent = not self.is_on_tangents and xp.is_differentiated(factors[0])
         first = next(i for i, g in enumerate(found) if g is not None)
-        found[first] = xp.reported(found[first], _tells_apart(used, tied, zero) * self.flag)
+        found[first] = xp.report_flag(found[first], _tells_apart(used, tied, zero) * self.flag)
         if set(used) == {Role.MATRIX}:
             # tr(s @ s) and sum(diag(s) ** 2) look alike here, and differ at second order.
             found[first] = xp.on_derivative(found[first], 1, tied.any() * self.flag)
