@@ -1,7 +1,7 @@
 """Implicit derivatives of the solution of an equation, whatever found that solution."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import tnad.numpy as tnp
@@ -67,7 +67,9 @@ def with_implicit_derivative(
         return _differentiable(residual, x, params, sources, solver)
     # A tap would make the Jacobian's solve nonlinear. It must see how x follows the parameters.
     untapped = solver.backend.rerunning(is_tapped=False)(residual)
-    x = _differentiable(untapped, x, params, sources, solver)
+    # Rates need few digits, and a random cotangent may have more rounding than a loss's.
+    rough = replace(solver, goal=max(solver.rtol, 1e-8), rtol=1e-2)
+    x = _differentiable(untapped, x, params, sources, rough)
     return x + 0 * residual(x, params)
 
 
