@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 Array = Any
 Arrays = list[Array]
+Scalar = Any  # a Python number, or an array with no axes where its value may be traced
 Function = Callable[[Arrays], Arrays]
 FunctionWithAux = Callable[[Arrays], tuple[Arrays, Arrays]]
 Converted = tuple[Callable[[Array, Arrays], Array], Arrays]  # a map, and what it closed over
@@ -48,6 +49,20 @@ def pushed_through(backend: Any, f: Function, xs: Arrays, tangents: Arrays) -> A
     moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
     primals, directions = [xs[i] for i in moving], [tangents[i] for i in moving]
     return backend.jvp(of_some(f, xs, moving), primals, directions)[1]
+
+
+def vjp_of_some(backend: Any, f: Function, xs: Arrays, by: Sequence[int], seeds: Arrays) -> Arrays:
+    """The cotangents of the arguments of `f` at these positions."""
+    of_those = of_some(lambda ys: (f(ys), []), xs, by)
+    return backend.vjp(of_those, [xs[i] for i in by], once=True)[2](seeds)
+
+
+def pulled_through(
+    backend: Any, f: Function, xs: Arrays, seeds: Arrays, wanted: list[bool]
+) -> Arrays:
+    """An operation's `vjp`, by differentiating `f`."""
+    found = iter(vjp_of_some(backend, f, xs, [i for i, x in enumerate(wanted) if x], seeds))
+    return [next(found) if is_wanted else None for is_wanted in wanted]
 
 
 def loop_over_batch(f: Function, xs: Sequence[Array], stack: Callable[..., Array]) -> Arrays:

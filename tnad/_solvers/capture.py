@@ -16,7 +16,7 @@ def closure_convert(backend: Backend, f: LinearMap, x: Array) -> Converted:
     g, arrays = importlib.import_module(f"{folder}.capture").closure_convert(f, x)
     space = Space.of(backend, [x, *arrays])
     if not space.is_traced:
-        probe = space.given(space.generic(space.taken(x), 0))
+        probe = space.to_user(space.random_vector(space.to_solver(x), 0))
         found = g(probe, [backend.stop_gradient(y) for y in arrays]), f(probe)
         ours, theirs = (backend.stop_gradient(y) for y in found)
         if backend.is_known(ours) and abs(ours - theirs).max() > space.eps**0.5 * abs(theirs).max():

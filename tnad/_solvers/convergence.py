@@ -8,11 +8,12 @@ then x may be on its way to a small value that is not zero.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
-from tnad._backends.operation import Array
+from tnad._backends.operation import Array, Scalar
 
 _PATIENCE = 10  # steps in which the change must reach a new low
 
@@ -20,29 +21,31 @@ _PATIENCE = 10  # steps in which the change must reach a new low
 class Progress(NamedTuple):
     """Its fields are arrays while they are traced."""
 
-    steps: Any = 0
-    change: Any = math.inf  # the largest of an element
-    is_converged: Any = False
-    is_over: Any = False
-    scale: Any = 0.0  # the largest that x has been, up to 1
-    lowest: Any = math.inf  # change of each array
-    idle: Any = 0  # steps since an array that had not converged reached a new low
+    steps: Scalar = 0
+    change: Scalar = math.inf  # the largest of an element
+    is_converged: Scalar = False
+    is_over: Scalar = False
+    scale: Scalar = 0.0  # the largest that x has been, up to 1
+    lowest: Array = math.inf  # change of each array
+    idle: Scalar = 0  # steps since an array that had not converged reached a new low
 
 
 def default_share(eps: float) -> float:
     return max(1e-10, 32 * eps)
 
 
-def against(last: Progress, change: Any, tol: float) -> Progress:
+def by_atol(last: Progress, change: Scalar, tol: float) -> Progress:
     """After one more step, by an absolute tolerance."""
     is_over = (change <= tol) | (change != change)
-    return Progress(last.steps + 1, change, change <= tol, is_over, *last[4:])
+    return last._replace(
+        steps=last.steps + 1, change=change, is_converged=change <= tol, is_over=is_over
+    )
 
 
-def advanced(
-    xp: Any, last: Progress, changes: Array, sizes: Array, shares: list[float]
+def by_rtol(
+    xp: ModuleType, last: Progress, changes: Array, sizes: Array, shares: list[float]
 ) -> Progress:
-    """After one more step, by the default tolerance."""
+    """After one more step, by the default tolerance, which is relative."""
     share, change, size = xp.asarray(shares, changes.dtype), changes.max(), sizes.max()
     scale = xp.maximum(last.scale, xp.minimum(size + change, 1))
     is_finite = xp.isfinite(change)
@@ -55,21 +58,25 @@ def advanced(
 
 
 class Monitor:
-    """Follows known values. It measures the arrays' sizes only when the end may be near."""
+    """For values that are known. It measures the arrays' sizes only when the end may be near."""
 
     def __init__(self, tol: float | None, steps: int = 0) -> None:
         self.tol, self.progress = tol, Progress(steps)
-        self.share, self.reach = 1.0, math.inf  # no entry is, or has been, beyond the reach
+        self.share, self.bound = 1.0, math.inf  # a bound on every entry so far
 
-    def is_over(self, steps: int, change: float, measured: Callable[[], Any]) -> bool:
-        self.reach += change
+    def is_over(
+        self, steps: int, change: float, measured: Callable[[], tuple[Array, Array, list[float]]]
+    ) -> bool:
+        self.bound += change
         if self.tol is not None:
-            self.progress = against(self.progress, change, self.tol)
-        elif change > self.share * self.reach:
+            self.progress = by_atol(self.progress, change, self.tol)
+        elif change > self.share * self.bound:
             self.progress = Progress(steps, change, scale=self.progress.scale)
         else:
             changes, sizes, shares = measured()
-            found = advanced(np, self.progress, changes, sizes, shares)
-            self.progress = Progress(steps, change, bool(found.is_converged), *found[3:])
-            self.share, self.reach = max(shares), float(max(found.scale, sizes.max()))
+            found = by_rtol(np, self.progress, changes, sizes, shares)
+            self.progress = found._replace(
+                steps=steps, change=change, is_converged=bool(found.is_converged)
+            )
+            self.share, self.bound = max(shares), float(max(found.scale, sizes.max()))
         return bool(self.progress.is_over)

@@ -1,6 +1,6 @@
 """Methods for A x = b whose steps cost least, but which may break down or wander.
 
-They get the first try where values are at hand. The sure methods go on from what they reach.
+They are tried first, on the host. MINRES or GMRES then goes on from what they reach.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 from tnad._backends.operation import Array
 from tnad._solvers.krylov import LinearMap, Space
 
-_PATIENCE = 40  # calls of the map in which the residual must halve
+_PATIENCE = 40  # calls of the map within which the residual must halve
 
 
 def first_try(
@@ -20,7 +20,7 @@ def first_try(
 ) -> tuple[Array, int]:
     """A change of x that lessens the residual, or else zero; and the calls of `matvec`."""
     method = _conjugate_gradients if space.hermitian else _bicgstab
-    x, first = residual * 0, space.length(residual)
+    x, first = residual * 0, space.norm(residual)
     error, mark, marked, steps = 1.0, 1.0, 0, 0
     with np.errstate(all="ignore"):
         for error in islice(method(space, matvec, x, residual * (1 / first)), max_steps):
@@ -59,13 +59,13 @@ def _bicgstab(space: Space, matvec: LinearMap, x: Array, r: Array) -> Iterator[f
         alpha = overlap / pivot
         x += alpha * direction
         r -= alpha * image
-        yield space.length(r)
-        if not (size := space.length(second := matvec(r))):
+        yield space.norm(r)
+        if not (size := space.norm(second := matvec(r))):
             return
         omega = space.inner(second, r) / size / size
         x += omega * r
         r -= omega * second
-        yield space.length(r)
+        yield space.norm(r)
         if not (omega and (overlap := space.inner(shadow, r))):
             return
         direction -= omega * image

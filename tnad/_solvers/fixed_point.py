@@ -7,21 +7,23 @@ If x = f(x, p), then dx = (1 − ∂f/∂x)⁻¹ ∂f/∂p dp: Liao, Liu, Wang a
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Array, Arrays
+from tnad._backends.operation import Array, Arrays, Scalar
 from tnad._config import settings, transforming
-from tnad._solvers.convergence import Monitor, Progress, advanced, against, default_share
-from tnad._solvers.copies import copied
+from tnad._solvers.convergence import Monitor, Progress, by_atol, by_rtol, default_share
 from tnad._solvers.implicit import AdjointSolver, with_implicit_derivative
-from tnad._solvers.stalls import Watch, diagnosis, largest_change, steps_to_watch, watched
+from tnad._solvers.stalls import History, diagnosis, extended, history_length, largest_change
 from tnad._transforms.arguments import (
+    Template,
     backend_of,
     constant,
     converted,
+    copied,
     inexact_arrays_of,
     on_their_device,
     split_arrays,
@@ -39,6 +41,12 @@ class FixedPointInfo(NamedTuple):
     steps: int
     residual: float
     converged: bool
+
+
+class _State(NamedTuple):
+    x: Arrays
+    progress: Progress
+    history: History
 
 
 @on_their_device
@@ -88,29 +96,22 @@ def fixed_point(
     if operator.index(max_steps) < 1:
         raise ValueError(f"max_steps must be at least 1, not {max_steps}")
     backend = backend_of(x0, params)
+    if settings.rerun.lowers_cutoffs:  # directions below a cutoff may be too noisy ever to converge
+        step = backend.rerunning(lowers_cutoffs=False)(step)
     iteration = _Iteration(backend, step, tol, max_steps, on_fail, adjoint_tol)
     solve = backend.with_control_flow(iteration.solve, "fixed_point")
     x, info = solve(x0, params)
     return (x, info) if return_info else x
 
 
+@dataclass
 class _Iteration:
-    def __init__(
-        self,
-        backend: Backend,
-        step: Callable[..., Tree],
-        tol: float | None,
-        max_steps: int,
-        on_fail: str,
-        adjoint_tol: float | None,
-    ) -> None:
-        # Directions below a cutoff may be too noisy ever to converge.
-        is_lowered = settings.rerun.lowers_cutoffs
-        self.step = backend.rerunning(lowers_cutoffs=False)(step) if is_lowered else step
-        self.backend = backend
-        self.tol, self.max_steps = tol, max_steps
-        self.on_fail, self.adjoint_tol = on_fail, adjoint_tol
-        self.last_steps = steps_to_watch(max_steps)
+    backend: Backend
+    step: Callable[..., Tree]
+    tol: float | None
+    max_steps: int
+    on_fail: str
+    adjoint_tol: float | None
 
     def solve(self, x0: Tree, params: Tree) -> tuple[Tree, FixedPointInfo]:
         with transforming(self.backend.name):
@@ -124,7 +125,8 @@ class _Iteration:
             packing = Packing(arrays)
             vector = packing.pack(arrays)
             check = partial(self._check, default_share(epsilon(self.backend, vector)))
-            vector = checked(self.backend, vector, check, *progress[:3], *symptoms)
+            info = FixedPointInfo(progress.steps, progress.change, progress.is_converged)
+            vector = checked(self.backend, vector, check, *info, *symptoms)
 
             def residual(vector: Array, params: Tree) -> Array:
                 arrays = packing.unpack(vector)
@@ -135,12 +137,11 @@ class _Iteration:
             vector = with_implicit_derivative(
                 residual, vector, params, sources, self._solver(vector)
             )
-            info = FixedPointInfo(progress.steps, progress.change, progress.is_converged)
             return template(packing.unpack(vector)), info
 
-    def _iterate(self, x: Tree, params: Tree) -> tuple[Tree, Arrays, Progress, Sequence[Any]]:
+    def _iterate(self, x: Tree, params: Tree) -> tuple[Tree, Arrays, Progress, Sequence[Scalar]]:
         """The last x, the result of the last step, and how the iteration ended."""
-        monitor, watch = Monitor(self.tol), None
+        monitor, history = Monitor(self.tol), None
         for steps in range(1, self.max_steps + 1):
             result = self._stepped(x, params)
             if is_new := has_grown(x, result):
@@ -155,66 +156,63 @@ class _Iteration:
                 # A real start may have a complex step, and a single-precision one a double.
                 arrays = [promoted([a, b])[1][0] for a, b in zip(arrays, constants, strict=True)]
                 if change is None:
-                    arrays, progress, watch = self._iterate_traced(
-                        template, arrays, params, steps - 1
-                    )
-                    return template(arrays), new, progress, watch.symptoms
+                    end = self._iterate_traced(template, arrays, params, steps - 1)
+                    return template(end.x), new, end.progress, end.history.symptoms
                 if monitor.is_over(steps, change, partial(self._measured, arrays, constants)):
                     return template(arrays), new, monitor.progress, ()
-                if self.max_steps - steps < self.last_steps:
-                    watch = self._watched(watch or Watch.of(constants), arrays, constants)
+                if self.max_steps - steps < history_length(self.max_steps):
+                    history = self._extended(history or History.of(constants), arrays, constants)
             else:
-                monitor, watch = Monitor(self.tol, steps), None
+                monitor, history = Monitor(self.tol, steps), None
             x = template(constants)
-        return x, new, monitor.progress, watch.symptoms if watch else ()
+        return x, new, monitor.progress, history.symptoms if history else ()
 
     def _iterate_traced(
-        self, template: Callable[[Arrays], Tree], arrays: Arrays, params: Tree, steps: int
-    ) -> tuple[Arrays, Progress, Watch]:
+        self, template: Template, arrays: Arrays, params: Tree, steps: int
+    ) -> _State:
         loop = self.backend.tracing.while_loop
 
-        def unfinished(state: tuple[Arrays, Progress, Watch]) -> Array:
-            return ~state[1].is_over & (state[1].steps < self.max_steps)
+        def unfinished(state: _State) -> Array:
+            return ~state.progress.is_over & (state.progress.steps < self.max_steps)
 
-        def advance(state: tuple[Arrays, Progress, Watch]) -> tuple[Arrays, Progress, Watch]:
-            old, progress, watch = state
+        def advance(state: _State) -> _State:
+            old, progress, history = state
             new = constant(self._same_shapes(template, old, params))
             if self.tol is None:
-                progress = advanced(tnp, progress, *self._measured(old, new))
+                progress = by_rtol(tnp, progress, *self._measured(old, new))
             else:
-                progress = against(progress, _largest_change(self.backend, old, new), self.tol)
+                progress = by_atol(progress, _largest_change(self.backend, old, new), self.tol)
             kept = [tnp.where(progress.is_over, a, b) for a, b in zip(old, new, strict=True)]
             # A loop of one turn or none, so that the earlier steps pay nothing.
-            due = progress.steps - max(self.max_steps - self.last_steps, steps)
-            once = partial(self._watched, old=old, new=new)
-            return kept, progress, loop(lambda watch: watch.count < due, once, watch)
+            due = progress.steps - max(self.max_steps - history_length(self.max_steps), steps)
+            once = partial(self._extended, old=old, new=new)
+            return _State(kept, progress, loop(lambda history: history.steps < due, once, history))
 
         zero = _largest_change(self.backend, arrays, arrays) * 0
         lowest = self._measured(arrays, arrays)[0] + math.inf
         start = Progress(steps, zero + math.inf, zero > 0, zero > 0, zero, lowest)
-        return loop(unfinished, advance, (arrays, start, Watch.of(arrays)))
+        return loop(unfinished, advance, _State(arrays, start, History.of(arrays)))
 
     def _stepped(self, x: Tree, params: Tree) -> Tree:
         arrays, template = split_arrays(x)
         return self.step(template([copied(self.backend, a) for a in arrays]), *params)
 
-    def _watched(self, watch: Watch, old: Arrays, new: Arrays) -> Watch:
-        return watched(self.backend, watch, self.last_steps, old, new)
+    def _extended(self, history: History, old: Arrays, new: Arrays) -> History:
+        return extended(self.backend, history, history_length(self.max_steps), old, new)
 
-    def _measured(self, old: Arrays, new: Arrays) -> Any:
+    def _measured(self, old: Arrays, new: Arrays) -> tuple[Array, Array, list[float]]:
         """Each array's change, size and default tolerance, on the host if they are known."""
         sized = [(a, b) for a, b in zip(old, new, strict=True) if math.prod(a.shape)]
         found = _changes_and_sizes(self.backend, sized)
-        known = self.backend.known_value(found)
-        shares = [default_share(epsilon(self.backend, a)) for a, _ in sized]
-        return *(found if known is None else known), shares
+        changes, sizes = found if (known := self.backend.known_value(found)) is None else known
+        return changes, sizes, [default_share(epsilon(self.backend, a)) for a, _ in sized]
 
     def _arrays_like(self, x: Tree, result: Tree) -> Arrays:
         parts = leaves_like(x, result, "the result of step")
         found = inexact_arrays_of(self.backend, [self.backend.asarray(p) for p in parts], "results")
         return [copied(self.backend, a) for a in found]
 
-    def _same_shapes(self, template: Callable[[Arrays], Tree], old: Arrays, params: Tree) -> Arrays:
+    def _same_shapes(self, template: Template, old: Arrays, params: Tree) -> Arrays:
         x = template(old)
         new = self._arrays_like(x, self._stepped(x, params))
         for a, b in zip(old, new, strict=True):
@@ -227,7 +225,7 @@ class _Iteration:
         return [tnp.astype(b, a.dtype) for a, b in zip(old, new, strict=True)]
 
     def _check(
-        self, share: float, steps: int, change: float, is_converged: bool, *symptoms: Any
+        self, share: float, steps: int, change: float, is_converged: bool, *symptoms: Scalar
     ) -> None:
         if is_converged:
             return

@@ -38,7 +38,7 @@ class AdjointSolver:
     def __call__(self, matvec: LinearMap, b: Array) -> Array:
         with transforming(self.backend.name):
             space, goal = Space.of(self.backend, [b], self.hermitian), self.goal or self.rtol
-            matvec = space.adopted(matvec)
+            matvec = space.for_solver(matvec)
             how = goal, self.max_steps, self.sizes, None, self.try_cg_first
             x, error, steps = solved(space, matvec, b, *how)
             return checked(self.backend, x, self._check, error, steps)
@@ -65,7 +65,7 @@ def with_implicit_derivative(
     note("has_solver")
     if not settings.rerun.is_tapped:
         return _differentiable(residual, x, params, sources, solver)
-    # A tap would make the Jacobian's solve nonlinear. It must see how x follows the parameters.
+    # Measuring rates would make the Jacobian's solve nonlinear, so only the last call does it.
     untapped = solver.backend.rerunning(is_tapped=False)(residual)
     # Rates need few digits, and a random cotangent may have more rounding than a loss's.
     rough = replace(solver, goal=max(solver.rtol, 1e-8), rtol=1e-2)
@@ -91,7 +91,7 @@ def _differentiable(
             raise
         return _traced(residual, x, params, solver)
     # Newton steps with a frozen Jacobian. Each is zero in value, and makes one more order of
-    # derivative exact. `residual` runs in the open, so what it closes over gets its gradient.
+    # derivative exact. `residual` is called as it is, so what it closes over gets a gradient.
     for done in range(order):
         error = residual(x, params)
         newton = _Inverse(jacobian, solver, adjoint=False, higher_order=done > 0)

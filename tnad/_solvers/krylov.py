@@ -1,7 +1,7 @@
 """Krylov spaces in buffers of a fixed size, on which every matrix-free solver works.
 
 Vectors are rows, and `projection[i, j]` is the weight of row i in the image of row j. Nothing here
-is differentiated. For small maps the time goes to Python, so arrays meet by bare operators.
+is differentiated. For small maps the time goes to Python, so only plain operators are used.
 """
 
 import math
@@ -9,32 +9,41 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Array, Arrays
+from tnad._backends.operation import Array, Arrays, Scalar
 from tnad._backends.selection import backend_named
-from tnad._transforms.control import is_on_accelerator, jit_if_possible, known_value
-from tnad._transforms.norms import divided, length
+from tnad._transforms.control import is_on_accelerator, jit_if_possible, known_value, while_loop
+from tnad._transforms.norms import divided, norm
 
 LinearMap = Callable[[Array], Array]
 State = TypeVar("State")
 
-_BETWEEN_WAITS = 10  # steps, on an accelerator
+_BETWEEN_CHECKS = 10  # steps, on an accelerator
+
+
+class Arnoldi(NamedTuple):
+    """The state of an Arnoldi process."""
+
+    basis: Array
+    projection: Array
+    steps: Scalar  # the columns of the projection that are filled
+    estimate: Array = None  # from which the solver judges its error
 
 
 @dataclass(frozen=True)
 class Space:
     """The vectors that a map acts on, and the cheapest way to do arithmetic with them.
 
-    Where values are at hand, scalars are Python numbers and only the rows in use are touched.
+    For known values on the host, scalars are Python numbers and only the rows in use are touched.
     Elsewhere no step reads a value, and rows not yet in use are zero, so that a compiler sees one
     shape and an accelerator is not waited for.
     """
 
-    owner: Backend  # of the map
+    owner: Backend  # of the user's map
     backend: Backend  # of the solver's own arrays
     dtype: str
     hermitian: bool
@@ -43,7 +52,7 @@ class Space:
 
     @staticmethod
     def of(owner: Backend, operands: Arrays, hermitian: bool = False) -> "Space":
-        """The first is a result of the map, which is known only if all that the map uses is."""
+        """The first operand is a result of the map, and so is traced if anything it uses is."""
         image, is_known = operands[0], all([x is None or owner.is_known(x) for x in operands])
         is_on_host = is_known and not is_on_accelerator(owner, image)
         return _space(owner, owner.dtype_name(image), hermitian, not is_known, is_on_host)
@@ -62,40 +71,40 @@ class Space:
 
     # Between the map's arrays and the solver's
 
-    def taken(self, x: Array) -> Array:
+    def to_solver(self, x: Array) -> Array:
         return x if self.backend is self.owner else np.asarray(x)
 
-    def given(self, x: Array) -> Array:
+    def to_user(self, x: Array) -> Array:
         return x if self.backend is self.owner else self.owner.asarray(x)
 
-    def adopted(self, f: LinearMap) -> LinearMap:
-        return f if self.backend is self.owner else lambda v: self.taken(f(self.given(v)))
+    def for_solver(self, f: LinearMap) -> LinearMap:
+        return f if self.backend is self.owner else lambda v: self.to_solver(f(self.to_user(v)))
 
     # Loops and scalars
 
-    def loop(
-        self, proceed: Callable[[State], Any], body: Callable[[State], State], state: State
+    def while_loop(
+        self, proceed: Callable[[State], Scalar], body: Callable[[State], State], state: State
     ) -> State:
-        if self.is_traced:
-            return self.backend.tracing.while_loop(proceed, body, state)
-        while proceed(state):
-            state = body(state)
-        return state
+        return while_loop(self.backend, proceed, body, state, self.is_traced)
 
-    def is_unchecked(self, steps: Any) -> bool:
-        """Whether to go on without a look at the error, as that would mean a wait."""
-        return not (self.is_on_host or self.is_traced) and steps % _BETWEEN_WAITS > 0
+    def for_loop(self, count: Scalar, body: Callable[[Scalar, State], State], x: State) -> State:
+        """`x = body(i, x)`, for each i below `count`."""
+        return self.while_loop(lambda s: s[0] < count, lambda s: (s[0] + 1, body(*s)), (0, x))[1]
 
-    def read(self, x: Any) -> Any:
+    def skips_check(self, steps: Scalar) -> bool:
+        """Whether to go on without reading the error, which would wait for an accelerator."""
+        return not (self.is_on_host or self.is_traced) and steps % _BETWEEN_CHECKS > 0
+
+    def scalar(self, x: Scalar) -> Scalar:
         """A scalar as a Python number, unless it is traced."""
         return x if self.is_traced or isinstance(x, complex) else known_value(self.backend, x)
 
-    def chosen(self, condition: Any, x: Any, y: Any) -> Any:
+    def where(self, condition: Scalar, x: Scalar, y: Scalar) -> Scalar:
         if isinstance(condition, bool):
             return x if condition else y
         return self.backend.where(condition, x, y)
 
-    def hypot(self, x: Any, y: Any) -> Any:
+    def hypot(self, x: Scalar, y: Scalar) -> Scalar:
         return (math.hypot if self.is_on_host else self.backend.function("hypot"))(x, y)
 
     # Vectors
@@ -109,16 +118,16 @@ class Space:
         """Above this, a sum of squares has lost nothing to underflow."""
         return float(np.finfo(self.dtype).tiny) / self.eps
 
-    def inner(self, x: Array, y: Array) -> Any:
+    def inner(self, x: Array, y: Array) -> Scalar:
         return self._vdot(x, y).item() if self.is_on_host else self._vdot(x, y)
 
-    def length(self, v: Array) -> Any:
+    def norm(self, v: Array) -> Scalar:
         if not self.is_on_host:
-            return length(self.backend, v)
+            return norm(self.backend, v)
         square = float(self._vdot(v, v).real)
         if self._least_square < square < math.inf:
             return math.sqrt(square)
-        return float(length(self.backend, v)) if v.any() else 0.0
+        return float(norm(self.backend, v)) if v.any() else 0.0
 
     def zeros(self, like: Array, *shape: int) -> Array:
         if self.backend is backend_named("numpy"):
@@ -136,33 +145,33 @@ class Space:
         room[0] = v
         return room
 
-    def in_use(self, rows: Array, count: Any) -> Array:
+    def in_use(self, rows: Array, count: Scalar) -> Array:
         """The first rows. A compiled loop takes them all, as the others are zero."""
         return rows if self.is_traced else rows[:count]
 
-    def counted(self, count: int, like: Array) -> Array:
+    def arange(self, count: int, like: Array) -> Array:
         return self.backend.constant(np.arange(count), like)
 
-    def generic(self, like: Array, seed: Any) -> Array:
+    def random_vector(self, like: Array, seed: Scalar) -> Array:
         """A vector with no structure, and unrelated to that of any other seed."""
         angles = self.backend.constant(_angles(len(like)).astype(self.real_dtype), like)
         return self.backend.astype(self.backend.function("sin")(angles * (seed + 1)), self.dtype)
 
     # The Arnoldi process
 
-    def started(self, v: Array, size: int) -> tuple[Array, Array]:
-        """The basis and the projection, with room for so many steps from the unit vector `v`."""
-        return self.buffer(v, size + 1), self.zeros(v, size + 1, size)
+    def arnoldi_start(self, v: Array, size: int, estimate: Array = None) -> Arnoldi:
+        """With room for so many steps from the unit vector `v`."""
+        return Arnoldi(self.buffer(v, size + 1), self.zeros(v, size + 1, size), 0, estimate)
 
-    def extended(
-        self, basis: Array, projection: Array, j: Any, image: Array
-    ) -> tuple[Array, Array, Any]:
+    def arnoldi_step(
+        self, basis: Array, projection: Array, j: Scalar, image: Array
+    ) -> tuple[Array, Array, Scalar]:
         """One step: `image`, the map of row j, fills row j + 1 and column j.
 
-        Also returns the length of its new part. If the space has closed, that and the row are zero.
+        Also returns the new part's norm. That and the row are zero if the space is invariant.
         """
         if not self.is_on_host:
-            return _extended_blindly(self, basis, projection, j, image)
+            return _arnoldi_step_on_device(self, basis, projection, j, image)
         rows, new, column = basis[: j + 1], basis[j + 1], projection[: j + 1, j]
         new[:] = image
         column[-2:] = self._removed(rows[-2:], new)  # where most lies, which saves a pass
@@ -170,9 +179,9 @@ class Space:
             column += (found := self._removed(rows, new))
             # Unless most has cancelled, rounding has left nothing to remove: Daniel, Gragg, Kaufman
             # and Stewart, Math. Comp. 30, 772 (1976).
-            if (size := self.length(new)) > self.length(found):
+            if (size := self.norm(new)) > self.norm(found):
                 break
-        if size <= 4 * self.eps * self.length(column):
+        if size <= 4 * self.eps * self.norm(column):
             size = 0.0
         new *= inverse(size)
         projection[j + 1, j] = size
@@ -201,7 +210,7 @@ def _angles(count: int) -> np.ndarray:
     return np.random.default_rng(0).uniform(0, 2 * np.pi, count)
 
 
-def inverse(size: Any) -> Any:
+def inverse(size: Scalar) -> Scalar:
     """1 / size, or 0 if it is zero."""
     return (size != 0) / (size + (size == 0))
 
@@ -216,12 +225,12 @@ def orthogonalised(rows: Array, v: Array) -> tuple[Array, Array]:
 
 
 @jit_if_possible
-def _extended_blindly(
-    space: Space, basis: Array, projection: Array, j: Any, image: Array
+def _arnoldi_step_on_device(
+    space: Space, basis: Array, projection: Array, j: Scalar, image: Array
 ) -> tuple[Array, Array, Array]:
     overwrite = space.backend.overwrite
     rest, overlaps = orthogonalised(basis[: j + 1] if isinstance(j, int) else basis, image)
-    size = space.length(rest)
+    size = space.norm(rest)
     # What is left of a vector that lies in the space is rounding, and not orthogonal to it.
     size = size * (size > 4 * space.eps * abs(overlaps).max())
     projection = overwrite(projection, (slice(len(overlaps)), j), overlaps)

@@ -2,13 +2,13 @@
 
 import math
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Array, Arrays
+from tnad._backends.operation import Array, Arrays, Scalar
 from tnad._transforms.control import jit_if_possible
 
 _SPANS = 4  # of equal length, whose largest residuals show a trend even if they oscillate
@@ -19,10 +19,10 @@ _NOISE = 1e-5  # a residual this small beside x, that does not fall, is taken fo
 _ALIGN = "align each decomposition with the step before, by like= or fix_gauge"
 
 
-class Watch(NamedTuple):
+class History(NamedTuple):
     """What the last steps before `max_steps` have shown. Its fields may be traced."""
 
-    count: Any  # of steps watched
+    steps: Scalar
     first: Arrays  # x before them
     peaks: Array  # the largest residual in each span
     period: Array  # after how many steps x came back, or 0
@@ -30,17 +30,17 @@ class Watch(NamedTuple):
     size: Array  # of the largest element
 
     @classmethod
-    def of(cls, x: Arrays) -> "Watch":
+    def of(cls, x: Arrays) -> "History":
         zero = largest([a * 0 for a in x])
         return cls(0, x, tnp.zeros_like(zero, shape=(_SPANS,)), zero, zero, zero)
 
     @property
-    def symptoms(self) -> list[Any]:
-        return [self.count, self.period, self.unsigned, self.size, *self.peaks]
+    def symptoms(self) -> list[Scalar]:
+        return [self.steps, self.period, self.unsigned, self.size, *self.peaks]
 
 
-def steps_to_watch(max_steps: int) -> int:
-    """At most the later half, once the start is forgotten."""
+def history_length(max_steps: int) -> int:
+    """At most the later half of the steps, as the earlier ones reflect the start."""
     return _SPANS * max(1, min(max_steps // (2 * _SPANS), _LONGEST_SPAN))
 
 
@@ -53,17 +53,17 @@ def largest_change(old: Arrays, new: Arrays) -> Array:
 
 
 @jit_if_possible
-def watched(backend: Backend, watch: Watch, length: int, old: Arrays, new: Arrays) -> Watch:
-    """After one more of so many steps."""
-    first = [tnp.where(watch.count == 0, a, b) for a, b in zip(old, watch.first, strict=True)]
-    change, count = largest_change(old, new), watch.count + 1
-    span = backend.asarray(np.arange(_SPANS), like=change) == watch.count * _SPANS // length
-    is_back = (largest_change(first, new) < _NEGLIGIBLE * change) & (watch.period == 0)
-    return Watch(
+def extended(backend: Backend, history: History, length: int, old: Arrays, new: Arrays) -> History:
+    """With one more of the `length` steps that are recorded."""
+    first = [tnp.where(history.steps == 0, a, b) for a, b in zip(old, history.first, strict=True)]
+    change, count = largest_change(old, new), history.steps + 1
+    span = backend.asarray(np.arange(_SPANS), like=change) == history.steps * _SPANS // length
+    is_back = (largest_change(first, new) < _NEGLIGIBLE * change) & (history.period == 0)
+    return History(
         count,
         first,
-        tnp.maximum(watch.peaks, change * span),
-        tnp.where(is_back, count, watch.period),
+        tnp.maximum(history.peaks, change * span),
+        tnp.where(is_back, count, history.period),
         largest_change([abs(a) for a in old], [abs(b) for b in new]),
         largest(new),
     )
@@ -80,9 +80,9 @@ def diagnosis(
     size: float = 0.0,
     *peaks: float,
 ) -> str:
-    """The cause and the cure, from `Watch.symptoms`. The default `tol` is a `share` of x."""
+    """The cause and the cure, from `History.symptoms`. The default `tol` is a `share` of x."""
     goal = share * size if tol is None else tol
-    if count < min(steps, steps_to_watch(steps)):
+    if count < min(steps, history_length(steps)):
         return (
             f"Shapes or sectors were still changing at step {steps - count}. If a value hovers at "
             "a cutoff, pass like= to its decomposition; if sectors take turns, fix them with a Leg "

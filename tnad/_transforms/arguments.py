@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, TypeVar
-from typing import cast as cast_type
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -38,9 +37,9 @@ def widest_real(backend: Backend, beside: Array) -> str:
     return "float64" if backend.device(backend.place_of([beside])).has_doubles else "float32"
 
 
-def cast(backend: Backend, x: Array, dtype: Any) -> Array:
-    """`x` in another type. A real type takes the real part."""
-    return backend.astype(x, dtype)
+def copied(backend: Backend, x: Array) -> Array:
+    """`x` in new memory, as a user's function may write into its argument or its last result."""
+    return backend.asarray(x * 1) if backend.is_mutable else x
 
 
 def backend_of(*trees: Tree) -> Backend:
@@ -58,7 +57,7 @@ def on_their_device(f: F) -> F:
                     return f(*args, **kwargs)
         return f(*args, **kwargs)
 
-    return cast_type(F, call)
+    return cast(F, call)
 
 
 def arrays_of(backend: Backend, tree: Tree, what: str) -> Arrays:
@@ -86,7 +85,7 @@ def inexact_arrays_of(backend: Backend, tree: Tree, what: str) -> Arrays:
         return found
     arrays = arrays_of(backend, found, what)
     return [
-        x if is_inexact(backend, x) else cast(backend, x, widest_real(backend, x)) for x in arrays
+        x if is_inexact(backend, x) else backend.astype(x, widest_real(backend, x)) for x in arrays
     ]
 
 
@@ -104,7 +103,7 @@ def matching(backend: Backend, template: Tree, arrays: Arrays, given: Tree, what
             )
         if is_complex(backend, part) and not is_complex(backend, x):
             raise TypeError(f"a {what} is complex, but its value is real")
-        matched.append(cast(backend, part, backend.dtype_name(x)))
+        matched.append(backend.astype(part, backend.dtype_name(x)))
     return matched
 
 

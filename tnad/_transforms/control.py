@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Array, Arrays
+from tnad._backends.operation import Array, Arrays, Scalar
 from tnad._config import transforming
 
 State = TypeVar("State")
@@ -16,34 +16,20 @@ State = TypeVar("State")
 
 def while_loop(
     backend: Backend,
-    proceed: Callable[[State], Array],
+    proceed: Callable[[State], Scalar],
     body: Callable[[State], State],
     state: State,
+    is_traced: bool = False,
 ) -> State:
-    """Apply `body` while `proceed` holds: in Python for as long as that is known."""
-    while (known := known_value(backend, proceed(state))) is not None:
+    """Apply `body` while `proceed` holds: in Python for as long as that is known.
+
+    With `is_traced` no turn runs in Python, as each would be compiled on its own.
+    """
+    while not is_traced and (known := known_value(backend, proceed(state))) is not None:
         if not known:
             return state
         state = body(state)
     return backend.tracing.while_loop(proceed, body, state)
-
-
-def for_loop(
-    backend: Backend,
-    start: Any,
-    stop: int,
-    body: Callable[[Any, Any], Any],
-    state: tuple[Array, ...],
-) -> Any:
-    """`state = body(i, state)` for i from `start` up to `stop`. A known i is a Python int."""
-    first = known_value(backend, start)
-    if first is not None and all(map(backend.is_known, state)):
-        for i in range(int(first), stop):
-            state = body(i, state)
-        return state
-    return backend.tracing.while_loop(
-        lambda pair: pair[0] < stop, lambda pair: (pair[0] + 1, body(*pair)), (start, state)
-    )[1]
 
 
 def is_on_accelerator(backend: Backend, x: Array) -> bool:
@@ -51,14 +37,16 @@ def is_on_accelerator(backend: Backend, x: Array) -> bool:
     return backend.place_of([x]) is not None or not backend.device().is_host
 
 
-def known_value(backend: Backend, x: Any) -> Any:
+def known_value(backend: Backend, x: Scalar) -> Scalar:
     """A scalar as a Python number, or None if it is being traced."""
-    if isinstance(x, int | float):
+    if isinstance(x, (int, float)):
         return x
+    if isinstance(x, np.generic):
+        return x.item()
     return backend.stop_gradient(x).item() if backend.is_known(x) else None
 
 
-def checked(backend: Backend, result: Array, check: Callable[..., None], *scalars: Any) -> Array:
+def checked(backend: Backend, result: Array, check: Callable[..., None], *scalars: Scalar) -> Array:
     """`result`, once `check(*scalars)` has had its chance to raise: now, or when `jit` runs."""
     known = [known_value(backend, x) for x in scalars]
     if all(x is not None for x in known):
@@ -82,7 +70,7 @@ def raise_or_warn(message: str, on_fail: str, error: type[Exception] = RuntimeEr
 
 
 def jit_if_possible(f: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile `f(static, *arrays)` where the backend can, as its small steps cost much there.
+    """Compile `f(static, *arrays)` on a backend with a `jit`, where small eager steps are slow.
 
     `static` is the backend, or a hashable object with a `backend`.
     """
@@ -92,7 +80,7 @@ def jit_if_possible(f: Callable[..., Any]) -> Callable[..., Any]:
             return f(static, *arrays)
 
     @cache
-    def version_for(backend: Any) -> Callable[..., Any]:
+    def version_for(backend: Backend) -> Callable[..., Any]:
         compile_it = backend.compiler()
         return f if compile_it is None else compile_it(on_backend)
 

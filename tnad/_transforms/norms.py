@@ -12,7 +12,7 @@ def epsilon(backend: Backend, x: Array) -> float:
 
 
 @jit_if_possible
-def length(backend: Backend, v: Array) -> Array:
+def norm(backend: Backend, v: Array) -> Array:
     """The 2-norm of a vector, at any scale."""
     largest = abs(v).max()
     return largest * backend.function("linalg.norm")(divided(v, largest))

@@ -26,7 +26,7 @@ from tnad._backends.operation import (
     FunctionWithAux,
     Operation,
     loop_over_batch,
-    of_some,
+    pulled_through,
     pushed_through,
 )
 from tnad._blocks.structure import BlockSparse
@@ -226,12 +226,7 @@ class _Recomputed:
         return pushed_through(self.backend, self.f, xs, tangents)
 
     def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
-        moving = [i for i, is_wanted in enumerate(wanted) if is_wanted]
-        f = of_some(self.f, xs, moving)
-        found = iter(
-            self.backend.vjp(lambda ys: (f(ys), []), [xs[i] for i in moving])[2](cotangents)
-        )
-        return [next(found) if is_wanted else None for is_wanted in wanted]
+        return pulled_through(self.backend, self.f, xs, cotangents, wanted)
 
 
 def _in_trace(x: Array, trace: int) -> bool:
@@ -251,9 +246,7 @@ def _shaped_like(x: Array, derivative: Array | None) -> Array:
     """A new array with the shape and type of `x`, which autograd's rules do not always keep."""
     if derivative is None:
         return np.zeros(x.shape, x.dtype)
-    if type(derivative) is np.ndarray and (derivative.shape, derivative.dtype) == (
-        x.shape,
-        x.dtype,
-    ):
+    is_plain = type(derivative) is np.ndarray
+    if is_plain and derivative.shape == x.shape and derivative.dtype == x.dtype:
         return derivative.copy()
     return copy(astype(broadcast_to(derivative, x.shape), x.dtype))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,12 @@ def solve_by_sectors(
     return sides.alike([solve_dense(backend, by_charge[q], x, tol, on_fail) for q, x in pairs])
 
 
+class _Attempt(NamedTuple):
+    x: Array
+    error: Array
+    may_retry: bool
+
+
 @dataclass(frozen=True)
 class _Solver:
     """The operation (a, b) → a⁻¹ b, on matrices."""
@@ -62,14 +68,14 @@ class _Solver:
             sizes = (xp.max(abs(y), axis=(0,), keepdims=False) for y in (a @ x - b, b))
             return divided(*sizes).max()
 
-        def once_more(_: Any) -> tuple[Array, Array, bool]:
+        def by_svd(_: _Attempt) -> _Attempt:
             x = _shortest_solution(xp, a, b)
-            return x, error_of(x), False
+            return _Attempt(x, error_of(x), may_retry=False)
 
         # A loop of one turn or none, so that compiled code pays nothing for a regular matrix.
-        start = x, error_of(x), self.may_be_singular
-        x, error, _ = while_loop(xp, lambda s: ~(s[1] <= self.tol) & s[2], once_more, start)
-        return [checked(xp, x, self._check, error)]
+        first = _Attempt(x, error_of(x), self.may_be_singular)
+        last = while_loop(xp, lambda at: ~(at.error <= self.tol) & at.may_retry, by_svd, first)
+        return [checked(xp, last.x, self._check, last.error)]
 
     def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
         return inputs[1:]

@@ -9,7 +9,7 @@ import numpy as np
 
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Array, Arrays
+from tnad._backends.operation import Array, Arrays, Scalar
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._config import settings, transforming
 from tnad._flags import Severity, flag, running, worst
@@ -17,16 +17,16 @@ from tnad._solvers.implicit import AdjointSolver, with_implicit_derivative
 from tnad._solvers.krylov import Space
 from tnad._transforms.arguments import backend_of, constant, on_their_device, split_arrays
 from tnad._transforms.containers import Tree
-from tnad._transforms.control import checked, known_value, raise_or_warn
+from tnad._transforms.control import checked, known_value
 from tnad._transforms.packing import Packing
 from tnad.linalg._krylov.eigs_search import Search, Wanted
-from tnad.linalg._krylov.linear_map import Map, check_options
+from tnad.linalg._krylov.linear_map import Map, Options, check_options, check_residual
 from tnad.linalg._matrices import identity, reciprocal
 from tnad.linalg._rules.frame import standard_phases
 from tnad.linalg._ties.guard import Role, guarded
 from tnad.linalg._ties.openings import any_change, with_taps_on
 
-_SIZE, _CROWDED_SIZE = 20, 48
+_SIZE, _LARGER_SIZE = 20, 48
 _TIED = "eigs has values that are tied", "use only their sum, and the span of their vectors"
 _MILD, _GRAVE = (flag(x, *_TIED) for x in (Severity.MILD, Severity.GRAVE))
 _CUT = flag(
@@ -34,7 +34,7 @@ _CUT = flag(
     "eigs has a value that ties with one that was not asked for",
     "raise k to take in the whole level, and use the sum of its values",
 )
-_BLURRED = flag(
+_UNRESOLVED = flag(
     Severity.FINAL,
     "eigs has a value within tol of one that was not asked for, and cannot tell if it has a slope",
     "lower tol",
@@ -88,25 +88,16 @@ def eigs(
         raise ValueError(f"which must be 'magnitude', 'smallest' or 'largest', not {which!r}")
     check_options(tol, on_fail, k=(k, 1), krylov_dim=(krylov_dim, 4), max_steps=(max_steps, 1))
     backend = backend_of(v0, params)
-    options = int(k), which, bool(hermitian), tol, krylov_dim, max_steps, on_fail
-    solve = partial(_solve, backend, matvec, *options)
+    options = Options(bool(hermitian), tol, max_steps, on_fail, krylov_dim)
+    solve = partial(_solve, backend, matvec, options, int(k), which)
     with transforming(backend.name):
         return backend.with_control_flow(solve, "eigs")(v0, params)
 
 
 def _solve(
-    backend: Backend,
-    matvec: Callable[..., Any],
-    k: int,
-    which: str,
-    hermitian: bool,
-    tol: float | None,
-    krylov_dim: int | None,
-    max_steps: int,
-    on_fail: str,
-    v0: Any,
-    params: Tree,
+    backend: Backend, matvec: Callable, options: Options, k: int, which: str, v0: Any, params: Tree
 ) -> tuple[Array, Any]:
+    hermitian, tol, max_steps, on_fail, krylov_dim = options
     linear_map, start, params = Map.of(backend, matvec, v0, params, "v0")
     start, constants = _unit_start(backend, backend.stop_gradient(start), k), constant(params)
     linear_map, start, first = linear_map.tried_on(start, constants)
@@ -115,31 +106,38 @@ def _solve(
     wanted, tol = Wanted(space, k, which), max(tol or space.eps**0.75, 100 * space.eps)
 
     size = krylov_dim or _SIZE
-    crowded_size = size if krylov_dim or hermitian else _CROWDED_SIZE
-    start, image = space.taken(start), space.taken(image)
+    larger_size = size if krylov_dim or hermitian else _LARGER_SIZE
+    start, image = space.to_solver(start), space.to_solver(image)
     on_constants = linear_map.on_constants(space, constants)
     # The first image is differentiated if `matvec` closes over anything that is.
     sources = [*split_arrays(params)[0], first]
     is_differentiated = any(map(backend.is_differentiated, sources))
     width = min(100 * tol, math.sqrt(space.eps))
-    looks_further = is_differentiated and settings.check_ties
-    how = size, crowded_size, tol, max_steps, width if looks_further else None
-    search = Search(on_constants, start, image, wanted, *how)
+    tie_width = width if is_differentiated and settings.check_ties else None
+    search = Search(
+        on_constants, start, image, wanted, size, larger_size, tol, max_steps, tie_width
+    )
     values, vectors, error, scale, gap, steps = search.run()
+    advice = "Raise max_steps, krylov_dim or tol, and make sure that matvec is linear"
+    advice, if_infinite = (
+        advice + " and Hermitian" * hermitian,
+        "matvec gave values that are not finite",
+    )
+    check = partial(check_residual, "eigs", tol, on_fail, advice, if_infinite)
     # Through both results, as a compiler drops the one that is not used.
-    zero = checked(space.backend, scale * 0, partial(_check, tol, hermitian, on_fail), error, steps)
+    zero = checked(space.backend, scale * 0, check, error, steps)
     if space.is_traced:
         values, vectors = values + zero, vectors + zero
     if is_differentiated:
-        values, vectors, scale = map(space.given, (values, vectors, scale))
+        values, vectors, scale = map(space.to_user, (values, vectors, scale))
         advice = "A value may tie with one that was not asked for: raise k to take in both."
         solver = AdjointSolver(backend, "eigs", min(100 * tol, 1e-3), max_steps, on_fail, advice)
         pairs = _Pairs(wanted, linear_map, values, vectors, scale, width)
         values, vectors = pairs.differentiable(params, sources, solver)
         if settings.check_ties:
-            of_cut = _CUT if tol <= width else _BLURRED
-            values, vectors = pairs.watched(
-                values, vectors, params, space.read(gap <= width) * of_cut
+            of_cut = _CUT if tol <= width else _UNRESOLVED
+            values, vectors = pairs.flagged(
+                values, vectors, params, space.scalar(gap <= width) * of_cut
             )
     vectors = vectors * standard_phases(vectors.T)[:, None]
     return backend.asarray(values), linear_map.stacked(vectors)
@@ -149,27 +147,11 @@ def _unit_start(backend: Backend, start: Array, k: int) -> Array:
     if k > len(start):
         raise ValueError(f"k is {k}, but v0 has only {len(start)} entries")
     space = Space.of(backend, [start])
-    start = space.taken(start)
-    size = space.length(start)
+    start = space.to_solver(start)
+    size = space.norm(start)
     if (known := known_value(backend, size)) is not None and not 0 < known < math.inf:
         raise ValueError(f"v0 must be finite and not zero, but its norm is {known}")
-    return space.given(start / size)
-
-
-def _check(tol: float, hermitian: bool, on_fail: str, error: float, steps: int) -> None:
-    if error <= tol:
-        return
-    advice = (
-        "Raise max_steps, krylov_dim or tol, and make sure that matvec is linear"
-        + " and Hermitian" * hermitian
-        if math.isfinite(error)
-        else "matvec gave values that are not finite"
-    )
-    raise_or_warn(
-        f"eigs did not converge: after {steps} calls of matvec the relative residual is "
-        f"{error:.3g}, above tol={tol:.3g}. {advice}",
-        on_fail,
-    )
+    return space.to_user(start / size)
 
 
 class _Pairs:
@@ -227,10 +209,10 @@ class _Pairs:
         second = tnp.sum((images - constant(images)) * tnp.conj(moved - self.vectors), 1)
         return [self.values + tnp.real(change + second), _orthonormal(moved, self.tied)]
 
-    def watched(self, values: Array, vectors: Array, params: Tree, of_cut: Any) -> Arrays:
+    def flagged(self, values: Array, vectors: Array, params: Tree, of_cut: Scalar) -> Arrays:
         """As in `eigh`: part of a multiplet has no derivative if the change splits it.
 
-        Only the enclosing transform knows what the change is, so it is the one to tell.
+        Only the enclosing transform knows what the change is, so it gets a flag.
         `of_cut` is the flag about a multiplet of which some was left out, or zero.
         """
         xp = backend_owning(values)

@@ -8,13 +8,13 @@ v: Jawecki, Auzinger and Koch, BIT Numer. Math. 60, 157 (2020).
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tnad._backends.operation import Array, Arrays
+from tnad._backends.operation import Array, Arrays, Scalar
 from tnad._backends.selection import backend_named
-from tnad._solvers.krylov import LinearMap, Space, finite, inverse
+from tnad._solvers.krylov import Arnoldi, LinearMap, Space, finite, inverse
 from tnad.linalg._expm import exponential
 
 _SIZE = 30
@@ -26,9 +26,9 @@ _REPEATS = 3  # the checkpoints are spaced as is best for so many reruns of each
 class Tally(NamedTuple):
     """How an evolution has gone so far."""
 
-    steps: Any = 0
-    error: Any = 0.0  # the bound, where it is above the tolerance
-    skew: Any = 0.0  # of a map that should be Hermitian
+    steps: Scalar = 0  # calls of the map
+    error: Scalar = 0.0  # the bound, where it is above the tolerance
+    skew: Scalar = 0.0  # how far from Hermitian a map is that should be
 
 
 class Substep(NamedTuple):
@@ -36,65 +36,73 @@ class Substep(NamedTuple):
 
     basis: Array
     generator: Array
-    norm: Any
-    reach: Any  # the time for which that holds
+    norm: Scalar
+    reach: Scalar  # the time for which that holds
+    tally: Tally
+
+
+class _Evolving(NamedTuple):
+    v: Array
+    time_left: Scalar
     tally: Tally
 
 
 @dataclass(frozen=True)
 class Flow:
+    """The evolution by exp(tA)."""
+
     space: Space
     matvec: LinearMap
-    t: Any
+    t: Scalar
     tol: float
     max_steps: int
 
     def evolved(self, v: Array, image: Array = None) -> tuple[Array, Tally]:
         """`image` is the map of `v`, if that has been worked out."""
 
-        def advance(state: Any, image: Array = None) -> Any:
-            v, left, tally = state
-            substep = self.substep(v, left, tally, image)
-            return self.end_of(substep), left - substep.reach, substep.tally
+        def advance(state: _Evolving, image: Array = None) -> _Evolving:
+            substep = self.substep(*state, image)
+            return _Evolving(self.end_of(substep), state.time_left - substep.reach, substep.tally)
 
-        state = v, 1.0, Tally()
+        state = _Evolving(v, 1.0, Tally())
         state = state if image is None else advance(state, image)
-        v, _, tally = self.space.loop(lambda state: state[1] > 0, advance, state)
-        return v, tally
+        state = self.space.while_loop(lambda state: state.time_left > 0, advance, state)
+        return state.v, state.tally
 
-    def substep(self, v: Array, span: Any, tally: Tally, image: Array = None) -> Substep:
+    def substep(self, v: Array, span: Scalar, tally: Tally, image: Array = None) -> Substep:
         """It covers as much of `span` as it can, or all of it if the steps have run out."""
         space, speed, size = self.space, abs(self.t), max(2, min(_SIZE, self.max_steps))
 
-        def is_short(rate: Any, m: Any) -> Any:
+        def is_short(rate: Scalar, m: Scalar) -> Scalar:
             return rate * span > (self.tol * span) ** (1 / (m + (m == 0)))
 
-        def unfinished(state: Any) -> Any:
-            *_, rate, m = state
-            return (m == 0) | ((space.is_unchecked(m) or is_short(rate, m)) & (m < size))
+        def unfinished(state: Arnoldi) -> Scalar:
+            m, rate = state.steps, state.estimate
+            return (m == 0) | ((space.skips_check(m) or is_short(rate, m)) & (m < size))
 
-        def step(state: Any) -> Any:
-            basis, projection, rate, m = state
+        def step(state: Arnoldi) -> Arnoldi:
+            basis, projection, m, rate = state
             found = self.matvec(basis[m]) if image is None or m else image * inverse(norm)
-            basis, projection, new = space.extended(basis, projection, m, found)
+            basis, projection, new = space.arnoldi_step(basis, projection, m, found)
             share = 1 / (m + 1)
-            return basis, projection, rate ** (1 - share) * (speed * new * share) ** share, m + 1
+            rate = rate ** (1 - share) * (speed * new * share) ** share
+            return Arnoldi(basis, projection, m + 1, rate)
 
-        norm = space.length(v)
+        norm = space.norm(v)
         if image is not None and not 1e-9 < norm < 1e9:
             image = None  # which may have left the range of its type
-        start = *space.started(v * inverse(norm), size), 1.0, 0
-        basis, projection, rate, m = space.loop(unfinished, step, start)
-        rate, count = space.read(rate), size if space.is_traced else m
+        start = space.arnoldi_start(v * inverse(norm), size, 1.0)
+        basis, projection, m, rate = space.while_loop(unfinished, step, start)
+        rate, count = space.scalar(rate), size if space.is_traced else m
         projection = projection[:count, :count]
         if space.is_traced:
-            projection = projection * (space.counted(size, v) < m)[:, None]
+            projection = projection * (space.arange(size, v) < m)[:, None]
 
         falls_short, is_last = is_short(rate, m), tally.steps + m >= self.max_steps
         reach = _MARGIN * (self.tol * inverse(rate)) ** (1 / (size - 1)) * inverse(rate)
-        reach = space.chosen(falls_short & (is_last ^ True) & (reach > 0), reach, span)
-        bound = space.chosen(rate * reach < 2, rate * reach, 2.0) ** m
-        error = space.chosen(falls_short & (reach == span), bound, 0.0)
+        reach = space.where(falls_short & (is_last ^ True) & (reach > 0), reach, span)
+        bound = space.where(rate * reach < 2, rate * reach, 2.0) ** m
+        error = space.where(falls_short & (reach == span), bound, 0.0)
         tally = Tally(tally.steps + m, tally.error + error, tally.skew + self._skew(projection))
         return Substep(basis[:count], projection * self.t, norm, reach, tally)
 
@@ -109,17 +117,39 @@ class Flow:
             weights = _exponential(generator * substep.reach)[:, 0]
         return substep.basis.T @ (weights * substep.norm)
 
-    def _skew(self, projection: Array) -> Any:
+    def _skew(self, projection: Array) -> Scalar:
         if not self.space.hermitian:
             return 0.0
         whole, skewed = projection.reshape(-1), (projection - projection.conj().T).reshape(-1)
-        skew = self.space.length(skewed) * inverse(self.space.length(whole))
+        skew = self.space.norm(skewed) * inverse(self.space.norm(whole))
         return skew * (skew > self.space.eps**0.5)
 
 
 def _exponential(matrix: Array) -> Array:
     with np.errstate(all="ignore"):  # the caller checks the result
         return exponential(matrix)
+
+
+class _Checkpoints(NamedTuple):
+    """A stack of states of the forward flow."""
+
+    states: Array
+    times: Array
+    top: Scalar
+    end: Scalar  # the time back to which the integral is done
+
+
+class _Rerun(NamedTuple):
+    checkpoints: _Checkpoints
+    span: Scalar  # from the top checkpoint to the end
+    substep: Substep  # from the top checkpoint
+
+
+class _Backward(NamedTuple):
+    checkpoints: _Checkpoints
+    tally: Tally
+    cotangent: Array
+    totals: Arrays
 
 
 def pulled_back(
@@ -141,50 +171,50 @@ def pulled_back(
     # The times of the checkpoints. Those that are known stay on the host, in double precision.
     clock = space.backend if space.is_traced else backend_named("numpy")
 
-    def time_at(times: Array, top: Any) -> Any:
-        return times[top] if space.is_traced else float(times[top])
+    def top_time(saved: _Checkpoints) -> Scalar:
+        return saved.times[saved.top] if space.is_traced else float(saved.times[saved.top])
 
-    def from_top(stack: Array, times: Array, top: Any, end: Any, tally: Tally) -> Any:
-        span = end - time_at(times, top)
-        known = None if space.is_traced or top else image
-        return stack, times, top, end, span, forward.substep(stack[top], span, tally, known)
+    def from_top(saved: _Checkpoints, tally: Tally) -> _Rerun:
+        span, known = saved.end - top_time(saved), None if space.is_traced or saved.top else image
+        return _Rerun(saved, span, forward.substep(saved.states[saved.top], span, tally, known))
 
-    def climb(state: Any) -> Any:
-        stack, times, top, end, _, substep = state
+    def step_forward(rerun: _Rerun) -> _Rerun:
+        (states, times, top, end), substep = rerun.checkpoints, rerun.substep
         before, free = times[top - 1], _CHECKPOINTS - 1 - top
         is_far = (times[top] - before) * (free + _REPEATS) >= (end - before) * _REPEATS
         time, top = times[top] + substep.reach, top + ((top == 0) | (is_far & (free > 0)))
-        stack = space.backend.overwrite(stack, top, forward.end_of(substep))
-        return from_top(stack, clock.overwrite(times, top, time), top, end, substep.tally)
+        states = space.backend.overwrite(states, top, forward.end_of(substep))
+        saved = _Checkpoints(states, clock.overwrite(times, top, time), top, end)
+        return from_top(saved, substep.tally)
 
-    def retreat(state: Any) -> Any:
-        stack, times, top, end, tally, cotangent, totals = state
-        climbing = from_top(stack, times, top, end, tally)
-        stack, times, top, end, span, last = space.loop(
-            lambda state: state[5].reach < state[4], climb, climbing
+    def step_back(state: _Backward) -> _Backward:
+        saved, span, last = space.while_loop(
+            lambda x: x.substep.reach < x.span,
+            step_forward,
+            from_top(state.checkpoints, state.tally),
         )
-        back = backward.substep(cotangent, span, last.tally)
-        cotangent, totals = _integrated(forward, last, back, span - back.reach, pull, totals)
+        back = backward.substep(state.cotangent, span, last.tally)
+        found = _integrated(forward, last, back, span - back.reach, pull, state.totals)
         is_whole = back.reach == span
-        end = space.chosen(is_whole, time_at(times, top), end - back.reach)
-        return stack, times, top - is_whole * 1, end, back.tally, cotangent, totals
+        end = space.where(is_whole, top_time(saved), saved.end - back.reach)
+        return _Backward(saved._replace(top=saved.top - is_whole * 1, end=end), back.tally, *found)
 
     times = np.zeros(_CHECKPOINTS, space.real_dtype if space.is_traced else float)
-    times = clock.constant(times, v)
-    start = space.buffer(v, _CHECKPOINTS), times, 0, 1.0, Tally(), cotangent, totals
-    *_, tally, cotangent, totals = space.loop(lambda state: state[2] >= 0, retreat, start)
-    return cotangent, totals, tally
+    saved = _Checkpoints(space.buffer(v, _CHECKPOINTS), clock.constant(times, v), 0, 1.0)
+    state = _Backward(saved, Tally(), cotangent, totals)
+    state = space.while_loop(lambda state: state.checkpoints.top >= 0, step_back, state)
+    return state.cotangent, state.totals, state.tally
 
 
 def _integrated(
     flow: Flow,
     ahead: Substep,
     back: Substep,
-    delay: Any,
+    delay: Scalar,
     pull: Callable[[Array, Array], Arrays],
     totals: Arrays,
 ) -> tuple[Array, Arrays]:
-    """Over the reach of `back`, which ends `delay` after `ahead` starts. Also λ there.
+    """λ at the end of `back`, which is `delay` after `ahead` starts, and the updated totals.
 
     In the two bases, ∫ x λᴴ ds is a corner of one small exponential: Van Loan, IEEE Trans. Autom.
     Control 23, 395 (1978). Its rank is about half its size, which saves half the calls of `pull`.
@@ -199,14 +229,13 @@ def _integrated(
     if space.is_traced or delay:
         overlaps = _exponential(ahead.generator * delay) @ overlaps
     u, s, vh = xp.svd(finite(space, overlaps))
-    rank = space.read((s > flow.tol * s[0] / 4).sum())
+    rank = space.scalar((s > flow.tol * s[0] / 4).sum())
     states, cotangents = u.T * ahead.norm, (vh * (s * back.norm)[:, None]).conj()
 
-    def add_pair(state: Any) -> Any:
-        totals, k = state
+    def add_pair(k: Scalar, totals: Arrays) -> Arrays:
         found = pull(ahead.basis.T @ states[k], back.basis.T @ cotangents[k])
-        return [total + part for total, part in zip(totals, found, strict=True)], k + 1
+        return [total + part for total, part in zip(totals, found, strict=True)]
 
-    totals, _ = space.loop(lambda state: state[1] < rank, add_pair, (totals, 0))
+    totals = space.for_loop(rank, add_pair, totals)
     # If the corner is not finite, neither is this.
     return back.basis.T @ (joint[m, m:].conj() * (back.norm + 0 * overlaps.sum())), totals

@@ -17,7 +17,7 @@ from tnad._transforms.closures import Snapshot
 from tnad._transforms.containers import Tree
 from tnad._transforms.norms import epsilon
 from tnad.linalg._krylov.expm_rules import Exponential
-from tnad.linalg._krylov.linear_map import Map, check_options, matrix_for, times_matrix
+from tnad.linalg._krylov.linear_map import Map, Options, check_options, matrix_for, times_matrix
 from tnad.linalg._matrices import is_complex, precision
 
 
@@ -53,27 +53,21 @@ def expm_multiply(
 
     Raises:
         RuntimeError: If the steps run out, the result overflows, or A is not Hermitian as promised.
-        DerivativeError: If later the same befalls a derivative.
+        DerivativeError: If later a derivative fails in one of those ways.
     """
     check_options(tol, on_fail, max_steps=(max_steps, 1))
     backend = backend_of(None if callable(matvec) else matvec, v, params, t)
     with transforming(backend.name):
         if not callable(matvec):
             matvec, params = times_matrix, (matrix_for(matvec, v, params, "expm_multiply", "v"),)
-        evolve = partial(_evolve, backend, matvec, bool(hermitian), tol, max_steps, on_fail)
+        evolve = partial(
+            _evolve, backend, matvec, Options(bool(hermitian), tol, max_steps, on_fail)
+        )
         return backend.with_control_flow(evolve, "expm_multiply")(v, t, params)
 
 
 def _evolve(
-    backend: Backend,
-    matvec: Callable[..., Any],
-    hermitian: bool,
-    tol: float | None,
-    max_steps: int,
-    on_fail: str,
-    v: Any,
-    t: Any,
-    params: Tree,
+    backend: Backend, matvec: Callable[..., Any], options: Options, v: Any, t: Any, params: Tree
 ) -> Any:
     linear_map, v, params = Map.of(backend, matvec, v, params, "v")
     t = t if isinstance(t, numbers.Number) else tnp.asarray(t)
@@ -89,20 +83,25 @@ def _evolve(
     operation = Exponential(
         backend,
         lambda x, arrays: linear_map.of_vector(x, template(arrays)),
-        *(hermitian, max(tol or eps**0.75, eps), max_steps, on_fail),
+        *(
+            options.hermitian,
+            max(options.tol or eps**0.75, eps),
+            options.max_steps,
+            options.on_fail,
+        ),
         image=backend.stop_gradient(first) if backend.is_known(first) else None,
         bound=lambda space, arrays: linear_map.on_constants(space, template(arrays)),
     )
     if not any(map(backend.is_differentiated, [v, t, first, *arrays])):
         return linear_map.tensor(operation.evaluate([v, t, *arrays])[0])
-    operation = replace(operation, as_at_first=_as_now(matvec, template.tree))
+    operation = replace(operation, original_state=_saved_state(matvec, template.tree))
     if backend.is_differentiated(first):  # the operation must be given what `matvec` closes over
         of_all, arrays = closure_convert(backend, partial(linear_map.of_vector, params=params), v)
         operation = replace(operation, matvec=of_all, bound=None)
     return linear_map.tensor(backend.apply(operation, [v, t, *arrays])[0])
 
 
-def _as_now(*roots: Any) -> Callable[[], AbstractContextManager]:
+def _saved_state(*roots: Any) -> Callable[[], AbstractContextManager]:
     """A context that brings back the present settings, and the variables that `roots` can read."""
     settings, variables = snapshot(), Snapshot(*roots)
 

@@ -12,11 +12,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Array, Arrays, ArrayType, of_some, pushed_through
+from tnad._backends.operation import (
+    Array,
+    Arrays,
+    ArrayType,
+    of_some,
+    pulled_through,
+    pushed_through,
+    vjp_of_some,
+)
 from tnad._errors import DerivativeError
 from tnad._solvers.krylov import LinearMap, Space, inverse
 from tnad._transforms.control import checked, raise_or_warn
-from tnad._transforms.norms import length
+from tnad._transforms.norms import norm
 from tnad.linalg._krylov.evolution import Flow, Tally, pulled_back
 
 Places = tuple[int, ...]  # in a point
@@ -34,14 +42,14 @@ class Exponential:
     max_steps: int
     on_fail: str
     image: Array = None  # the map of v, if it is known
-    as_at_first: Callable[[], AbstractContextManager] = nullcontext  # for later calls of the map
+    original_state: Callable[[], AbstractContextManager] = nullcontext  # for later calls
     failure: type[Exception] = RuntimeError
     bound: Callable[[Space, Arrays], LinearMap] | None = None  # a quicker `matvec` at constants
 
     def evaluate(self, xs: Arrays) -> Arrays:
-        with self.as_at_first():
+        with self.original_state():
             flow = self._flow(xs)
-            taken = flow.space.taken
+            taken = flow.space.to_solver
             image = None if self.image is None else taken(self.image)
             return [self._checked(flow, *flow.evolved(taken(xs[0]), image))]
 
@@ -66,11 +74,11 @@ class Exponential:
         return self.backend.apply(_Pullback(self, by), point + seeds)
 
     def curvature(self, by: Places, along: Places, seeded: Arrays, directions: Arrays) -> Arrays:
-        """How the pullback changes with the point, which its seed follows in `seeded`."""
+        """The derivative of the pullback by the point. `seeded` is the point and then the seed."""
 
         def changed(seeded: Arrays, directions: Arrays) -> Arrays:
             f = partial(self._tangent, along, directions=directions)
-            return _pulled_through(self.backend, f, seeded[:-1], by, seeded[-1:])
+            return vjp_of_some(self.backend, f, seeded[:-1], by, seeded[-1:])
 
         rules = changed, partial(self.curvature, along, by)
         return _Linear(self.backend, len(seeded), by, *rules).of(seeded + directions)
@@ -91,7 +99,7 @@ class Exponential:
             return backend.concatenate([self.matvec(both[:size], at) + change, image])
 
         size, count, changes = len(v), len(arrays), [given[i + 2] for i in moving]
-        with self.as_at_first():
+        with self.original_state():
             start = given[0] if 0 in given else v * 0
             if 1 in given:  # A commutes with its exponential
                 start = start + given[1] * self.matvec(v, arrays)
@@ -108,23 +116,23 @@ class Exponential:
     def cotangents(self, by: Places, point: Arrays, seed: Array) -> Arrays:
         (v, t, *arrays), backend, forward = point, self.backend, self._flow(point, seed)
         space, moving = forward.space, [i - 2 for i in by if i > 1]
-        image = space.given(forward.matvec(space.taken(v)))
+        image = space.to_user(forward.matvec(space.to_solver(v)))
         self._check_is_unchanged(space, image)
         backward = replace(forward, t=forward.t.conjugate())
         if not self.hermitian:
             adjoint = backend.linearized(lambda x: self.matvec(x, arrays), v)
-            backward = replace(backward, matvec=space.adopted(adjoint))
+            backward = replace(backward, matvec=space.for_solver(adjoint))
 
         def pull(x: Array, cotangent: Array) -> Arrays:
-            x, seeds = space.given(x), [space.given(cotangent * backward.t)]
-            return _pulled_through(backend, lambda ys: [self.matvec(x, ys)], arrays, moving, seeds)
+            x, seeds = space.to_user(x), [space.to_user(cotangent * backward.t)]
+            return vjp_of_some(backend, lambda ys: [self.matvec(x, ys)], arrays, moving, seeds)
 
         if moving:
             zeros = [backend.zeros_like(arrays[i]) for i in moving]
-            ends = space.taken(v), space.taken(image), space.taken(seed)
+            ends = space.to_solver(v), space.to_solver(image), space.to_solver(seed)
             of_v, of_arrays, tally = pulled_back(forward, backward, *ends, pull, zeros)
         else:
-            (of_v, tally), of_arrays = backward.evolved(space.taken(seed)), []
+            (of_v, tally), of_arrays = backward.evolved(space.to_solver(seed)), []
         of_v = self._checked(backward, of_v, tally)
         if space.is_traced:  # or a compiler might drop the check, with of_v
             of_arrays = [x + backend.astype(0 * of_v[0], x.dtype) for x in of_arrays]
@@ -133,23 +141,23 @@ class Exponential:
 
     def _flow(self, point: Arrays, *others: Array) -> Flow:
         space, arrays = Space.of(self.backend, [*point, *others], self.hermitian), point[2:]
-        matvec = space.adopted(lambda x: self.backend.stop_gradient(self.matvec(x, arrays)))
+        matvec = space.for_solver(lambda x: self.backend.stop_gradient(self.matvec(x, arrays)))
         matvec = self.bound(space, arrays) if self.bound else matvec
-        return Flow(space, matvec, space.read(point[1]), self.tol, self.max_steps)
+        return Flow(space, matvec, space.scalar(point[1]), self.tol, self.max_steps)
 
     def _check_is_unchanged(self, space: Space, image: Array) -> None:
         if self.image is None or space.is_traced:
             return
-        new, old = space.taken(image), space.taken(self.image)
-        if space.length(new - old) > space.eps**0.5 * space.length(old):
+        new, old = space.to_solver(image), space.to_solver(self.image)
+        if space.norm(new - old) > space.eps**0.5 * space.norm(old):
             raise DerivativeError(
                 "expm_multiply called matvec again for the backward pass, and got another result. "
                 "Pass what changes in params, and change no array in place"
             )
 
     def _checked(self, flow: Flow, result: Array, tally: Tally) -> Array:
-        size = flow.space.length(result)
-        return checked(self.backend, flow.space.given(result), self._check, size, *tally)
+        size = flow.space.norm(result)
+        return checked(self.backend, flow.space.to_user(result), self._check, size, *tally)
 
     def _check(self, size: float, steps: int, error: float, skew: float) -> None:
         if not math.isfinite(size):
@@ -172,17 +180,17 @@ def _tangent_size(
 ) -> Array:
     """About the tangent's size beside the value's. They share a tolerance, so must be alike."""
     start, v, t, *arrays = operands = tuple(map(backend.stop_gradient, operands))
-    space, per_v = Space.of(backend, list(operands)), inverse(length(backend, v))
-    generic = space.given(space.generic(space.taken(v), 0))
-    probe = backend.concatenate([v * 0, v * per_v + generic / length(backend, generic)])
+    space, per_v = Space.of(backend, list(operands)), inverse(norm(backend, v))
+    generic = space.to_user(space.random_vector(space.to_solver(v), 0))
+    probe = backend.concatenate([v * 0, v * per_v + generic / norm(backend, generic)])
     change = backend.stop_gradient(doubled(probe, arrays)[: len(v)])
-    size = length(backend, start) * per_v + abs(t) * length(backend, change)
+    size = norm(backend, start) * per_v + abs(t) * norm(backend, change)
     return size + (size == 0)
 
 
 @dataclass(frozen=True, eq=False)
 class _Linear:
-    """A differentiable `rule`, kept whole so that reverse mode can use its transpose."""
+    """A linear `rule` as one operation, so that reverse mode can use `transposed`."""
 
     backend: Backend
     count: int  # of the inputs that are its point
@@ -207,8 +215,7 @@ class _Linear:
         seeds = [self.backend.zeros_like(xs[i]) if seed is None else seed for seed, i in pairs]
         if not any(wanted[: self.count]):
             return [None] * self.count + self.transposed(xs[: self.count], seeds)
-        by = _places(wanted)
-        return _spread(_pulled_through(self.backend, self.evaluate, xs, by, seeds), by, len(xs))
+        return pulled_through(self.backend, self.evaluate, xs, seeds, wanted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,7 +226,7 @@ class _Pullback:
     by: Places
 
     def evaluate(self, xs: Arrays) -> Arrays:
-        with self.exponential.as_at_first():
+        with self.exponential.original_state():
             return self.exponential.cotangents(self.by, xs[:-1], xs[-1])
 
     def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
@@ -237,13 +244,6 @@ class _Pullback:
         of_point = self.exponential.curvature(by, along, xs, directions) if by else []
         of_seed = self.exponential.tangent(along, xs[:-1], directions) if wanted[-1] else [None]
         return _spread(of_point, by, len(xs) - 1) + of_seed
-
-
-def _pulled_through(
-    backend: Backend, f: Callable[[Arrays], Arrays], xs: Arrays, by: Iterable[int], seeds: Arrays
-) -> Arrays:
-    of_those = of_some(lambda ys: (f(ys), []), xs, by)
-    return backend.vjp(of_those, [xs[i] for i in by], once=True)[2](seeds)
 
 
 def _places(wanted: list[bool]) -> Places:

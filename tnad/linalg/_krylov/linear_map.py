@@ -5,23 +5,42 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array
-from tnad._solvers.copies import copied
 from tnad._solvers.krylov import LinearMap, Space
-from tnad._transforms.arguments import HOLE, converted
+from tnad._transforms.arguments import HOLE, converted, copied
 from tnad._transforms.containers import Tree, is_leaf, leaves, leaves_like, rebuild
+from tnad._transforms.control import raise_or_warn
 from tnad.linalg._input import inexact_array
 from tnad.linalg._matrices import is_complex
 from tnad.symmetric._matrices import square_fault
 from tnad.symmetric._tensor import Tensor, twist
 
 _RESULT = "the result of matvec"
+
+
+class Options(NamedTuple):
+    hermitian: bool
+    tol: float | None
+    max_steps: int
+    on_fail: str
+    krylov_dim: int | None = None
+
+
+def check_residual(
+    name: str, tol: float, on_fail: str, advice: str, if_infinite: str, error: float, steps: int
+) -> None:
+    if not error <= tol:
+        raise_or_warn(
+            f"{name} did not converge: after {steps} calls of matvec the relative residual is "
+            f"{error:.3g}, above tol={tol:.3g}. {advice if math.isfinite(error) else if_infinite}",
+            on_fail,
+        )
 
 
 def check_options(tol: float | None, on_fail: str, **counts: tuple[int | None, int]) -> None:
@@ -36,7 +55,7 @@ def check_options(tol: float | None, on_fail: str, **counts: tuple[int | None, i
 
 
 def is_container(v: Any) -> bool:
-    """Whether `v` holds its entries, as a symmetric tensor does. A list is an array."""
+    """Whether `v` wraps an array, as a symmetric tensor does. A list counts as an array."""
     return not (is_leaf(v) or v is None or isinstance(v, list | tuple))
 
 
@@ -81,7 +100,7 @@ class Map:
     shape: tuple[int, ...]  # of that tensor's array
     container: Tree  # which holds the array, or None
     is_real: bool = False  # it has made a real result of a real tensor, so it sees no others
-    is_tried: bool = False  # so that the vectors that it is given have the type of its results
+    is_tried: bool = False  # after `tried_on`, vectors have the type of its results
 
     @staticmethod
     def of(
@@ -142,10 +161,10 @@ class Map:
         matvec, shape, stop_gradient = self.matvec, self.shape, self.backend.stop_gradient
 
         def entries(found: Any) -> Array:
-            return space.taken(stop_gradient(self._unwrapped(found, _RESULT))).reshape(-1)
+            return space.to_solver(stop_gradient(self._unwrapped(found, _RESULT))).reshape(-1)
 
         def image(v: Array) -> Array:
-            x = space.given(copied(self.backend, v).reshape(shape))
+            x = space.to_user(copied(self.backend, v).reshape(shape))
             return entries(matvec(self._wrapped(x), *constants))
 
         def plain_image(v: Array) -> Array:

@@ -14,11 +14,13 @@ from tnad._solvers.krylov import Space
 from tnad._solvers.linear_systems import RESTART, solved
 from tnad._transforms.arguments import backend_of, constant, on_their_device, split_arrays
 from tnad._transforms.containers import Tree
-from tnad._transforms.control import checked, raise_or_warn
+from tnad._transforms.control import checked
 from tnad.linalg._krylov.dense_solve import solve_by_sectors, solve_dense
 from tnad.linalg._krylov.linear_map import (
     Map,
+    Options,
     check_options,
+    check_residual,
     is_container,
     matrix_for,
     times_matrix,
@@ -75,23 +77,15 @@ def solve(
             if not (is_container(matrix) or is_container(b)):
                 return solve_dense(backend, matrix, b, tol, on_fail)
             matvec, params = times_matrix, (matrix,)
-        options = bool(hermitian), tol, krylov_dim, max_steps, on_fail
-        iterate = backend.with_control_flow(partial(_solve, backend, matvec, *options), "solve")
+        options = Options(bool(hermitian), tol, max_steps, on_fail, krylov_dim)
+        iterate = backend.with_control_flow(partial(_solve, backend, matvec, options), "solve")
         return iterate(b, x0, params)
 
 
 def _solve(
-    backend: Backend,
-    matvec: Callable[..., Any],
-    hermitian: bool,
-    tol: float | None,
-    krylov_dim: int | None,
-    max_steps: int,
-    on_fail: str,
-    b: Any,
-    x0: Any,
-    params: Tree,
+    backend: Backend, matvec: Callable[..., Any], options: Options, b: Any, x0: Any, params: Tree
 ) -> Any:
+    hermitian, tol, max_steps, on_fail, krylov_dim = options
     linear_map, b, params = Map.of(backend, matvec, b, params, "b")
     constants = constant(params)
     linear_map, b, first = linear_map.tried_on(b, constants)
@@ -105,7 +99,11 @@ def _solve(
 
     system = linear_map.on_constants(space, constants), backend.stop_gradient(b)
     x, error, steps = solved(space, *system, goal, max_steps, sizes, x0, try_cg_first)
-    x = checked(backend, x, partial(_check, accepted, hermitian, on_fail), error, steps)
+    remedy = "make sure that matvec is Hermitian" if hermitian else "raise krylov_dim"
+    advice = f"The system may have no solution. If it has, raise max_steps or tol, or {remedy}"
+    if_infinite = "b, x0 or the results of matvec are not finite"
+    check = partial(check_residual, "solve", accepted, on_fail, advice, if_infinite)
+    x = checked(backend, x, check, error, steps)
     sources = [*split_arrays(params)[0], first, b]
     if any(map(backend.is_differentiated, sources)):
         advice = "The map may be singular, so that the solution is not unique."
@@ -124,19 +122,3 @@ def _sizes(unknowns: int, max_steps: int) -> tuple[int, ...]:
         return (unknowns + 1,)
     most = min(unknowns + 1, _SMALL_MEMORY // unknowns, max_steps)
     return (RESTART, most) if most > RESTART else (RESTART,)
-
-
-def _check(tol: float, hermitian: bool, on_fail: str, error: float, steps: int) -> None:
-    if error <= tol:
-        return
-    remedy = "make sure that matvec is Hermitian" if hermitian else "raise krylov_dim"
-    advice = (
-        f"The system may have no solution. If it has, raise max_steps or tol, or {remedy}"
-        if math.isfinite(error)
-        else "b, x0 or the results of matvec are not finite"
-    )
-    raise_or_warn(
-        f"solve did not converge: after {steps} calls of matvec the relative residual is "
-        f"{error:.3g}, above tol={tol:.3g}. {advice}",
-        on_fail,
-    )
