@@ -147,7 +147,8 @@ def test_the_iterative_method_has_the_dense_derivatives(backend, product, a):
         def loss(t):
             approximation, count, _ = product(tnad.asarray(a) + t * tnad.asarray(direction), method)
             assert count == found
-            return tnp.real(tnp.sum(tnp.multiply(right[: len(a), : a.shape[1]], approximation)))
+            overlap = tnp.sum(tnp.multiply(right[: len(a), : a.shape[1]], approximation))
+            return tnp.real(overlap + overlap**2)
 
         return np.array(on_host(tnad.value_and_grad(tnad.grad(loss))(0.0)))
 

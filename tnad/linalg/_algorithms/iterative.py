@@ -1,24 +1,97 @@
-"""Finding a few leading values of a large matrix.
-
-Whenever this cannot finish in about the time of the dense method, or the values are being traced,
-the functions here return None and the dense method takes over.
-"""
+"""A few leading values of a large matrix, by block Lanczos; or None, to leave it to LAPACK."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
-from tnad.linalg._matrices import adjoint, padded
+from tnad.linalg._algorithms.lanczos import growing_bases, lengths, overlaps, random_block
+from tnad.linalg._algorithms.spectrum import Spectrum
+from tnad.linalg._matrices import adjoint, padded, precision
 from tnad.linalg._pipeline.cut import Cut, Truncation
 from tnad.linalg._rules.remainder import Remainder
 from tnad.linalg._ties.resolution import are_tied, noise_floor, ranking
 
-# Across a smaller relative gap, the derivative's linear system is slower than the dense method.
+# Across a smaller relative gap, the derivative's linear system is ill conditioned.
 _SMALLEST_GAP = 1e-3
+
+
+def svd(a: Array, count: int, is_forced: bool) -> Spectrum | None:
+    """At least `count` singular triples, and on to the end of a multiplet."""
+    return _leading(a, count, is_forced, None)
+
+
+def eigh(a: Array, count: int, is_forced: bool, which: str) -> Spectrum | None:
+    """Likewise, the most wanted eigenpairs of a Hermitian matrix."""
+    return _leading(a, count, is_forced, which)
+
+
+def _leading(a: Array, count: int, is_forced: bool, which: str | None) -> Spectrum | None:
+    # A block finds at most as many members of a multiplet as it is wide.
+    width = count + max(8, count // 4)
+    # The first steps, which tell whether to go on, must cost a small part of what LAPACK does.
+    if min(a.shape) < (6 * width if is_forced else (20 * width + 100) * (2 if which else 1)):
+        return None
+    xp, is_wide = backend_owning(a), len(a) < a.shape[1]
+    # jax would compile each step anew, as the bases grow.
+    host = xp.to_numpy(a) if xp.twin_on_host([a]) else a
+    found = _search(adjoint(host) if is_wide else host, count, width, is_forced, which)
+    if found and is_wide:
+        found = found._replace(u=adjoint(found.vh), vh=adjoint(found.u))
+    return found if not found or host is a else Spectrum(*(xp.asarray(x, like=a) for x in found))
+
+
+def _search(
+    a: Array, count: int, width: int, is_forced: bool, which: str | None
+) -> Spectrum | None:
+    """Grow the bases until the wanted values of the small matrix between them have converged."""
+    xp, limits, size = backend_owning(a), precision(a), len(a)
+    eps, by_magnitude = float(limits.eps), which in (None, "magnitude")
+    image = overlaps(a, start := random_block((size, width), a))
+    unit = float(abs(image).max())
+    if not float(limits.tiny) / eps < unit < float(limits.max) * eps:
+        return None
+    # Bases of this many blocks take about as long as LAPACK.
+    most = 0.6 * a.shape[1] / width
+    # Chebyshev's bound gives the relative gap within the block that so many steps need.
+    least_gap = math.cosh(-math.log(eps) / (most * (2 if which else 3.5))) - 1
+    maps = (lambda x: overlaps(a, x) / unit), None if which else lambda x: a @ x / unit
+    for bases in growing_bases(image / unit if by_magnitude else start, *maps):
+        x, values, y = _decomposed(bases.small, which, size)
+        keys = xp.to_numpy(abs(values) if by_magnitude else values)
+        floor, steps = noise_floor(keys, size), len(keys) / width
+        is_zero = (keys <= floor) & by_magnitude
+        is_end = ~are_tied(keys[:-1], keys[1:], _SMALLEST_GAP, 2 * floor) | is_zero[:-1]
+        listed = count + int(np.append(is_end[count - 1 : width - 1], True).argmax())
+        if listed == width:
+            break
+        allowed = np.where(is_zero, floor, 2 * eps * abs(keys).max())
+        # The other values need only be sure to stay behind.
+        allowed[listed:] = floor + abs(keys[listed:] - keys[listed - 1]) / 4
+        if (xp.to_numpy(bases.errors(x)) <= allowed).all():
+            u, v, first = bases.left @ x[:, :listed], bases.right @ y[:, :listed], values[:listed]
+            # The errors above are only estimates.
+            residuals = a @ v / unit - u * first, overlaps(a, u) / unit - v * first
+            if all(float(lengths(r).max()) <= floor for r in residuals):
+                return Spectrum(u, first * unit, adjoint(v), values[listed : listed + 1] * unit)
+            break
+        radius = keys[width - 1] if by_magnitude else abs(keys[width - 1] - keys[-1]) / 2
+        is_slow = abs(keys[count - 1] - keys[width - 1]) + floor < least_gap * radius
+        if not is_forced and (steps >= most or (is_slow and steps <= most / 4)):
+            break
+    return None
+
+
+def _decomposed(small: Array, which: str | None, size: int) -> tuple[Array, Array, Array]:
+    """Left vectors, values and right vectors, the most wanted first."""
+    xp = backend_owning(small)
+    if which is None:
+        x, values, yh = xp.svd(small)
+        return x, values, adjoint(yh)
+    values, x = xp.eigh(small)
+    order = xp.argsort(ranking(values, which, size), 0)
+    return x[:, order], values[order], x[:, order]
 
 
 def leading_eigenpairs(
@@ -29,14 +102,12 @@ def leading_eigenpairs(
     if truncation.cutoff is not None and which != "magnitude":
         return None
     a = backend_owning(a).stop_gradient(a)
-    if not (found := _search(a, truncation, _eigen_step, which=which)):
+    if not (found := _found(a, truncation, which)):
         return None
-    (listed, vectors), floor = found
-    values, vectors = listed[:-1], vectors[:, :-1]
-    keys = abs(listed) if which == "magnitude" else listed
-    unlisted = _unlisted_norm(a, vectors * values, vectors, listed[-1])
-    cut = truncation.cut(keys, len(a), unlisted)
-    solved = ~are_tied(values, listed[-1], 0, floor)
+    (vectors, values, _, following), listed, unlisted = found
+    floor = noise_floor(listed, len(a))
+    cut = truncation.cut(abs(listed) if which == "magnitude" else listed, len(a), unlisted)
+    solved = ~are_tied(values, following, 0, floor)
     return values, vectors, cut, Remainder(a, vectors, values, solved, floor)
 
 
@@ -46,83 +117,26 @@ def leading_singular_triples(
     """The first `max_rank` of `(u, s, vh)`, where to cut them, and what stands for the rest."""
     xp = backend_owning(a)
     a = xp.stop_gradient(a)
-    if not (found := _search(a, truncation, _singular_step)):
+    if not (found := _found(a, truncation, None)):
         return None
-    (listed, v, u), floor = found
-    u, s, v = u[:, :-1], listed[:-1], v[:, :-1]
-    cut = truncation.cut(listed, max(a.shape), _unlisted_norm(a, u * s, v, listed[-1]))
+    (u, s, vh, _), listed, unlisted = found
+    v, floor = adjoint(vh), noise_floor(listed, max(a.shape))
+    cut = truncation.cut(listed, max(a.shape), unlisted)
     both = xp.concatenate([padded(u, 1, 2 * len(s)), xp.concatenate([v * 0, v], 1)], 0)
-    return (u, s, adjoint(v)), cut, Remainder(a, both, s, s > floor, floor)
+    return (u, s, vh), cut, Remainder(a, both, s, s > floor, floor)
 
 
-def _search(
-    a: Array, truncation: Truncation, step: Callable[..., Any], **static: Any
-) -> tuple[list[Array], Array] | None:
-    """Improve a block of vectors over the span of it, its residuals and its last value (LOBPCG).
-
-    Returns the step's first `max_rank` + 1 values and vectors, and the level of rounding noise.
-    """
+def _found(
+    a: Array, truncation: Truncation, which: str | None
+) -> tuple[Spectrum, Array, float] | None:
+    """The spectrum, its values with the next, and the 2-norm of all others."""
     xp, count = backend_owning(a), truncation.max_rank or 0
-    width = count + max(8, count // 4)
-    if truncation.method != "iterative" or 6 * width > min(a.shape):
+    if truncation.method != "iterative" or xp.known_value(a) is None:
         return None
-    unit = abs(a).max()
-    if not xp.known_value(unit):
+    if not (found := _leading(a, count, True, which)) or len(found.values) > count:
         return None
-    a = a / unit
-    smallest_gap = max(_SMALLEST_GAP, truncation.width(a))
-    span = block = _random(a.shape[1], width, a)
-    for _ in range(max(30, 2 * min(a.shape) // width)):
-        (values, *vectors), residuals, errors = xp.compiled(step)(a, span, width=width, **static)
-        floor = noise_floor(abs(values) + 1, max(a.shape))
-        # The next value is needed only to tell how far it is from the last one wanted.
-        last, following = values[count - 1], values[count]
-        gap = abs(last - following)
-        if errors[:count].max() <= floor and errors[count] <= floor + gap / 8:
-            only_zeros_follow = (
-                static.get("which", "magnitude") == "magnitude" and abs(last) <= floor
-            )
-            if are_tied(last, following, smallest_gap, 32 * floor) and not only_zeros_follow:
-                return None
-            return [values[: count + 1] * unit, *(x[:, : count + 1] for x in vectors)], floor * unit
-        span, block = xp.concatenate([vectors[0], residuals, block], 1), vectors[0]
-    return None
-
-
-def _eigen_step(a: Array, span: Array, *, width: int, which: str) -> tuple[Any, Array, Array]:
-    xp = backend_owning(a)
-    basis = xp.qr(span)[0]
-    image = a @ basis
-    values, mixing = xp.eigh(adjoint(basis) @ image)
-    order = xp.argsort(ranking(values, which, len(a)), 0)[:width]
-    values, mixing = values[order], mixing[:, order]
-    vectors = basis @ mixing
-    residuals = image @ mixing - vectors * values
-    return (values, vectors), residuals, _lengths(residuals)
-
-
-def _singular_step(a: Array, span: Array, *, width: int) -> tuple[Any, Array, Array]:
-    xp = backend_owning(a)
-    basis = xp.qr(span)[0]
-    u, values, mixing = xp.svd(a @ basis)
-    u, values, v = u[:, :width], values[:width], basis @ adjoint(mixing[:width])
-    residuals = adjoint(adjoint(u) @ a) - v * values
-    return (values, v, u), residuals, _lengths(residuals)
-
-
-def _random(rows: int, columns: int, like: Array) -> Array:
-    xp = backend_owning(like)
-    entries = np.random.default_rng(0).standard_normal((rows, columns))
-    return xp.astype(xp.constant(entries, like), like.dtype)
-
-
-def _lengths(columns: Array) -> Array:
-    return (abs(columns) ** 2).sum(0) ** 0.5
-
-
-def _unlisted_norm(a: Array, left: Array, right: Array, following: Array) -> float:
-    """The 2-norm of the values of a − left rightᴴ, but for the first."""
-    rest = abs(a - left @ adjoint(right))
+    listed = xp.concatenate([found.values, found.following], 0)
+    rest = abs(a - (found.u * found.values) @ found.vh)
     unit = float(rest.max()) or 1.0
     total = float(((rest / unit) ** 2).sum())
-    return unit * math.sqrt(max(total - (float(following) / unit) ** 2, 0))
+    return found, listed, unit * math.sqrt(max(total - (float(listed[-1]) / unit) ** 2, 0))

@@ -3,23 +3,21 @@
 It solves a Sylvester equation, as in Francuz, Schuch and Vanhecke, arXiv:2311.11894.
 """
 
+import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, ArrayType
 from tnad._backends.selection import backend_named, backend_owning
-from tnad._errors import DerivativeError
-from tnad._transforms.control import checked, while_loop
-from tnad.linalg._matrices import adjoint, conj, precision, reciprocal
-
-_MOST_STEPS = 5000
+from tnad.linalg._algorithms.lanczos import Map, growing_bases, lengths, outside, overlaps
+from tnad.linalg._matrices import precision, reciprocal
 
 
 class Remainder(NamedTuple):
     """A matrix on the space outside its leading vectors. All of it is constant.
 
-    For an SVD the matrix acts as [[0, a], [aᴴ, 0]], on left vectors stacked over right ones.
+    For an SVD the matrix acts as [[0, a], [aᴴ, 0]], and the vectors are [[u, 0], [0, v]].
     """
 
     matrix: Array
@@ -33,16 +31,6 @@ class Remainder(NamedTuple):
         backend = backend_named(backend_owning(b).name)
         return _Resolvent(backend).of(b, list(self))[0]
 
-    def outside(self, x: Array) -> Array:
-        return x - self.vectors @ (adjoint(self.vectors) @ x)
-
-    def shifted(self, x: Array) -> Array:
-        a, rows = self.matrix, len(self.matrix)
-        if len(x) == rows:
-            return x * self.values - a @ x
-        halves = [a @ x[rows:], adjoint(adjoint(x[:rows]) @ a)]
-        return x * self.values - backend_owning(x).concatenate(halves, 0)
-
 
 @dataclass(frozen=True)
 class _Resolvent:
@@ -54,7 +42,11 @@ class _Resolvent:
         return [None] if b is None else self.backend.apply(self, [b, *constants])
 
     def evaluate(self, xs: Arrays) -> Arrays:
-        return [_conjugate_gradients(self.backend, Remainder(*xs[1:]), xs[0])]
+        if not self.backend.compiler():
+            return _solved(xs)
+        # The bases grow, which compiled code does not allow.
+        types = [(xs[0].shape, self.backend.dtype_name(xs[0]))]
+        return self.backend.tracing.call_on_host(_solved, xs, types)
 
     def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
         return inputs[:1]
@@ -66,35 +58,36 @@ class _Resolvent:
         return self.of(cotangents[0], xs[1:]) + [None] * len(xs[1:])
 
 
-def _conjugate_gradients(backend: Backend, remainder: Remainder, b: Array) -> Array:
-    """Each value lies beyond all the discarded ones, so each column's system is definite."""
-    xp = backend_owning(b)
-    sizes = xp.max(abs(b), axis=(0,), keepdims=False)
-    b = remainder.outside(b * reciprocal(sizes, remainder.solved & (sizes > 0)))
-    goal = float(16 * precision(b).eps) ** 2 * len(b)
+def _solved(xs: Arrays) -> Arrays:
+    b, a, vectors, values, solved, _ = xs
+    xp, rows, count = backend_owning(b), len(a), len(values)
+    sizes = xp.max(abs(b), axis=(0,), keepdims=False) * solved
+    if not 0 < float(sizes.max()) < math.inf:
+        return [b * sizes]
+    b = outside(vectors, b / xp.where(sizes > 0, sizes, 1) * solved)
+    if len(b) == rows:
+        unit = float(abs(a).max())
+        x = _shifted_solve(lambda x: a @ x / unit, values / unit, b, vectors)
+        return [x * (sizes / unit)]
+    # Putting the left half of the equation into the right one leaves s² − aᴴa.
+    unit = float(values[solved].min())
+    u, v, s = vectors[:rows, :count], vectors[rows:, count:], xp.where(solved, values / unit, 2)
+    given = outside(v, b[rows:] + overlaps(a, b[:rows]) / unit / s)
+    right = s * _shifted_solve(lambda x: overlaps(a, a @ x / unit) / unit, s**2, given, v)
+    left = outside(u, b[:rows] + a @ right / unit) / s
+    return [xp.concatenate([left, right], 0) * (sizes / unit)]
 
-    def dot(x: Array, y: Array) -> Array:
-        return xp.real((conj(x) * y).sum(0))
 
-    def unfinished(state: Any) -> Array:
-        *_, error, steps = state
-        return (error > goal).any() & (steps < _MOST_STEPS)
+def _shifted_solve(times: Map, shifts: Array, b: Array, known: Array) -> Array:
+    """(shift − map) x = b for each shift and column, outside these eigenvectors of the map.
 
-    def step(state: Any) -> Any:
-        x, residual, direction, error, steps = state
-        image = remainder.shifted(direction)
-        length = error * reciprocal(dot(direction, image), error > goal)
-        residual = remainder.outside(residual - length * image)
-        new_error = dot(residual, residual)
-        turned = residual + direction * (new_error * reciprocal(error, error > goal))
-        return x + length * direction, residual, turned, new_error, steps + 1
-
-    def check(error: float) -> None:
-        if error > goal:
-            raise DerivativeError(
-                "the linear solve for the derivative did not converge: its residual is "
-                f"{error**0.5:.3g}; use method='dense'"
-            )
-
-    x, _, _, error, _ = while_loop(backend, unfinished, step, (b * 0, b, b, dot(b, b), 0))
-    return checked(backend, x * sizes, check, error.max())
+    All columns share one basis. At worst it grows to the whole space, where the answer is exact.
+    """
+    xp, eps = backend_owning(b), float(precision(b).eps)
+    for bases in growing_bases(b, lambda x: outside(known, times(x)), known=known):
+        levels, basis = xp.eigh(bases.small)
+        gaps = shifts - levels[:, None]
+        x = basis @ (overlaps(basis, overlaps(bases.right, b)) * reciprocal(gaps, abs(gaps) > eps))
+        if (bases.errors(x) <= 8 * eps * (lengths(b) + lengths(x))).all():
+            break
+    return bases.right @ x
