@@ -78,7 +78,8 @@ def fixed_point(
         on_fail: "raise", or "warn" to go on with the last x.
         return_info: Also return a record with `steps`, `residual` and `converged`.
         adjoint_tol: The relative residual to which the derivative's linear system is solved.
-            By default it is `tol` or 1e-10, kept above rounding and at most 1e-4.
+            By default it is `tol` or 1e-10, kept above rounding and at most 1e-4; if rounding stops
+            the solve, a hundred times that is accepted, up to 1e-6.
 
     Returns:
         The fixed point, or with `return_info`, `(x, info)`.
@@ -242,10 +243,14 @@ class _Iteration:
 
     def _solver(self, vector: Array) -> AdjointSolver:
         tol = default_share(0) if self.tol is None else min(self.tol, 1e-4)
-        rtol = self.adjoint_tol or max(tol, 1e3 * epsilon(self.backend, vector))
+        goal = self.adjoint_tol or max(tol, 1e3 * epsilon(self.backend, vector))
+        # A step that divides by small gaps has more rounding, which may stop the solve short.
+        rtol = self.adjoint_tol or max(goal, min(100 * goal, 1e-6))
         advice = "The fixed point may not be isolated; if it is, raise adjoint_tol."
         steps = max(self.max_steps, 1000)
-        return AdjointSolver(self.backend, "fixed_point", rtol, steps, self.on_fail, advice)
+        return AdjointSolver(
+            self.backend, "fixed_point", rtol, steps, self.on_fail, advice, goal=goal
+        )
 
 
 @jit_if_possible
