@@ -81,6 +81,11 @@ SLOPES = {
         np.array(0.0),
         1e-5,
     ),
+    "a billion times slower than its matrix": (
+        lambda t: 1e9 * rebuilt(tnp.diag(tnp.stack([1 + t, 1e-9 * t])), cutoff=1e-10)[1, 1],
+        np.array(0.0),
+        1,
+    ),
     "high cutoff": (lambda t: flip(0.01 * t, cutoff=5e-6) / 0.01, np.array(0.0), 0),
     "both cutoffs": (
         lambda t: sum(flip(t, cutoff=c, pad=True) for c in (1e-7, 2e-7)),
@@ -121,6 +126,13 @@ def test_by_other_transforms(backend, how, case):
 
 def test_a_zero_that_rises_at_second_order(backend):
     assert_close(tnad.hessian(lambda t: flip(t**2, cutoff=1e-10))(0.0), 2, 1e-6)
+    for cutoff in (None, 1e-10):
+        for corner, expected in ((lambda t: 0 * t, 0), (lambda t: t**2, 2)):
+
+            def f(t, corner=corner, cutoff=cutoff):
+                return rebuilt(tnp.array([[1 + t, t], [t, corner(t)]]), cutoff=cutoff)[1, 1]
+
+            assert_close(tnad.hessian(f)(0.0), expected, 1e-6)
     found = tnad.hessian(lambda x: flip(x[0]) + flip(x[1] ** 2) + 1e8 * x[2] ** 2)(np.zeros(3))
     assert_close(found[:2, :2], np.diag([0, 2]), 1e-5)
 

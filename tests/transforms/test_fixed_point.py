@@ -281,3 +281,16 @@ def test_a_none_may_be_filled_in_on_the_way(backend):
         return tnad.fixed_point(step, {"now": 0.0, "before": None})["before"][0]
 
     assert tnad.jit(tnad.value_and_grad(solved))(1.5) == pytest.approx((3, 2))
+
+
+@pytest.mark.slow_on_jax
+@pytest.mark.parametrize("unit", [np.float64(1e-12), np.float64(1e12), np.float32(1e-6)])
+def test_arrays_in_very_different_units_each_get_their_derivative(backend, unit):
+    zero, one, scale = unit * 0, unit / unit, float(unit)
+
+    def f(t):
+        x = tnad.fixed_point(lambda x: (0.5 * x[0] + t, 0.9 * x[1] + scale * t), (zero, zero))
+        return x[0] + x[1] / scale
+
+    for slope in (tnad.jit(tnad.grad(f))(one), tnad.jvp(f, (one,), (one,))[1]):
+        assert_close(slope, 12, 1e-8 if unit.dtype == float else 1e-3)

@@ -135,9 +135,15 @@ class _Iteration:
 
             # The last result is differentiated if `step` closes over anything that is.
             sources = [*split_arrays(params)[0], *last_result]
-            vector = with_implicit_derivative(
-                residual, vector, params, sources, self._solver(vector)
-            )
+            if settings.rerun.is_tapped:
+                # A few steps show the rates. The adjoint may have no solution for a random
+                # cotangent, which is not invariant under the gauge of x.
+                for _ in range(3):
+                    change = residual(vector, params)
+                    vector = vector + (change - constant(change))
+            else:
+                solver = self._solver(vector, packing)
+                vector = with_implicit_derivative(residual, vector, params, sources, solver)
             return template(packing.unpack(vector)), info
 
     def _iterate(self, x: Tree, params: Tree) -> tuple[Tree, Arrays, Progress, Sequence[Scalar]]:
@@ -241,16 +247,16 @@ class _Iteration:
             )
         raise_or_warn(f"fixed_point did not converge: {cause}", self.on_fail)
 
-    def _solver(self, vector: Array) -> AdjointSolver:
+    def _solver(self, vector: Array, packing: Packing) -> AdjointSolver:
         tol = default_share(0) if self.tol is None else min(self.tol, 1e-4)
         goal = self.adjoint_tol or max(tol, 1e3 * epsilon(self.backend, vector))
         # A step that divides by small gaps has more rounding, which may stop the solve short.
         rtol = self.adjoint_tol or max(goal, min(100 * goal, 1e-6))
         advice = "The fixed point may not be isolated; if it is, raise adjoint_tol."
         steps = max(self.max_steps, 1000)
-        return AdjointSolver(
-            self.backend, "fixed_point", rtol, steps, self.on_fail, advice, goal=goal
-        )
+        how = rtol, steps, self.on_fail, advice
+        parts = tuple(place for place, _ in packing.parts if place.stop > place.start)
+        return AdjointSolver(self.backend, "fixed_point", *how, goal=goal, parts=parts)
 
 
 @jit_if_possible

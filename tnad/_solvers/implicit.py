@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
@@ -14,7 +14,7 @@ from tnad._solvers.krylov import LinearMap, Space
 from tnad._solvers.linear_systems import RESTART, solved
 from tnad._transforms.arguments import constant
 from tnad._transforms.containers import Tree
-from tnad._transforms.control import checked, raise_or_warn
+from tnad._transforms.control import checked, raise_or_warn, while_loop
 from tnad._transforms.order_limit import limit_order
 
 Residual = Callable[[Array, Tree], Array]
@@ -34,14 +34,36 @@ class AdjointSolver:
     sizes: tuple[int, ...] = (RESTART,)
     goal: float | None = None  # a residual below `rtol` to aim for, which rounding may not allow
     try_cg_first: bool = False
+    parts: tuple[slice, ...] = ()  # of the vector, which may be in very different units
 
     def __call__(self, matvec: LinearMap, b: Array) -> Array:
         with transforming(self.backend.name):
             space, goal = Space.of(self.backend, [b], self.hermitian), self.goal or self.rtol
-            matvec = space.for_solver(matvec)
             how = goal, self.max_steps, self.sizes, None, self.try_cg_first
-            x, error, steps = solved(space, matvec, b, *how)
+            solve = partial(solved, space, space.for_solver(matvec))
+            x, error, steps = solve(b, *how)
+            if len(self.parts) > 1:
+                x = self._refined(matvec, lambda rest: solve(rest, *how)[0], b, x)
             return checked(self.backend, x, self._check, error, steps)
+
+    def _refined(self, matvec: LinearMap, solve: LinearMap, b: Array, x: Array) -> Array:
+        """Solves again for the parts that are so small that the residual's norm has hidden them."""
+
+        def unsolved(x: Array) -> Array:
+            rest, sizes = b - matvec(x), abs(x) + abs(b)
+            allowed = [30 * (self.goal or self.rtol) * sizes[i].max() for i in self.parts]
+            pairs = zip(self.parts, allowed, strict=True)
+            return tnp.concatenate([rest[i] * (abs(rest[i]).max() > y) for i, y in pairs])
+
+        def refine(count: int, x: Array, rest: Array) -> tuple[int, Array, Array]:
+            return count + 1, (x := x + solve(rest)), unsolved(x)
+
+        return while_loop(
+            self.backend,
+            lambda state: (state[2] != 0).any() & (state[0] < 2),
+            lambda state: refine(*state),
+            (0, x, unsolved(x)),
+        )[1]
 
     def _check(self, error: float, steps: int) -> None:
         if not error <= self.rtol:
@@ -67,9 +89,7 @@ def with_implicit_derivative(
         return _differentiable(residual, x, params, sources, solver)
     # Measuring rates would make the Jacobian's solve nonlinear, so only the last call does it.
     untapped = solver.backend.rerunning(is_tapped=False)(residual)
-    # Rates need few digits, and a random cotangent may have more rounding than a loss's.
-    rough = replace(solver, goal=max(solver.rtol, 1e-8), rtol=1e-2)
-    x = _differentiable(untapped, x, params, sources, rough)
+    x = _differentiable(untapped, x, params, sources, replace(solver, goal=solver.rtol, rtol=1e-2))
     return x + 0 * residual(x, params)
 
 

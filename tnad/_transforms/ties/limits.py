@@ -107,7 +107,7 @@ class _Check:
             return (is_shut & predicts) | (may_turn & is_turned)
 
         stands = start.is_settled | (is_shut & is_probing())  # whose caller compares values
-        tries = tnp.maximum(2 * is_shut, 1 * may_turn)
+        tries = tnp.maximum(is_shut * (1 if self.record.is_second_order else 2), 1 * may_turn)
         stands = reruns.repeat(lambda number, x: ~x & (number < tries), by_values, stands)[1]
         start = start._replace(is_settled=stands)
         return reruns.when(~stands, lambda: self._by_derivatives(start), start)
@@ -152,9 +152,9 @@ class _Check:
         is_good = self._predicts(values, found.limit, shifts, is_sure | self.record.has_stop)
         is_good = is_good & found.is_settled & (is_sure | (steps > 0).any())
         # A function that is constant but for its rounding would fail every test.
-        unit = tnp.maximum(abs(reruns.point).max(), tnp.minimum(abs(reruns.output).max(), 1))
+        unit = self.size / (self.precision.steps[1] if self.record.is_second_order else 1)
         varies = abs(values - reruns.output).max() + abs(slopes[:4] * steps).max()
-        is_rounding = varies <= 10 * self.rounding * unit
+        is_rounding = (varies <= 10 * self.rounding * unit) & (found.kinks == np.inf).all()
         is_good = (is_good | (is_rounding & (number == _BY_RATES))) & ~is_open.any()
         return found._replace(
             is_settled=is_good & ~is_at_least(flags[:4].max(), Severity.CONSTANT),
@@ -204,9 +204,9 @@ class _Check:
 
     def _step(self, number: Any, is_for_slopes: bool = True) -> Array:
         first, second, *others = self.precision.steps
-        # A second derivative divides twice by the gaps that a step opens.
-        is_long = self.record.is_second_order and is_for_slopes
-        return self.reruns.constant([*[first, second][:: -1 if is_long else 1], *others])[number]
+        if self.record.is_second_order:  # it divides twice by the gaps that a step opens
+            first, second = second if is_for_slopes else (first * second) ** 0.5, first
+        return self.reruns.constant([first, second, *others])[number]
 
     def _steps(self, number: Any, slowest: Array | None = None) -> Array:
         """Each argument's step. It follows the arguments' size as far as the matrices allow."""
@@ -222,6 +222,6 @@ class _Check:
     def _rates(self, shift: Array | None) -> Rates:
         """A random sum can be small by chance, so rates of like size count nearly as one."""
         rates = self.reruns.rates(shift, ("whole", "lost"))
-        whole = tnp.maximum(rates.whole, rates.lost)
+        whole = rates.whole
         is_like = whole > self.precision.alike * whole.max()
         return rates._replace(whole=tnp.where(is_like, tnp.maximum(whole, whole.max() / 10), whole))

@@ -59,7 +59,8 @@ class Reruns:
 
     def value(self, shift: Array) -> Arrays:
         """Also how far the outputs' norms have moved, as a share of how far they have."""
-        return self._value(self._rerun(self.of.value, shift)[0])
+        fine = self.record.is_second_order  # then a tie may open with the square of the shift
+        return self._value(self._rerun(self.of.value, shift, is_fine=fine, lowers_cutoffs=fine)[0])
 
     def derivative(self, shift: Array) -> Arrays:
         """The value, the derivative and the flag about it, with the finest resolution."""

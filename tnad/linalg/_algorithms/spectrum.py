@@ -10,7 +10,7 @@ class Spectrum(NamedTuple):
 
     Attributes:
         following: The next value, as a vector of one entry; or None if all values are listed. It
-            need not be accurate, but must stand apart from the last one listed, unless both are zero.
+            may be rough, but must stand apart from the last one listed, unless both are zero.
     """
 
     u: Array

@@ -17,7 +17,14 @@ from tnad.linalg._ties.resolution import noise_floor, resolution
 # Beside the largest value: where values start to count less, and where gaps do; and a tie's weight,
 # which is lower because rounding splits the ties of a symmetry.
 _LEVELS = {64: (1e-13, 1e-9, 0.03), 32: (1e-6, 1e-5, 0.3)}
+_CLEAR = {64: (1e-13, 1e-6, 1e5), 32: (1e-5, 1e-3, 10)}  # a gap above the zeros, and their weight
 _BELOW_CUTOFF = 1e-9  # the first of those, where a rerun may have lifted a zero and still drop it
+
+
+def _weight_of_zeros(shares: Array) -> Array:
+    """If no values fall off towards them, only rounding can hide how slowly they rise."""
+    low, high, weight = _CLEAR[precision(shares).bits]
+    return 1 + weight * ~((shares > low) & (shares < high)).any()
 
 
 def as_zero(share: Array) -> Array:
@@ -40,7 +47,8 @@ class Spectrum(NamedTuple):
         """The part of `noise` between the vectors of zeros, and any that are not listed."""
         rest = 1 - is_zero * (as_zero(abs(self.values) / self.largest) ** 0.5 if is_graded else 1)
         noise = noise - (self.u * rest) @ (adjoint(self.u) @ noise)
-        return (noise - (noise @ adjoint(self.vh) * rest) @ self.vh) * is_zero.any()
+        weight = _weight_of_zeros(abs(self.values) / self.largest) if is_graded else 1
+        return (noise - (noise @ adjoint(self.vh) * rest) @ self.vh) * (weight * is_zero.any())
 
     def opening(self, noise: Array, are_tied: Array, tilt: Any = 0) -> Array:
         """A Hermitian matrix with no trace on each multiplet, but for a `tilt` of its diagonal."""

@@ -26,7 +26,7 @@ class Resolution(NamedTuple):
 
 
 _USUAL = {64: Resolution(1e-5, 1e-9, 1e-8, 1e-10), 32: Resolution(1e-3, 1e-5, 1e-4, 1e-5)}
-_FINE = {64: Resolution(1e-10, 1e-10, 1e-13, 1e-13), 32: Resolution(1e-5, 1e-5, 0.0, 0.0)}
+_FINE = {64: Resolution(1e-11, 1e-11, 1e-13, 1e-13), 32: Resolution(1e-5, 1e-5, 0.0, 0.0)}
 # A cutoff up to the first of these stands for "zero". Reruns lower it to the second, so that a zero
 # gets its slope however slowly it rises. A higher one is part of the function.
 ZERO_CUTOFF, _LOWERED_CUTOFF = 1e-7, 1e-13
