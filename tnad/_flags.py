@@ -1,9 +1,9 @@
-"""How a derivative rule says that it may have lost something.
+"""Flags, by which a derivative rule reports that its result may be wrong.
 
 The factors of a matrix have no derivative where its values tie or vanish, though a loss made of
-them often has one. The rule then reports a *flag*. One of tnad's transforms *listens*, and checks
-its result by running the function again. Under a framework's own transform nobody listens, and a
-grave flag is an error.
+them often has one. The rule then reports a flag. tnad's transforms record flags, and check their
+result by running the function again. A framework's own transform records none, so there a grave
+flag is an error.
 
 A flag is an integer, so that compiled code can carry it. Of two, the larger is the more severe.
 """
@@ -18,6 +18,8 @@ from typing import Any, NamedTuple
 
 from tnad._errors import DerivativeError
 
+Code = Any  # a flag, or an array of them, which may be traced or batched
+
 SEVERITY_UNIT = 1 << 16
 
 
@@ -25,7 +27,7 @@ class Severity(IntEnum):
     GAUGE = 1  # the rule is right in a gauge of its own, which nearby points do not share
     MILD = 2  # it is right for the losses that it is meant for
     GRAVE = 3  # it may be wrong for any loss
-    LIMIT = 4  # a transform has replaced the rule's result by a limit
+    LIMIT = 4  # a transform has replaced the rule's result by a limit from nearby points
     CONSTANT = 5  # likewise, by one that carries no further derivative
     FINAL = 6  # no transform can help
 
@@ -50,16 +52,16 @@ def flag(
     return int(severity) * SEVERITY_UNIT + number
 
 
-def with_severity(code: Any, severity: Severity) -> Any:
+def with_severity(code: Code, severity: Severity) -> Code:
     return code % SEVERITY_UNIT + int(severity) * SEVERITY_UNIT
 
 
-def is_at_least(code: Any, severity: Severity) -> Any:
+def is_at_least(code: Code, severity: Severity) -> Code:
     return code >= int(severity) * SEVERITY_UNIT
 
 
-def worst(*codes: Any) -> Any:
-    """Of flags that may be traced. Zero is no flag."""
+def worst(*codes: Code) -> Code:
+    """The most severe of these flags, which may be traced. Zero is no flag."""
     result = codes[0]
     for code in codes[1:]:
         result = result + (code - result) * (code > result)
@@ -67,7 +69,7 @@ def worst(*codes: Any) -> Any:
 
 
 class Recorder:
-    """What one run of a transformed function has reported.
+    """The flags that one run of a transformed function has reported, and what else it has done.
 
     Attributes:
         is_probe: The run is at a point that the user did not choose, where a matrix that should be
@@ -82,7 +84,7 @@ class Recorder:
 
     def __init__(self, is_probe: bool = False) -> None:
         self.is_probe = is_probe
-        self.worst: Any = 0
+        self.worst: Code = 0
         self.needs_guards = self.has_stop = self.has_solver = self.has_high_cutoff = False
         self.is_second_order = self.is_compiled = False
 
@@ -108,7 +110,7 @@ def recording(recorder: Recorder) -> Iterator[None]:
 
 
 def note(trait: str) -> None:
-    """Tells all the running transforms of a trait of their function."""
+    """Sets this attribute in the recorders of all running transforms."""
     for recorder in running.recorders:
         setattr(recorder, trait, True)
 
@@ -123,7 +125,7 @@ def needs_guards() -> bool:
 
 
 def report(code: int, recorders: Sequence[Recorder]) -> None:
-    """Tells a flag to these recorders. With none, a grave one raises."""
+    """Records a flag. If there is no recorder, a grave one raises."""
     if is_at_least(code, Severity.FINAL):
         cause, remedy, error = _described[code % SEVERITY_UNIT]
         raise error(f"{cause}; {remedy}")
@@ -138,7 +140,7 @@ def report(code: int, recorders: Sequence[Recorder]) -> None:
 
 
 def refusal(code: int) -> DerivativeError:
-    """The error of a transform that could not settle a flag."""
+    """The error of a transform whose check of a flagged derivative has failed."""
     cause, remedy, _ = _described[code % SEVERITY_UNIT]
     return DerivativeError(
         f"the function has no derivative here, or none that can be had: {cause}, and the slopes "

@@ -34,7 +34,7 @@ def contract_like_numpy(
     return _contract(read, notation, tensors, out, dtype, order, casting, options)
 
 
-def _checked_order(order: Any) -> str:
+def _checked_order(order: object) -> str:
     if order is None:
         return "K"
     if not isinstance(order, str) or order.upper() not in ("C", "F", "A", "K"):
@@ -130,8 +130,6 @@ def _laid_out(backend: Backend, result: Array, order: str, operands: Sequence[An
         arrays = [x for x in operands if getattr(x, "ndim", 0) > 1]
         is_fortran = all(backend.memory_order(x) == tuple(range(x.ndim))[::-1] for x in arrays)
         order = "F" if is_fortran else "C"
-    return (
-        reversed_axes(backend.fresh(reversed_axes(result)))
-        if order == "F"
-        else backend.fresh(result)
-    )
+    if order == "C":
+        return backend.fresh(result)
+    return reversed_axes(backend.fresh(reversed_axes(result)))

@@ -35,7 +35,7 @@ from tnad._run.calls import (
     schedule_for,
 )
 from tnad._run.overflow import checked
-from tnad._run.recounts import HostContraction
+from tnad._run.recounts import Bounds, HostContraction, Residues
 from tnad._run.signature import Signature
 from tnad._schedule.options import Options
 
@@ -163,7 +163,7 @@ def _recount(text: str, shapes: Shapes, dtype: str, options: Options) -> Callabl
         for key, own in contraction_shapes(text, shapes).items()
     }
 
-    def recount(arithmetic: Any, arrays: Sequence[np.ndarray]) -> list[Any]:
+    def recount(arithmetic: Bounds | Residues, arrays: Sequence[np.ndarray]) -> list[Any]:
         evaluator = _Recounting(text, arithmetic, contractions)
         return [arithmetic.reduced(evaluator.run(formula_of(text), arrays))]
 
@@ -171,7 +171,12 @@ def _recount(text: str, shapes: Shapes, dtype: str, options: Options) -> Callabl
 
 
 class _Recounting(Evaluator):
-    def __init__(self, text: str, arithmetic: Any, contractions: dict[Any, Any]) -> None:
+    def __init__(
+        self,
+        text: str,
+        arithmetic: Bounds | Residues,
+        contractions: dict[tuple[str, int], HostContraction],
+    ) -> None:
         super().__init__(text)
         self.arithmetic, self.contractions = arithmetic, contractions
 

@@ -103,7 +103,7 @@ class _Form(NamedTuple):
 def _on_blocks(
     tensors: list[Any], notation: LabelLists, varying: tuple[int, ...], options: dict[str, Any]
 ) -> "_Operator":
-    """The order waits for the first call, as it depends on the varying tensors' charges."""
+    """For symmetric tensors. The order is chosen at the first call, when all charges are known."""
     shapes = tuple([tuple(getattr(x, "shape", ())) for x in tensors])
     constants = [None if i in varying else x for i, x in enumerate(tensors)]
     for i, x in enumerate(constants):
@@ -122,7 +122,7 @@ def _prepared(
     dtype: str,
     options: dict[str, Any],
 ) -> _Form | None:
-    """With the constants joined and laid out, unless what they make may be too large to hold."""
+    """The network with its constants contracted, unless the results may be too large to hold."""
     device = backend.device(backend.place_of([x for x in constants if hasattr(x, "shape")]))
     parts, rest = _hoist(schedule.network, varying, schedule.may_reorder, device)
     joined = [part.network for part in parts.values() if len(part.operands) > 1]
@@ -156,7 +156,7 @@ def _prepared(
 
 
 def _dtypes_at_precision(backend: Backend, dtype: str) -> frozenset[Any]:
-    """The real and the complex one, as the backend's arrays and numpy's give them."""
+    """The real and the complex type, both as the backend and as numpy spell them."""
     real = real_dtype(dtype)
     names = {real, {"float32": "complex64", "float64": "complex128"}.get(real, dtype)}
     with config(device=None):

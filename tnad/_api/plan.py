@@ -133,7 +133,7 @@ class Plan:
 
 
 class _BlockPlan(Plan):
-    """That of symmetric tensors, which counts their blocks alone."""
+    """The plan of symmetric tensors, which counts only their blocks."""
 
     def __init__(
         self,

@@ -5,6 +5,7 @@ from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from typing import Any
 
+from tnad._backends.backend import Backend
 from tnad._backends.selection import backend_named
 from tnad._backends.workspace import MOST_BYTES
 from tnad._config import BACKENDS, get_backend
@@ -49,7 +50,7 @@ def show_config(mode: str = "stdout") -> dict[str, Any] | None:
     return None
 
 
-def _kernel(backend: Any) -> dict[str, Any]:
+def _kernel(backend: Backend) -> dict[str, Any]:
     if reason := backend.why_no_kernel():
         return {"used": False, "reason": reason}
     vectors = _INSTRUCTIONS[requests.VECTOR_BYTES]

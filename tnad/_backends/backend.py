@@ -81,9 +81,9 @@ class Backend(ABC):
     kernel_pool = ""  # whose threads the kernel runs on
     is_mutable = True  # arrays can be written to
     promotes_by_dtype = True  # rather than by weak types and modes as well
-    order_is_exact = True  # no more derivatives can follow than `derivative_order` says
+    order_is_exact = True  # `derivative_order` knows how many derivatives will follow
     copies_constants = False  # nothing that a pullback reads can be changed in place
-    transposes_tangents = False  # which is how it finds gradients
+    transposes_tangents = False  # reverse mode is the transpose of forward mode
     batches = False  # `vmap` runs its function once, and not for each entry
 
     # For contraction. `astype` to a real type takes the real part.
@@ -138,7 +138,7 @@ class Backend(ABC):
         return None
 
     def is_dense(self, x: Array) -> bool:
-        """Whether `x` lies in memory as a register does."""
+        """Whether `x` is contiguous and aligned, as a program's registers are."""
         return True
 
     def key_fields(self, kind: type) -> tuple[str, ...]:
@@ -173,7 +173,7 @@ class Backend(ABC):
     def device(self, place: Hashable = None) -> Device: ...
 
     def twin_on_host(self, xs: Arrays) -> "Backend | None":
-        """numpy's, if it can work on these arrays and so spare a compilation for their shapes."""
+        """numpy's backend, if it can take these arrays and so spare compiling for their shapes."""
         if not (self.compiler() and self.device().is_host) or any(map(self.is_differentiated, xs)):
             return None
         if self.place_of(xs) is not None:  # the results would not go back there
@@ -196,7 +196,7 @@ class Backend(ABC):
         return False
 
     def apart(self, x: Array, /) -> Array:
-        """`x`, whose factors a compiler may not multiply into later ones, which could overflow."""
+        """`x`, behind a barrier: a compiler that merged two scale factors could overflow."""
         return x
 
     def run_sliced(self, sliced: SlicedPass, xs: Arrays) -> Arrays:
@@ -244,7 +244,7 @@ class Backend(ABC):
         return f(xs)
 
     def stop_gradient(self, x: Array) -> Array:
-        """`x` as a constant of every running transform."""
+        """`x`, with no derivative in any running transform."""
         return x
 
     def known_value(self, x: Array, whole_batch: bool = False) -> Any:
@@ -285,26 +285,26 @@ class Backend(ABC):
 
     # Checks and flags, whose codes may be traced or batched
 
-    def raise_if(self, x: Array, code: Any, action: Action) -> Array:
-        """`x`, once `action` has had the largest of `code` unless that is 0."""
+    def raise_if(self, x: Array, code: flags.Code, action: Action) -> Array:
+        """`x`, after calling `action` with the largest entry of `code`, unless that is 0."""
         if worst := int(np.max(code, initial=0)):
             action(worst)
         return x
 
     def unless_probing(self, action: Action) -> Action:
-        """`action`, left out when the code that calls it runs in a probe."""
+        """`action`, which is skipped when a transform runs the function at a point of its own."""
         return lambda code: None if flags.is_probing() else action(code)
 
-    def report_flag(self, x: Array, code: Any) -> Array:
+    def report_flag(self, x: Array, code: flags.Code) -> Array:
         """`x`, after reporting this flag."""
         return self.raise_if(x, code, lambda code: flags.report(code, flags.running.recorders[-1:]))
 
-    def on_derivative(self, x: Array, order: int, code: Any) -> Array:
+    def on_derivative(self, x: Array, order: int, code: flags.Code) -> Array:
         """`x`, which reports a flag if it is differentiated so many times."""
         return self.report_flag(x, code) if code and self.derivative_order([x]) >= order else x
 
     def record(self, recorder: flags.Recorder, f: Callable[[Arrays], Result], xs: Arrays) -> Result:
-        """`f(xs)`, returned only when the thread's innermost recorder has heard all its flags."""
+        """`f(xs)`, returned only when all its flags have reached the recorder."""
         return f(xs)
 
     @contextmanager
@@ -321,11 +321,11 @@ class Backend(ABC):
     # Decompositions
 
     def svd(self, a: Array) -> tuple[Array, Array, Array]:
-        """Of a constant matrix. If gesdd does not converge, gesvd takes over."""
+        """The SVD of a constant matrix. If LAPACK's gesdd does not converge, gesvd takes over."""
         raise self._lacks("decompositions")
 
     def each(self, f: Callable[[Array], Any], matrices: Arrays) -> list[Any]:
-        """`f`, which is a decomposition and reads no setting, of each of these constants."""
+        """Applies a decomposition, which must read no setting, to each constant matrix."""
         return [f(a) for a in matrices]
 
     def svdvals(self, a: Array) -> Array:
@@ -345,7 +345,7 @@ class Backend(ABC):
         return self.repeat(step, x, int(min(count, limit)))
 
     def orders(self, a: Array) -> int:
-        """How many orders of derivative by `a` a decomposition is to provide for."""
+        """The highest order of derivative by `a` that a decomposition must provide."""
         return min(self.derivative_order([a]), HIGHEST_ORDER)
 
     def change_of(self, a: Array) -> Array:

@@ -1,6 +1,6 @@
 """Block-sparse instructions on any backend: without the kernel, and with their derivatives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 from operator import add
 from typing import Any
@@ -16,9 +16,9 @@ from tnad._program.table import Mode
 from tnad._program.types import is_complex
 
 
-def _form(how: Copy | Products, purpose: Any, make: Callable[[], Any]) -> Any:
-    """What is made of an instruction lasts as long as it does."""
-    key: tuple[Any, ...]
+def _form(how: Copy | Products, purpose: Hashable, make: Callable[[], Any]) -> Any:
+    """`make()`, cached on the instruction for this purpose."""
+    key: Hashable
     if isinstance(how, Copy):
         forms, key = how.moves.forms, (purpose, how.is_backwards)
     else:
@@ -26,10 +26,10 @@ def _form(how: Copy | Products, purpose: Any, make: Callable[[], Any]) -> Any:
     return forms[key] if key in forms else forms.setdefault(key, make())
 
 
-def gathers(xp: Any, how: Copy | Products, x: Array) -> list[Any]:
+def gathers(xp: Any, how: Copy | Products, x: Array) -> Arrays:
     """A copy's positions and signs, or products' order and positions, on the device of `x`."""
 
-    def make() -> list[Any]:
+    def make() -> Arrays:
         if isinstance(how, Copy):
             return list(gather_of(how))
         batches, order = batches_of(how)

@@ -1,4 +1,4 @@
-"""Tells each framework of tnad's containers, once the user has imported it."""
+"""Registers tnad's containers with each framework, once the user has imported it."""
 
 import sys
 from importlib import import_module
@@ -11,9 +11,7 @@ _waiting = set(BACKENDS)
 
 
 def introduce_containers() -> None:
-    for name in [
-        name for name in _waiting if sys.modules.get(name) and BlockSparse.__subclasses__()
-    ]:
+    for name in [x for x in _waiting if sys.modules.get(x) and BlockSparse.__subclasses__()]:
         _waiting.discard(name)
         if find_spec(module := BACKENDS[name].module.rpartition(".")[0] + ".trees"):
             for kind in BlockSparse.__subclasses__():

@@ -1,4 +1,4 @@
-"""Arrays that stand for themselves times a power of ten. Each method may overwrite its arrays.
+"""Arrays with a decimal exponent: x stands for x · 10**e. Each method may overwrite its arrays.
 
 One exponent serves a whole array, so its smallest entries may underflow, and they may matter later.
 Each array therefore also has a bound on how small the terms of its entries are. If that leaves the
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tnad._backends.operation import Array
+from tnad._backends.operation import Array, Scalar
 from tnad._program.types import real_dtype
 
 _LARGEST_POWERS = {"float16": 4, "bfloat16": 37, "float32": 37, "complex64": 37}
@@ -23,48 +23,48 @@ _CHUNK = 1 << 14  # entries that are measured at a time, within a core's cache
 
 
 def largest_power(dtype: str) -> int:
-    """Of ten, such that it and its inverse are normal numbers of this type."""
+    """The largest n for which 10**n and 10**-n are normal numbers of this type."""
     return _LARGEST_POWERS.get(dtype, 307)
 
 
 def lowest_power(dtype: str) -> int:
-    """Of ten, such that a sum of larger terms loses less to underflow than to rounding."""
+    """The n such that a sum of terms above 10**n loses less to underflow than to rounding."""
     return _LOWEST_POWERS.get(dtype, -291)
 
 
 class Scale(NamedTuple):
-    exponent: Any
+    exponent: Scalar
     # No term of an entry, apart from zeros, is worth less than 10**least. -inf after an underflow.
-    least: Any
+    least: Scalar
 
 
 class Exponents(ABC):
-    """For a pass that works in this type."""
+    """The arithmetic of exponents, for a pass that works in this type."""
 
-    maximum: Callable[[Any, Any], Any]
-    minimum: Callable[[Any, Any], Any]
-    where: Callable[[Any, Any, Any], Any]
+    maximum: Callable[[Scalar, Scalar], Scalar]
+    minimum: Callable[[Scalar, Scalar], Scalar]
+    where: Callable[[Scalar, Scalar, Scalar], Scalar]
 
     def __init__(self, dtype: str) -> None:
         self.lowest = lowest_power(dtype)
 
     @abstractmethod
-    def magnitude(self, x: Array) -> Any:
+    def magnitude(self, x: Array) -> Scalar:
         """The exponent of the largest entry. It is 0 if that is infinite or NaN."""
 
     @abstractmethod
-    def scaled(self, x: Array, power: Any) -> Array:
+    def scaled(self, x: Array, power: Scalar) -> Array:
         """`x` times 10**power, even if that factor is out of its type's range."""
 
     @abstractmethod
     def stripped(self, x: Array, *factors: Scale) -> tuple[Array, Scale]:
         """`x` brought near 1, and its scale. An overflow counts as an underflow does."""
 
-    def outcome(self) -> Any:
+    def outcome(self) -> Scalar:
         """NaN for an underflow that the exponents do not show."""
         return 0
 
-    def checked(self, exponent: Any, least: Any) -> Scale:
+    def checked(self, exponent: Scalar, least: Scalar) -> Scale:
         return Scale(exponent, self.where(least - exponent < self.lowest, -inf, least))
 
     def of_sum(self, a: Scale, b: Scale) -> Scale:
@@ -73,13 +73,13 @@ class Exponents(ABC):
     def levelled(
         self, total: Array, x: Array, of_total: Scale, of_x: Scale
     ) -> tuple[Array, Array, Scale]:
-        """A sum and a term with one scale, and that."""
+        """A sum and a new term, brought to a common scale, and that scale."""
         common = self.of_sum(of_total, of_x)
         total = self.scaled(total, of_total.exponent - common.exponent)
         return total, self.scaled(x, of_x.exponent - common.exponent), common
 
-    def aligned(self, xs: Sequence[Array], own: Sequence[Scale], common: Any = None) -> Any:
-        """The arrays with the common exponent, and that: by default the largest entry's."""
+    def aligned(self, xs: Sequence[Array], own: Sequence[Scale], common: Scalar = None) -> tuple:
+        """The arrays at a common exponent, and that exponent: by default the largest entry's."""
         pairs = [(x, scale.exponent) for x, scale in zip(xs, own, strict=True)]
         least = reduce(self.minimum, [scale.least for scale in own])
         if common is None:
@@ -90,13 +90,13 @@ class Exponents(ABC):
         return *found, self.where(least == -inf, nan, common)
 
 
-def _or_none(exponent: Any) -> Any:
-    """That of zeros becomes 0."""
+def _or_none(exponent: Scalar) -> Scalar:
+    """The exponent, or 0 if it is that of an array of zeros."""
     return exponent * (exponent > _ZERO / 2)
 
 
 class HostExponents(Exponents):
-    """Python floats, which let most arrays be left as they are."""
+    """Exponents that are Python floats, so that most arrays need no rescaling."""
 
     maximum, minimum = staticmethod(max), staticmethod(min)
     where = staticmethod(lambda condition, a, b: a if condition else b)
@@ -137,7 +137,7 @@ class HostExponents(Exponents):
             x, exponent = self.scaled(x, -power), exponent + power
         return x, self.checked(exponent, least)
 
-    def scaled(self, x: Array, power: Any) -> Array:
+    def scaled(self, x: Array, power: Scalar) -> Array:
         if not (power := float(power)) or power < _ZERO / 2:  # zeros stay as they are
             return x
         most = largest_power(self.dtype_name(x))
@@ -167,7 +167,7 @@ def extremes(x: np.ndarray) -> tuple[float, float]:
 
 
 class ArrayExponents(Exponents):
-    """Arrays with no axes, for code that is traced or must not wait for its device."""
+    """Exponents that are arrays, for code that is traced or must not wait for its device."""
 
     def __init__(self, dtype: str, backend: Any, exponent_dtype: str, extremes: Callable) -> None:
         super().__init__(dtype)
@@ -218,7 +218,7 @@ class UnrolledExponents(ArrayExponents):
     def table(self) -> Array:
         return self.xp.concatenate(self.sizes, 0).reshape(-1, 2).T
 
-    def aligned(self, xs: Sequence[Array], own: Sequence[Scale], common: Any = None) -> Any:
+    def aligned(self, xs: Sequence[Array], own: Sequence[Scale], common: Scalar = None) -> tuple:
         (x,), exponent = xs, self.table[1][own[0].exponent].sum()
         if common is not None:
             return self.scaled(x, exponent - common), common

@@ -60,7 +60,7 @@ def name_of_dtype(dtype: Any) -> str:
 
 
 @cache
-def common_dtype(kinds: frozenset[Any]) -> str:
+def common_dtype(kinds: frozenset[str | type]) -> str:
     """numpy's promotion, of the names of arrays' types and the classes of Python numbers."""
     if "bfloat16" in kinds and kinds <= {"bfloat16", bool, int, float}:
         return "bfloat16"

@@ -149,11 +149,11 @@ class Instructions:
         return Call(add)
 
     def rescale(self, instruction: Instruction) -> Call:
-        """An array and its scale, from it and those of its factors."""
+        """From an array and its factors' scales, to the array brought near 1 and its own scale."""
         return Call(self.exponents.stripped)
 
     def align(self, instruction: Instruction) -> Call:
-        """So many arrays with one exponent, from them, their scales, and that if it is given."""
+        """From arrays, their scales and perhaps an exponent, to the arrays at a common exponent."""
         count = instruction.how
         return Call(
             lambda *xs: self.exponents.aligned(xs[:count], xs[count : 2 * count], *xs[2 * count :])

@@ -57,7 +57,7 @@ def _load_owners(values: Iterable[Any]) -> None:
 
 
 def backend_owning(x: Array) -> Backend:
-    """That of this array, whichever is current."""
+    """The backend of this array, whichever is current."""
     return backend_named(owner_of(x.__class__) or "numpy")
 
 
@@ -84,9 +84,9 @@ def backend_for(operands: Iterable[Any] = (), name: str | None = None) -> Backen
 
 
 def first_array(operands: Iterable[Any]) -> Array:
-    """The one onto whose device the others are converted, if any belongs to a backend.
+    """The array to whose device the others are moved, if any belongs to a backend.
 
-    It is the first that is off the usual place: a scalar on the CPU may stand beside any device's.
+    It is the first that is not on the default device, as a CPU scalar may join any array.
     """
     first = None
     for operand in operands:

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from tnad._backends.host import aligned_bytes
+from tnad._backends.operation import Array
 from tnad._program.generate import generated
-from tnad._program.memory import heirs, place
+from tnad._program.memory import place, reused_donors
 from tnad._program.table import Table
 from tnad._schedule.limits import machine_limit
 
@@ -24,7 +25,7 @@ MOST_BYTES = min(machine_limit().nbytes // 5, 4 << 30)  # kept by all threads to
 class _Block:
     def __init__(self, nbytes: int) -> None:
         self.memory = aligned_bytes(nbytes).data
-        self.borrower: Callable[[], Any] = lambda: None
+        self.borrower: Callable[[], object] = lambda: None
 
     def lend(self) -> np.ndarray:
         # Its base is not an array, so views of it keep this very object alive.
@@ -52,7 +53,7 @@ class _Pool:
         return block.lend()
 
     def make_room(self, nbytes: int) -> None:
-        """Drops the free blocks that a new one will stand in for, or all of them if need be."""
+        """Drops the free blocks that a new one will replace, or all of them if need be."""
         full = len(self.blocks) >= _MOST_BLOCKS or kept_bytes() + nbytes > MOST_BYTES
         self.blocks = [
             block
@@ -97,7 +98,7 @@ def in_workspace(
     `donors` may be overwritten once they have been read.
     """
     program, run = table.program, generated(table, takes_allocator=True)
-    inherited = heirs(program, donors)
+    inherited = reused_donors(program, donors)
     scratch, scratch_bytes, kept, kept_bytes = place(program, inherited)
     positions = {register: position for position, register in enumerate(program.arguments)}
     slots = {}
@@ -106,14 +107,14 @@ def in_workspace(
         block = 1 if number in scratch else 2 if number in kept else 0
         slots[number] = shape, np.dtype(dtype), block, scratch.get(number) or kept.get(number, 0)
 
-    def run_in_workspace(*arrays: Any) -> Any:
+    def run_in_workspace(*arrays: Array) -> Any:
         blocks = (
             None,
             _mine.scratch.borrow(scratch_bytes) if scratch_bytes else None,
             _mine.kept.borrow(kept_bytes) if kept_bytes else None,
         )
 
-        def new(number: int) -> Any:
+        def new(number: int) -> Array:
             shape, kind, block, offset = slots[number]
             memory = blocks[block]
             if number in inherited:

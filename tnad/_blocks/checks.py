@@ -43,7 +43,7 @@ def check_bonds(network: Network, structures: Sequence[Structure]) -> None:
 
 
 def _are_plainly_right(network: Network, structures: Sequence[Structure]) -> bool:
-    """The usual case, with no fused legs, which a sweep meets at every bond."""
+    """A quick test for the usual case, with no fused legs, which a sweep meets at every bond."""
     waiting, closed, symmetry = dict[int, Leg](), set(), structures[0].symmetry
     for x, labels in zip(structures, network.inputs, strict=True):
         for label, leg in zip(labels, x.legs, strict=True):

@@ -42,7 +42,7 @@ class Costs:
         return [self.step(a, b) for a, b in _pairs(tree)]
 
     def time(self, a: int, b: int) -> int:
-        """A step with too many blocks is not counted, which might itself take all memory."""
+        """The cost of a step. One with too many blocks is not counted, which could fill memory."""
         self._join(a, b)
         if any(most_blocks(self.legs[x].values()) > MOST_BLOCKS for x in (a, b, a | b)):
             return _NEVER

@@ -22,7 +22,7 @@ class _Fused(NamedTuple):
 
 
 def _fused(parts: tuple[Leg, ...]) -> _Fused:
-    """It points as its first part does."""
+    """The fused leg, which points the way that its first part does."""
     symmetry, dual = parts[0].symmetry, parts[0].dual
     flows, sizes = as_codes(symmetry, [0]), np.ones((), np.int64)
     for part in parts:
@@ -75,6 +75,6 @@ def fusion(structure: Structure, groups: tuple[Axes | int, ...]) -> tuple[Struct
 
 
 def _block_numbers(structure: Structure, sectors: np.ndarray) -> np.ndarray:
-    """Of the blocks with these sectors, among which every block stands."""
+    """The numbers of the blocks with these sectors, which include every block."""
     in_order = np.lexsort(structure.pattern.sectors[::-1])
     return in_order[np.unique(sectors, axis=1, return_inverse=True)[1].ravel()]

@@ -1,6 +1,7 @@
 """Copies and products of blocks as gathers and a few batched products, for where no kernel runs."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def gather_of(copy: Copy) -> tuple[np.ndarray, np.ndarray | None]:
 
 
 def batches_of(group: Products) -> tuple[list[Batch], np.ndarray]:
-    """Also where the result's entries are in all the products, laid end to end, and a last zero."""
+    """The batches, and the result's positions in all their products joined, with a last zero."""
     first, second, size = (x.size for x in group.arrays)
     sizes = (second, first) if group.is_reversed else (first, second)
     table = np.array(group.sectors(), np.int64).reshape(-1, 10).T
@@ -59,7 +60,7 @@ def _of_similar_sizes(lengths: np.ndarray) -> list[list[int]]:
     return groups
 
 
-def _positions(starts: np.ndarray, shapes: Any, strides: Any, size: int) -> np.ndarray:
+def _positions(starts: np.ndarray, shapes: Sequence, strides: Sequence, size: int) -> np.ndarray:
     """Of the entries of a stack of matrices, each padded to the largest."""
     row, column = np.arange(shapes[0].max())[:, None], np.arange(shapes[1].max())
     inside = starts + row * strides[0] + column * strides[1]

@@ -26,14 +26,14 @@ Matrices = dict[int, tuple[int, int, int]]  # by the code of the rows: start, he
 
 
 class Places(NamedTuple):
-    """Of each block in a flat array."""
+    """Where each block lies in a flat array."""
 
     starts: np.ndarray
     strides: np.ndarray  # [axis, block]
 
 
 class _Fused:
-    """A state is a code that the legs so far add up to."""
+    """Legs that are fused one by one. A state is a charge that the legs so far add up to."""
 
     def __init__(
         self, symmetry: Symmetry, legs: Sequence[Leg], ends: Collection[int] | None = None
@@ -135,8 +135,10 @@ class Layout:
         return Places(starts + top * widths + left, strides)
 
 
-def fill_strides(strides: np.ndarray, dims: np.ndarray, axes: Axes, innermost: Any) -> None:
-    """Those of axes that lie row-major."""
+def fill_strides(
+    strides: np.ndarray, dims: np.ndarray, axes: Axes, innermost: np.ndarray | int
+) -> None:
+    """Fills in the strides of axes that lie row-major."""
     if axes:
         strides[axes[-1]] = innermost
     for outer, inner in zip(axes[-2::-1], axes[::-1], strict=False):

@@ -1,6 +1,6 @@
 """A tensor's leg: its charges, their sizes and its direction."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import groupby
 from operator import index
 from typing import Any
@@ -23,7 +23,7 @@ from tnad._blocks.charges import (
 
 Runs = tuple[tuple[int, int], ...]  # of the dense basis: a code, and so many states that have it
 
-_legs: WeakValueDictionary[Any, "Leg"] = WeakValueDictionary()
+_legs: WeakValueDictionary[Hashable, "Leg"] = WeakValueDictionary()
 _MOST_SHOWN = 12
 
 

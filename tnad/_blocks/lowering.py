@@ -5,8 +5,9 @@ so already, and multiplies those. Fermionic signs ride on the copies; they follo
 convention of Mortier et al., SciPost Phys. 18, 012 (2025).
 """
 
+from collections.abc import Hashable
 from math import log2, prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tnad._blocks.layout import Layout
 from tnad._blocks.pattern import Axes, Signs
@@ -19,12 +20,12 @@ _FULL_TILES = 48  # columns, from which the kernel is no quicker with more
 
 
 def lowered(network: Network, structures: tuple[Structure, ...]) -> Recipe:
-    """It is right for all tensors that have these `traits`, and tuned to these very ones."""
+    """A recipe that is right for all tensors with these `traits`, and quickest for these ones."""
     return _Lowering(network, structures).recipe
 
 
-def traits(x: Structure) -> tuple[Any, ...]:
-    """Its parity and directions, and roughly its sizes."""
+def traits(x: Structure) -> Hashable:
+    """A tensor's parity and directions, and roughly its sizes."""
     legs = [
         (leg.dual, round(2 * log2(leg.dim + 4)), len(leg._flows).bit_length() // 2)
         for leg in x.legs
@@ -111,7 +112,7 @@ class _Lowering:
         if self.is_graded:
             on_left = Signs.of_permutation(left.axes(rows + summed))
             on_right = Signs.of_permutation(right.axes(summed + columns))
-            # The bonds close from the inside out, each as (dual, plain). The smaller operand pays.
+            # Bonds close from the inside out, as (dual, plain). The smaller operand gets the sign.
             axes = b.axes(summed)
             closing = Signs.of_reversal(axes) * Signs.of_twist(
                 tuple([i for i in axes if b.structure.legs[i].dual == (b is right)])

@@ -52,7 +52,7 @@ class Pattern:
         self._signs: dict[Signs, np.ndarray | None] = {}
 
     def _allowed(self, code: int) -> np.ndarray:
-        """Tries all sectors of the other legs, and looks up what the richest leg must then have."""
+        """Tries all sectors of the other legs. They fix that of the leg with the most sectors."""
         counts = [len(x) for x in self.flows]
         if not counts or 0 in counts:
             return np.zeros((len(counts), int(not counts and not code)), np.uint8)

@@ -1,17 +1,16 @@
 """The programs that run block-sparse steps, and their adjoints. Every register is flat."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 from tnad._blocks.recipe import Step
 from tnad._blocks.requests import BlockRequest
-from tnad._blocks.tables import Copy
+from tnad._blocks.tables import Copy, Products
 from tnad._kernel import requests
 from tnad._planner.device import Device
 from tnad._planner.programs import LARGE_ENTRIES
 from tnad._program.program import Instruction, Program, Register, View
 
-Kind = Callable[[Any], tuple[str, Any]]  # of the instruction for a step, and what it needs
+Kind = Callable[[Copy | Products], tuple[str, object]]  # a step's instruction, and its `how`
 
 
 def _kind_on(device: Device) -> Kind:
@@ -20,7 +19,7 @@ def _kind_on(device: Device) -> Kind:
     return lambda how: ("copy_blocks" if isinstance(how, Copy) else "multiply_blocks", how)
 
 
-def _with_rules(how: Any) -> tuple[str, Any]:
+def _with_rules(how: Copy | Products) -> tuple[str, object]:
     return "differentiable_blocks", how
 
 
@@ -117,9 +116,9 @@ def _program(
 
 
 class OneStep(BlockPrograms):
-    """What a step with rules evaluates. A tracer that still watches sees gathers and matmuls."""
+    """The program of one differentiable step. A tracer sees it as gathers and matmuls."""
 
-    def __init__(self, how: Any, arguments: Sequence[int], dtype: str) -> None:
+    def __init__(self, how: Copy | Products, arguments: Sequence[int], dtype: str) -> None:
         super().__init__(arguments, [Step(how, tuple(range(len(arguments))))], dtype)
 
     def traceable(self, device: Device) -> Program:

@@ -42,7 +42,7 @@ class Multiply(NamedTuple):
     right: Operand
 
     def filled(self, structures: list[Structure]) -> Products:
-        """It adds the result to the structures."""
+        """The step for these structures, to which it appends that of its result."""
         (i, left_split, rows), (j, right_split, columns) = self
         left, right, symmetry = structures[i], structures[j], structures[i].symmetry
         legs = tuple([left.legs[i] for i in rows] + [right.legs[i] for i in columns])

@@ -1,6 +1,6 @@
 """All of a symmetric tensor but its entries."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -14,7 +14,7 @@ from tnad._blocks.leg import Leg
 from tnad._blocks.pattern import Axes, Pattern, pattern_of
 from tnad._errors import NetworkError
 
-_structures: WeakValueDictionary[Any, "Structure"] = WeakValueDictionary()
+_structures: WeakValueDictionary[Hashable, "Structure"] = WeakValueDictionary()
 _MOST_LEGS, MOST_BLOCKS = 64, 1 << 25
 
 
@@ -61,7 +61,7 @@ class Structure:
 
     @cached_property
     def stored(self) -> Layout:
-        """That of a Tensor's data."""
+        """The layout of a Tensor's data."""
         return self.layout(*stored_split(tuple(range(len(self.legs)))))
 
     def conj(self) -> "Structure":
@@ -73,7 +73,7 @@ class Structure:
 
 
 def most_blocks(legs: Iterable[Leg]) -> int:
-    """The sectors of the other legs fix that of the richest."""
+    """A bound: the sectors of the other legs fix that of the leg with the most."""
     counts = [len(leg._flows) for leg in legs]
     return prod(counts) // (max(counts, default=1) or 1)
 
@@ -94,7 +94,7 @@ def _unpickled(symmetry: Symmetry, legs: tuple[Leg, ...], charge: Charge) -> Str
 
 
 def identity_data(leg: Leg) -> np.ndarray:
-    """Of the matrix with the legs `[leg, leg.conj()]`."""
+    """The data of the identity with the legs `[leg, leg.conj()]`."""
     return np.concatenate([np.zeros(0), *(np.eye(size).ravel() for size in leg._sizes)])
 
 
@@ -107,7 +107,7 @@ class BlockSparse:
 
     @classmethod
     def _of(cls, structure: Structure, data: Any) -> Any:
-        """Unchecked, since transforms put all kinds of things in the place of the data."""
+        """A new tensor, unchecked, as transforms put all kinds of things in place of the data."""
         made = object.__new__(cls)
         made._structure, made._data = structure, data
         return made
@@ -124,6 +124,6 @@ class BlockSparse:
         return self._data
 
     @property
-    def _kind(self) -> tuple[Any, ...]:
+    def _kind(self) -> tuple:
         """With the data's type of numbers, all that a runner depends on."""
         return self._structure, type(self._data), self._data.shape

@@ -3,7 +3,7 @@
 Each is linear in every operand, and its transposes are instructions of the same kind.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,10 +22,12 @@ class Moves:
         If they go from one layout to another, the kernel needs only those two, and the signs.
         """
         self.size, self.table, self.layouts = size, table, layouts
-        self.forms: dict[Any, Any] = {}  # what those who run it have made of it
+        self.forms: dict[Hashable, Any] = {}  # what backends have prepared from it
 
 
-def moves_table(dims: np.ndarray, source: Places, target: Places, negated: Any) -> np.ndarray:
+def moves_table(
+    dims: np.ndarray, source: Places, target: Places, negated: np.ndarray | None
+) -> np.ndarray:
     """A column for each block: its starts, its coefficient, and its sizes and strides by axis."""
     coefficients = np.ones_like(source.starts) if negated is None else 1 - 2 * negated
     heads = np.array([source.starts, target.starts, coefficients], np.int64)
@@ -41,7 +43,7 @@ def rearrangement(structure: Structure, source: Layout, target: Layout, signs: S
 
 
 def entry_positions(dims: np.ndarray, places: Places) -> np.ndarray:
-    """Of every entry, block after block."""
+    """The position of every entry, block after block."""
     positions, blocks = places.starts, np.arange(dims.shape[1])
     for sizes, strides in zip(dims, places.strides, strict=True):
         counts = sizes[blocks]
@@ -73,7 +75,7 @@ class Factor(NamedTuple):
 
 class Products(NamedTuple):
     arrays: tuple[Factor, Factor, Factor]  # the two operands, and the result
-    forms: dict[Any, Any]  # as for `Moves`, and shared with its transposes
+    forms: dict[Hashable, Any]  # as for `Moves`, and shared with its transposes
 
     @property
     def size(self) -> int:

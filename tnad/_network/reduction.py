@@ -28,10 +28,6 @@ def take_diagonals(labels: Labels) -> tuple[Labels, tuple[tuple[int, int], ...]]
         second = next(axis for axis, label in enumerate(labels) if label in labels[:axis])
         first = labels.index(labels[second])
         diagonals.append((first, second))
-        labels = (
-            *labels[:first],
-            *labels[first + 1 : second],
-            *labels[second + 1 :],
-            labels[first],
-        )
+        others = [label for axis, label in enumerate(labels) if axis not in (first, second)]
+        labels = (*others, labels[first])
     return labels, tuple(diagonals)

@@ -9,7 +9,7 @@ _CALL = 1000  # what one more instruction costs, in entries touched
 def conjugations(core: Network, layout: Layout, is_complex: tuple[bool, ...]) -> set[int]:
     """The nodes to conjugate, for the fewest entries touched.
 
-    As conj(a) b = conj(a conj(b)), any step may work on conjugates and pass the debt upwards.
+    As conj(a) b = conj(a conj(b)), any step may work on conjugates and leave that to the next.
     """
     if not any(flag and kind for flag, kind in zip(core.conj, is_complex, strict=True)):
         return set()

@@ -106,7 +106,7 @@ class _Search:
         return best
 
     def best_slicing(self, chain: Fusion, kinds: list[bool], threads: int) -> tuple[float, Fusion]:
-        """And its time, summed over the threads. Slices may be too thin to give each its own."""
+        """The least time, summed over threads, and its cuts. Some threads may be left idle."""
         best, busy = (inf, chain), threads
         while busy >= _USUAL_THREADS:
             for fusion in self.slicings(chain, kinds, busy):
@@ -166,6 +166,6 @@ def _through_lines(chain: Fusion) -> list[tuple[int, ...]]:
 
 
 def _time(fusion: Fusion, kinds: list[bool]) -> float:
-    """Of one slice."""
+    """The time of one slice."""
     steps = fusion.steps()
     return sum([window_time(part, product, [kinds[x] for x in xs]) for product, xs, part in steps])

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import permutations
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tnad._network.network import Labels
 from tnad._planner.device import CORE_ENTRIES, streaming
@@ -96,7 +96,7 @@ def _quicker_way(
 
 
 @lru_cache(maxsize=4096)
-def _ways(factors: tuple[Factor, ...], result: int) -> list[tuple[int, int, Any, Any]]:
+def _ways(factors: tuple[Factor, ...], result: int) -> list[tuple[int, int, tuple, tuple]]:
     """Each choice of the left and the right operand, with what `_time` needs but the sizes."""
     made, ways = factors[result], []
     for left, right in permutations({0, 1, 2} - {result}):
@@ -161,16 +161,18 @@ def _lacked(labels: Sequence[frozenset[int]]) -> tuple[frozenset[int], ...]:
     return b - a, a - b, a - c, a & b & c
 
 
-def result_orders(a: Labels, b: Labels, kept: frozenset[int], fate: Sequence[int]) -> list[Labels]:
-    """Orders worth trying for the result. A label's fate says how late it is summed."""
+def result_orders(
+    a: Labels, b: Labels, kept: frozenset[int], summed_at: Sequence[int]
+) -> list[Labels]:
+    """Orders worth trying for the result. `summed_at` says how late each label is summed."""
     orders = []
     for left, right in ((a, b), (b, a)):
         columns = tuple([x for x in right if x not in left])
         others = tuple([x for x in left if x in kept])
         tail = _common_tail(right, columns)
         head = columns[: len(columns) - len(tail)]
-        by_fate = tuple(sorted(columns, key=fate.__getitem__))
-        orders += [others + columns, head + others + tail, others + by_fate]
+        by_node = tuple(sorted(columns, key=summed_at.__getitem__))
+        orders += [others + columns, head + others + tail, others + by_node]
     return list(dict.fromkeys(orders))
 
 

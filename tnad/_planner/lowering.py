@@ -1,8 +1,8 @@
-"""Lowers a layout to instructions: for the value, for the way back, and for environments."""
+"""Lowers a layout to instructions: for the value, the backward pass, and environments."""
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tnad._network.network import Labels, Network
 from tnad._network.reduction import take_diagonals
@@ -35,7 +35,7 @@ class Builder:
         self.registers.append(Register(shape, dtype, has_memory))
         return whole(len(self.registers) - 1, shape)
 
-    def run(self, kind: str, operands: Sequence[View], target: View, how: Any = None) -> View:
+    def run(self, kind: str, operands: Sequence[View], target: View, how: object = None) -> View:
         self.instructions.append(Instruction(kind, tuple(operands), (target,), how))
         return target
 
@@ -203,7 +203,7 @@ class Lowering(Builder):
         operands: tuple[View, ...],
         order: Labels,
         groups: Sequence[Labels],
-        how: Any = None,
+        how: object = None,
     ) -> Value:
         value = Value(len(self.registers), order)
         target = self.view(value, groups)
@@ -231,7 +231,7 @@ class Lowering(Builder):
         return View(value.register, tuple(shape), tuple(places))
 
     def handed_over(self, value: Value, labels: Labels, node: int, is_view: bool = True) -> View:
-        """With an axis for each label. It may lie transposed, if the device can then copy it."""
+        """A result, with an axis for each label. It may be a transposed view, if few axes move."""
         order = self.significant(labels)
         is_view = is_view and len(_common_runs(value.order, order)) <= self.most_axes
         value = self.rearrange(value, value.order if is_view else order, node)

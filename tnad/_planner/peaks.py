@@ -73,13 +73,13 @@ def sliced_peak(program: Program) -> int:
 
 
 def _buffers(program: Program) -> int:
-    """The entries in numpy's."""
+    """The entries in numpy's buffers."""
     spreads = [x.target for x in program.instructions if x.kind in ("multiply", "conj", "sum")]
     return 2 * min(max((prod(view.shape) for view in spreads), default=0), _USUAL_BUFFER)
 
 
 def _handed_on(program: Program) -> int:
-    """The most that products which are fused whole hand to each other.
+    """The most bytes that products hand to each other when they are fused whole.
 
     The slices of a cut chain are left out, like BLAS's buffers: each thread has its own.
     """

@@ -56,7 +56,7 @@ class Programs:
         return self._lowered(plain_layout(self.core), device)
 
     def gradient(self, device: Device, wrt: tuple[int, ...]) -> tuple[Program, Program]:
-        """The value's, and one from (cotangent, *saved) to the cotangents of the tensors `wrt`.
+        """The forward program, and one from (cotangent, *saved) to the cotangents of `wrt`.
 
         The second applies the Jacobian's plain transpose.
         """

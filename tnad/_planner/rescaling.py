@@ -1,4 +1,4 @@
-"""Gives each array of a sliced program a scale: it stands for itself times a power of ten."""
+"""Gives each array of a sliced program a decimal exponent, for `strip_exponent`."""
 
 from tnad._program.program import Instruction, Program, Register, View, whole
 

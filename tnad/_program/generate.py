@@ -37,7 +37,7 @@ def _compile(source: str) -> CodeType:
 class _Writer:
     def __init__(self, table: Table, takes_allocator: bool) -> None:
         self.table, self.program, self.takes_allocator = table, table.program, takes_allocator
-        self.constants: dict[str, Any] = {}
+        self.constants: dict[str, object] = {}
 
     def source(self) -> str:
         program, dies = self.program, last_reads(self.program)
@@ -77,7 +77,7 @@ class _Writer:
         arguments = ", ".join([*arrays, *map(self.constant, call.constants), *out])
         return f"{self.constant(call.function)}({arguments})"
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: object) -> str:
         name = f"c{len(self.constants)}"
         self.constants[name] = value
         return name

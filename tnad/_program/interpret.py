@@ -89,7 +89,7 @@ class Frame:
         for register in step.dead:
             values.pop(register, None)
 
-    def _filling(self, step: _Step) -> Callable[[], Any]:
+    def _filling(self, step: _Step) -> Callable[[], object]:
         """The step, with the arrays that it reads and fills."""
         (function, constants, output), register = step.call, step.targets[0]
         if register not in self.values:
@@ -107,9 +107,9 @@ class Frame:
     def _block(self) -> Callable[..., Any]:
         return self.interpreter.table.block(self.interpreter.placement[1])
 
-    def _bound(self, steps: list[_Step]) -> list[Callable[[], Any]]:
+    def _bound(self, steps: list[_Step]) -> list[Callable[[], object]]:
         """A step whose arrays are the same objects in every slice needs no look-ups."""
-        calls, changing = list[Callable[[], Any]](), set[int]()
+        calls, changing = list[Callable[[], object]](), set[int]()
         for step in steps:
             reads = [register for register, _ in step.operands]
             if step.call.output is Output.RETURNED:

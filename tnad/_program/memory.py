@@ -12,7 +12,7 @@ _LARGE_ALIGNMENT, _LARGE_BYTES = 128, 8192
 
 
 class Placement(NamedTuple):
-    """Offsets by register into two blocks: scratch for this run, and kept for the way back."""
+    """Offsets by register into two blocks: scratch for this run, and kept for the backward pass."""
 
     scratch: dict[int, int]
     scratch_bytes: int
@@ -65,7 +65,7 @@ def intermediates(forward: Program) -> list[int]:
     return [register for register in forward.saved if register in made]
 
 
-def heirs(program: Program, donors: Sequence[int]) -> dict[int, int]:
+def reused_donors(program: Program, donors: Sequence[int]) -> dict[int, int]:
     """For large registers, an argument among `donors` whose memory they can take over."""
     registers, found = program.registers, {}
     last = _last_reads_of_all(program)

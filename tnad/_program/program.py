@@ -90,7 +90,7 @@ class Program(NamedTuple):
     arguments: tuple[int, ...]
     instructions: tuple[Instruction, ...]
     results: tuple[View, ...]
-    saved: tuple[int, ...] = ()  # returned after the results, for the way back
+    saved: tuple[int, ...] = ()  # returned after the results, for the backward pass
     loop: Loop | None = None
 
     def are_complex(self, instruction: Instruction) -> list[bool]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,16 +20,14 @@ from tnad._blocks.recipe import Filled, Recipe, Step
 from tnad._blocks.structure import BlockSparse, Structure, identity_data, structure_of
 from tnad._cache import BoundedCache
 from tnad._errors import NetworkError
-from tnad._network.network import Network, Shapes
+from tnad._network.network import Network
 from tnad._program.memory import peak_bytes, place
 from tnad._program.types import BLAS_DTYPES, is_complex, itemsize_of
 from tnad._run.block_stripping import StrippedBlocks
 from tnad._schedule.formatting import in_bytes
 from tnad._schedule.limits import Limit, machine_limit
 from tnad._schedule.options import Options
-from tnad._schedule.schedule import Schedule
-
-Reader = Callable[[Any, Shapes], Network | Schedule]
+from tnad._schedule.schedule import Reader, Schedule
 
 # In the cache of calls, where a unit of weight stands for some 400 bytes.
 _STEP_WEIGHT, _BLOCKS_PER_WEIGHT, _MOST_WEIGHT = 15, 8, 20_000
@@ -44,12 +43,8 @@ def structures_of(operands: Sequence[Any]) -> tuple[Structure, ...]:
                 f"tensor {i} is a dense array of shape {tuple(np.shape(x))}, which has no charges "
                 "and cannot join symmetric tensors; give it some, with from_dense"
             )
-    return tuple(
-        [
-            x._structure if isinstance(x, BlockSparse) else structure_of(symmetry, (), 0)
-            for x in operands
-        ]
-    )
+    scalar = partial(structure_of, symmetry, (), 0)
+    return tuple([x._structure if isinstance(x, BlockSparse) else scalar() for x in operands])
 
 
 def checked(
@@ -154,7 +149,7 @@ class _Runner:
 
     @property
     def run(self) -> Callable:
-        """The usual call needs nothing of the plan but its tables, so the rest can go."""
+        """The runner. In the usual case it keeps only the tables, so that the rest can be freed."""
         if not self.is_direct:
             return self._general
         wrap, (structure,), on_data = self.wrap, self.results, self.on_data
@@ -210,7 +205,7 @@ class _Runner:
 def _charged_environments(
     network: Network, structures: tuple[Structure, ...], total: int, options: Options
 ) -> Callable:
-    """The network's charges do not cancel, so each tensor in turn gets one with which they do."""
+    """Environments of a charged network. Each tensor in turn gets the charge that cancels it."""
     if options.strip_exponent:
         raise NetworkError(
             "the charges of the network do not add up to zero, so it has no exponent"

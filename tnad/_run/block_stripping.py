@@ -84,7 +84,7 @@ class StrippedBlocks:
             (y,) = blocks.BlockStep(xp, how, dtype).evaluate(list(arrays))
             return (y, scales[0]) if isinstance(how, Copy) else stripped(y, *scales)
 
-        with np.errstate(all="ignore"):  # the number tells
+        with np.errstate(all="ignore"):  # underflow shows in the outcome
             found, powers = [], []
             results = self._run(xp, wanted, program, xs, lambda x: stripped(xp.fresh(x)), step)
             for slot, (y, scale) in zip(wanted, results, strict=True):
@@ -96,7 +96,7 @@ class StrippedBlocks:
         return found + [exponent] * (not is_scaled), exponent.sum() + exponents.outcome()
 
     def _again(self, wanted: tuple[int, ...], is_scaled: bool, xs: Arrays) -> Arrays:
-        """From numpy's arrays to numpy's: in double precision, or failing that in wide numbers."""
+        """The rerun on numpy: in double precision, or failing that with an exponent per number."""
         numpy, double = backend_named("numpy"), np.result_type(self.dtype, float).name
         xs = [np.asarray(x, np.result_type(x, float)) for x in xs]
         with config(device=None):

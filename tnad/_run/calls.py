@@ -26,10 +26,7 @@ from tnad._run.foreign import contract_in_library
 from tnad._run.keys import FIELDS, call_key, packed
 from tnad._run.signature import Signature
 from tnad._schedule.options import Options, read_options
-from tnad._schedule.schedule import Schedule, scheduled
-
-# Parses and checks a notation against the shapes. A plan gives its finished schedule instead.
-Reader = Callable[[Any, Shapes], Network | Schedule]
+from tnad._schedule.schedule import Reader, Schedule, scheduled
 
 # An entry weighs its number of tensors and a little more: some 3,000 everyday networks fit.
 _CAPACITY, _ENTRY_WEIGHT = 50_000, 10
@@ -162,7 +159,12 @@ def _prepare(
 
 
 def _prepare_for_compiler(
-    read: Reader, notation: Hashable, given: Any, stand_ins: list[Any], shapes: Shapes, like: Array
+    read: Reader,
+    notation: Hashable,
+    given: tuple,
+    stand_ins: list[Any],
+    shapes: Shapes,
+    like: Array,
 ) -> tuple[Callable, tuple[str, ...]]:
     options = current_options(dict(given))
     backend = backend_for([like], options.backend)

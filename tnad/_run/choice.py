@@ -53,7 +53,7 @@ def _is_long(network: Network) -> bool:
 
 
 def _interpreted_at_first(network: Network, signature: Signature, generate: Callable) -> Callable:
-    """A second call shows that generating code will pay, unless a compiler must then read it."""
+    """Interprets the first call, and generates code for a second. With `jit`, it never does."""
     backend, generated, has_run = signature.backend, cache(generate), False
 
     def interpreter() -> Interpreter:

@@ -11,13 +11,13 @@ from tnad._backends.other import Library
 from tnad._backends.other.instructions import LibraryInstructions
 from tnad._cache import BoundedCache
 from tnad._errors import NetworkError
-from tnad._network.network import Network, Shapes
+from tnad._network.network import Network
 from tnad._planner.pairwise import pairwise_program
 from tnad._program.interpret import Interpreter
 from tnad._program.table import Mode
 from tnad._schedule.options import Options
 from tnad._schedule.ordering import choose_tree
-from tnad._schedule.schedule import Schedule
+from tnad._schedule.schedule import Reader, Schedule
 
 # Filled by `tnad.symmetric`, whose tensors stand in for a library's own in a derivative.
 when_differentiated: dict[str, Callable[[Network, Sequence[Any], Options], Array]] = {}
@@ -26,11 +26,7 @@ _ROUNDING = 2.0**-40  # of a contraction in float64, as a share of that of its m
 
 
 def contract_in_library(
-    library: Library,
-    read: Callable[[Any, Shapes], Network | Schedule],
-    notation: Hashable,
-    tensors: Sequence[Any],
-    options: Options,
+    library: Library, read: Reader, notation: Hashable, tensors: Sequence[Any], options: Options
 ) -> Array | list[Array]:
     if options.memory_limit is not None or options.strip_exponent:
         option = "strip_exponent" if options.strip_exponent else "memory_limit"

@@ -20,7 +20,7 @@ class _Fields(dict[type, tuple[str, ...]]):
 FIELDS = _Fields(dict.fromkeys(NUMBERS, ()))
 
 
-def packed(lists: Any) -> bytes | None:
+def packed(lists: object) -> bytes | None:
     """Nested lists of integers, booleans and None, as bytes. It may decline, as here it does."""
     return None
 

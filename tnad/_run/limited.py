@@ -100,7 +100,7 @@ class LimitedRunner:
         )
 
     def _peak(self, tensors: tuple[Array, ...], device: Device) -> float:
-        """In one piece."""
+        """The peak memory without slices."""
         if 0 in self.network.sizes:
             return inf
         is_laid_out = (  # by tnad, which then knows the peak

@@ -20,7 +20,7 @@ from tnad._schedule.options import Options
 from tnad._schedule.schedule import Schedule
 
 # Computes the results again, from numpy arrays, in one of the arithmetics of `recounts`.
-Recount = Callable[[Any, Sequence[np.ndarray]], list[Any]]
+Recount = Callable[[Bounds | Residues, Sequence[np.ndarray]], list[Any]]
 
 _ROUNDING = 1.001  # far more than a sum of magnitudes can lose
 
@@ -33,7 +33,7 @@ def exact_runner(
     if len(signature.dtypes) == contraction.terms == 1:  # entries are only moved
         return run
 
-    def recount(arithmetic: Any, arrays: Sequence[np.ndarray]) -> list[Any]:
+    def recount(arithmetic: Bounds | Residues, arrays: Sequence[np.ndarray]) -> list[Any]:
         return arithmetic.contract(contraction, arrays)
 
     def run_exactly(*tensors: Array) -> Any:
@@ -53,10 +53,10 @@ def checked(
     if signature.is_compiling:
         return signature.apply(check, xs)
     backend = signature.backend
-    batches: list[Any] = [backend.known_value(x, whole_batch=True) for x in operands]
+    batches = [backend.known_value(x, whole_batch=True) for x in operands]
     if all([x is not None for x in batches]) and check.fits(max(recount(Bounds(), batches))):
         return results
-    values: list[Any] = [backend.known_value(x) for x in xs]
+    values = [backend.known_value(x) for x in xs]
     if any([x is None for x in values]):
         return backend.apply(check, xs)
     check.verified(values)
@@ -65,7 +65,7 @@ def checked(
 
 @dataclass(frozen=True)  # torch.compile looks operations up by value
 class _Check:
-    """An operation from the operands and the results to the results, so none can skip it."""
+    """Passes the results on if they are exact. As an operation, no compiler can drop it."""
 
     signature: Signature
     recount: Recount
@@ -103,7 +103,7 @@ class _Check:
         backend = self.signature.backend
         if not all(map(backend.is_known, xs)):
             return list(backend.tracing.call_on_host(self.verified, xs, self.output_types([])))
-        values: list[Any] = [backend.known_value(x) for x in xs]
+        values = [backend.known_value(x) for x in xs]
         if all([x is not None for x in values]):  # some devices hold shapes alone
             self.verified(values)
         return [backend.fresh(x) for x in xs[-len(self.shapes) :]]

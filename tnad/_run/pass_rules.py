@@ -28,7 +28,7 @@ class Contraction(Protocol):
     def evaluate(self, wanted: tuple[int, ...], xs: Arrays, is_scaled: bool) -> Arrays: ...
 
     def exponent_of(self, slot: int, exponent: Array) -> Array:
-        """That of one result of a pass, from that of the pass."""
+        """The exponent of one result, from that of the pass."""
 
 
 def run_pass(

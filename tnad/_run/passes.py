@@ -1,7 +1,7 @@
 """A contraction under a limit: it plans each pass that is asked of it, and has a backend run it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -57,11 +57,17 @@ class Passes:
         cuts, may_reorder = self.schedule.cuts, self.schedule.may_reorder
         return fit(self.network, cuts, task, limit, may_reorder, progress=self.progress)
 
-    def _bind(self, task: Task, limit: Limit, backend: Any, place: Any) -> Interpreter:
+    def _bind(self, task: Task, limit: Limit, backend: Any, place: Hashable) -> Interpreter:
         return Interpreter(backend.table(self.fitted(task, limit).program, Mode.IN_PLACE, place))
 
     def run(
-        self, task: Task, limit: Limit, backend: Any, xs: Arrays, executor: Any, place: Any = None
+        self,
+        task: Task,
+        limit: Limit,
+        backend: Any,
+        xs: Arrays,
+        executor: Any,
+        place: Hashable = None,
     ) -> Arrays:
         """By the interpreter. All that is asked of `backend` is its `table`."""
         fitted = self.fitted(task, limit)
@@ -83,7 +89,7 @@ class Passes:
 
 
 def _exponent_shape(network: Network) -> Shape:
-    """Of full size along open labels that are on several tensors. With none, it has no axes."""
+    """The exponent's shape: full along open labels that several tensors share, else no axes."""
     tensors = Counter([x for labels in network.inputs for x in set(labels) if x in network.output])
     if max(tensors.values(), default=0) < 2:
         return ()
@@ -117,7 +123,7 @@ class SlicedContraction:
         return exponent
 
     def evaluate(self, wanted: tuple[int, ...], xs: Arrays, is_scaled: bool) -> Arrays:
-        """The gradients times 10**-exponent. If it strips and is not given that, then it too."""
+        """The gradients times 10**-exponent, and then the exponent if it had to be found."""
         if 0 in self.passes.network.sizes:
             types = self.types(wanted, is_scaled)
             return [self.backend.asarray(np.zeros(shape), dtype, xs[0]) for shape, dtype in types]

@@ -1,4 +1,4 @@
-"""Ways to learn about a contraction of integers on the host, however large its true value is.
+"""Bounds and residues of a contraction of integers, found on the host however large it is.
 
 Each has `reduced`, which takes an array or a number into its own arithmetic, and `contract`.
 """

@@ -8,7 +8,6 @@ double precision, and failing that, with an exponent for every number.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -54,7 +53,7 @@ class StrippedContraction(SlicedContraction):
 
     @property
     def shared_axes(self) -> tuple[int, ...]:
-        """Those of a batch's result along which one exponent serves."""
+        """The axes of a batch's result along which the exponent is shared."""
         return tuple([axis for axis, size in enumerate(self.passes.exponent_shape) if size == 1])
 
     def run(self, wanted: tuple[int, ...], xs: Arrays, is_scaled: bool) -> Arrays:
@@ -67,7 +66,7 @@ class StrippedContraction(SlicedContraction):
     ) -> tuple[Arrays, Array]:
         """The results, and a number that is NaN if they may have suffered from underflow."""
         xp, run = self.backend, partial(super().run, wanted)
-        with np.errstate(all="ignore"):  # the number tells
+        with np.errstate(all="ignore"):  # underflow shows in the outcome
             if not self.passes.exponent_shape:
                 *found, exponent = run(xs, is_scaled)
                 return found + [exponent] * (not is_scaled), exponent
@@ -82,7 +81,7 @@ class StrippedContraction(SlicedContraction):
             return list(xp.compiled(_by_entry)(x, exponent, xp=xp, axes=self.shared_axes)), exponent
 
     def _again(self, wanted: tuple[int, ...], is_scaled: bool, xs: Arrays) -> Arrays:
-        """From numpy's arrays to numpy's."""
+        """The rerun on numpy: in double precision, or failing that with an exponent per number."""
         passes, numpy, found = self.passes.in_double, backend_named("numpy"), None
         tensors = [np.asarray(x, passes.dtype) for x in xs[: len(xs) - is_scaled]]
         exponent = [np.asarray(xs[-1], np.float64)] if is_scaled else []
@@ -96,7 +95,9 @@ class StrippedContraction(SlicedContraction):
         pairs = zip(found, self.types(wanted, is_scaled), strict=True)
         return [np.asarray(y if is_complex(t) else y.real, _on_host(t), "C") for y, (_, t) in pairs]
 
-    def _in_wide_numbers(self, wanted: tuple[int, ...], xs: Arrays, exponent: Any = None) -> Arrays:
+    def _in_wide_numbers(
+        self, wanted: tuple[int, ...], xs: Arrays, exponent: Array = None
+    ) -> Arrays:
         passes, xs = self.passes.in_double, list(xs)
         device = backend_named("numpy").device().without_kernel()
         task = Task(wanted, passes.dtypes, device, copied=frozenset(range(len(passes.dtypes))))
@@ -124,8 +125,10 @@ def _on_host(dtype: str) -> str:
     return dtype if dtype in np.sctypeDict else "float32"
 
 
-def _by_entry(x: Array, exponent: Array, *, xp: Any, axes: tuple[int, ...]) -> tuple[Array, Array]:
-    """A batch with one exponent, as one with an exponent for each entry."""
+def _by_entry(
+    x: Array, exponent: Array, *, xp: Backend, axes: tuple[int, ...]
+) -> tuple[Array, Array]:
+    """Gives each entry of a batch an exponent of its own, in place of a common one."""
     sizes = xp.abs(xp.real(x))
     if is_complex(xp.dtype_name(x)):
         sizes = xp.maximum(sizes, xp.abs(xp.imag(x)))
@@ -135,8 +138,8 @@ def _by_entry(x: Array, exponent: Array, *, xp: Any, axes: tuple[int, ...]) -> t
     return times_power(xp, x, 0 - power), xp.where(xp.astype(sizes, "bool"), exponent + power, 0)
 
 
-def _weighted(cotangent: Array, exponents: Array, *, xp: Any) -> tuple[Array, Array, Array]:
-    """A batch's cotangent for one common exponent, that, and NaN if it underflows or else 0."""
+def _weighted(cotangent: Array, exponents: Array, *, xp: Backend) -> tuple[Array, Array, Array]:
+    """A batch's cotangent at a common exponent; the exponent; and NaN on underflow, or else 0."""
     common = exponents.min()
     weighted = times_power(xp, xp.fresh(cotangent), common - exponents)
     is_lost = (cotangent != 0) & (abs(weighted) < 10.0 ** lowest_power(xp.dtype_name(cotangent)))

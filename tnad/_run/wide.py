@@ -81,7 +81,7 @@ def _sum(x: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
 
 
 def _matmul(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
-    """By BLAS, with an exponent for each row and column. What that may lose is summed by terms."""
+    """By BLAS, with an exponent for each row and column. Tiny entries are summed term by term."""
     rows, columns = a["exponent"].max(-1, keepdims=True), b["exponent"].max(-2, keepdims=True)
     product = narrow(a, rows) @ narrow(b, columns)
     out[...] = wide(product, rows + columns)

@@ -38,7 +38,7 @@ class Work:
 
 
 def _loop_alone(program: Program) -> Program:
-    """From a dictionary, which collects what the slices add up, and from all that they share."""
+    """The program's loop alone. It takes a dictionary for its sums, and what the slices share."""
     registers, loop = [*program.registers, Register((), "object", False)], program.loop
     assert loop
     sums, pieces, instructions = whole(len(registers) - 1, ()), whole(loop.pieces, ()), []
@@ -134,7 +134,7 @@ class _Task(NamedTuple):
 
 
 class ExecutorPool:
-    """An Executor cannot broadcast, so workers keep the work, and say when they lack it."""
+    """An Executor cannot broadcast, so each worker keeps the work, and asks for it if need be."""
 
     def __init__(self, executor: Any, work: Work) -> None:
         self.executor, self.work, self.key = executor, work, uuid.uuid4().hex

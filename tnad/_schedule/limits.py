@@ -36,7 +36,7 @@ class Limit(NamedTuple):
 UNLIMITED = Limit(2**1000)
 
 
-def read_limit(given: Any) -> Limit | None:
+def read_limit(given: object) -> Limit | None:
     """From bytes, or text such as "2GB" or "512 MiB". Infinity lifts the machine's limit too."""
     if given is None:
         return None

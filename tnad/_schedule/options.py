@@ -38,7 +38,7 @@ def read_options(given: Mapping[str, Any]) -> Options:
     )
 
 
-def _executor(executor: Any) -> weakref.ref | None:
+def _executor(executor: object) -> weakref.ref | None:
     if executor is None:
         return None
     if isinstance(executor, type) or not callable(getattr(executor, "submit", None)):

@@ -23,7 +23,7 @@ _DP_PAIRS = 40_000  # pairs of subtrees that one run may look at
 _RIVAL_PAIRS = 4_000  # and a run for a second opinion
 _WORTH_COMPARING = 10_000_000  # the cost from which more than one order is laid out and timed
 _CLEAR_GAIN = 0.9  # a search's tree must cost less than this share of the guess, to try dp again
-_RIVAL_COST = 1.2  # trees up to this much dearer than the cheapest are laid out too
+_RIVAL_COST = 1.2  # trees up to this much costlier than the cheapest are laid out too
 _DISTRUST = 0.25  # the power of a tree's cost by which its predicted time is multiplied
 # Orders are compared on one machine, so that a plan is the same wherever it is made.
 _USUAL_DEVICE = NUMPY._replace(kernel_below=KERNEL_BELOW)

@@ -168,11 +168,11 @@ def _counts(row: Any, key: str) -> tuple[int, ...]:
     return tuple(row)
 
 
-def _is_count(x: Any) -> bool:
+def _is_count(x: object) -> bool:
     return type(x) is int and x >= 0
 
 
-def _is_list_of(items: Any, types: tuple[type, ...], length: int) -> bool:
+def _is_list_of(items: object, types: tuple[type, ...], length: int) -> bool:
     return isinstance(items, list) and len(items) == length and {*map(type, items)} <= {*types}
 
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tnad._errors import NetworkError
 from tnad._network.cuts import Cuts, repeated_steps, slice_count, step_costs
-from tnad._network.network import Labels, Network
+from tnad._network.network import Labels, Network, Shapes
 from tnad._network.tree import tree_cost
 from tnad._planner.device import Device
 from tnad._planner.peaks import peak_range, surely_fits, whole_peak
@@ -54,6 +54,10 @@ class Schedule(NamedTuple):
                 return peak
         task = _task(self.network, dtype, device, strip_exponent)
         return peak_in_slices(paired(self.network), self.cuts, task, self.limit or machine_limit())
+
+
+# Parses and checks a notation against the shapes. A plan gives its finished schedule instead.
+Reader = Callable[[Any, Shapes], Network | Schedule]
 
 
 def scheduled(network: Network, dtype: str, device: Device, options: Options) -> Schedule:

@@ -196,7 +196,7 @@ class _Search:
         return choice.slices <= 1000 * MOST_SLICES and self.fits(choice)
 
     def trial(self, choice: _Choice, noise: float, rival_time: float = inf) -> _Choice:
-        """The first trial has no rival. It must be finished, so it hurries when it is late."""
+        """Adds cuts until it fits. The first trial must finish, so it skips work when late."""
         with_inputs = self.random.random() < 0.5
         is_first, first_excess = rival_time == inf, self.excess(choice)
         while choice.time < 2 * rival_time:
@@ -223,10 +223,8 @@ class _Search:
         """About halves the width of one label. None if all the arrays are single numbers."""
         cut = {label for label, _ in choice.cuts}
         nodes = [
-            (labels, entries)
-            for node, (labels, entries) in enumerate(
-                zip(choice.labels, choice.entries, strict=True)
-            )
+            (labels, choice.entries[node])
+            for node, labels in enumerate(choice.labels)
             if with_inputs or node >= self.tensors or not cut.isdisjoint(labels)
         ]
         largest = max(entries for _, entries in nodes)

@@ -1,8 +1,8 @@
 """Checking derivatives against finite differences."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -56,21 +56,18 @@ def check_grads(
     flat = FlatFunction(f, args, backend)
     if not flat.inputs:
         raise ValueError("args holds no arrays to differentiate by")
-    _Checker(backend, modes, step, rtol, atol).check(flat, flat.inputs, order, [])
+    checker = _Checker(backend, modes, step, rtol, atol, np.random.default_rng(0))
+    checker.check(flat, flat.inputs, order, [])
 
 
+@dataclass
 class _Checker:
-    def __init__(
-        self,
-        backend: Backend,
-        modes: Sequence[str],
-        step: float | None,
-        rtol: float | None,
-        atol: float,
-    ) -> None:
-        self.backend, self.modes = backend, modes
-        self.step, self.rtol, self.atol = step, rtol, atol
-        self.rng = np.random.default_rng(0)
+    backend: Backend
+    modes: Sequence[str]
+    step: float | None
+    rtol: float | None
+    atol: float
+    rng: "np.random.Generator"
 
     def check(self, f: Function, xs: Arrays, order: int, inner: list[str]) -> None:
         points, values = _on_host(xs), _on_host(f(xs))
@@ -140,5 +137,5 @@ def _norm(xs: Arrays) -> float:
     return float(np.hypot.reduce(np.abs(np.concatenate([[0.0], *map(np.ravel, xs)]))))
 
 
-def _dot(xs: Arrays, ys: Arrays) -> Any:
+def _dot(xs: Arrays, ys: Arrays) -> float:
     return sum(np.vdot(x, y).real for x, y in zip(xs, ys, strict=True))

@@ -61,14 +61,14 @@ class _Slots:
 
 
 class _ClassAttributes(_Slots):
-    """Those that a class does not inherit, as they were written."""
+    """The attributes that a class does not inherit, as they were written."""
 
     def __getitem__(self, name: str) -> Any:
         return vars(self.owner).get(name, _UNBOUND)
 
 
 class _Attributes(NamedTuple):
-    """Those of one object, class or module."""
+    """The attributes of one object, class or module."""
 
     names: KeysView[str]
     followed: set[str]

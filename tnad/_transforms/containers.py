@@ -75,7 +75,7 @@ def _rebuild(node: Tree, supply: Iterator[Any]) -> Tree:
 
 
 def _whole(node: Any) -> Any:
-    """A copy whose parameters are all of it. symmray may hold signs back, and leave blocks out."""
+    """A copy whose parameters hold all its data. symmray may defer signs, and omit blocks."""
     node = node.copy()
     if hasattr(node, "apply_to_arrays") and hasattr(node, "tensor_map"):  # a network of such
         node.apply_to_arrays(lambda x: _whole(x) if _has_params(x) else x)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -172,12 +172,10 @@ class _Linear:
     def _applied(self, adjoint: bool, xs: Arrays, derivatives: Arrays) -> Arrays:
         point = xs[: self.point_size]
         likes = point[:1] if adjoint else [point[1 + i] for i in self.moving]
-        backend = self.backend
         filled = [
             tnp.zeros_like(x) if d is None else d for x, d in zip(likes, derivatives, strict=True)
         ]
-        linear = _Linear(self.rules, self.backend, self.moving, adjoint, self.point_size)
-        return backend.apply(linear, [*point, *filled])
+        return self.backend.apply(replace(self, adjoint=adjoint), [*point, *filled])
 
     def _push_forward(self, xs: Arrays) -> Arrays:
         assert self.rules.jvp is not None

@@ -181,7 +181,7 @@ class _Versions:
         return self.version, object() if arguments and arguments.has_changed() else version
 
     def note(self, call: _Call) -> None:
-        """Called after a run, so that what the function itself changes is no change."""
+        """Takes snapshots after a run, so that what the function itself changes is ignored."""
         self.closure = Snapshot(self.f, is_thorough=True)
         arguments = Snapshot(*call.template.others, is_thorough=True, after=self.closure)
         self.of_arguments.put(call.key, (call.version[1], arguments), 1)

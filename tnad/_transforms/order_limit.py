@@ -14,7 +14,7 @@ def limit_order(backend: Backend, x: Array, order: int, message: str) -> Array:
 
 @dataclass(frozen=True)
 class _Ones:
-    """A constant whose derivative, zero, still depends on x: by a constant of one order less."""
+    """Ones, whose derivative is `_Ones` of one order less, minus 1. At order 0 it raises."""
 
     backend: Backend
     order: int

@@ -53,21 +53,21 @@ def _scale_and_square(a: Array, squarings: Array, *, is_plain: bool) -> Array:
         rest = terms if rest is None else terms + fourth @ rest
     if is_plain:
         return xp.repeat_counted(lambda x: x @ x, one + rest, squarings, _PLAIN_SQUARINGS)
-    marks, rest = xp.repeat_counted(_squared_apart, (one.sum(0), rest), squarings, _MOST_SQUARINGS)
+    ones, rest = xp.repeat_counted(_squared_apart, (one.sum(0), rest), squarings, _MOST_SQUARINGS)
     # Past the limit no digit would be right.
-    return xp.where(squarings > _MOST_SQUARINGS, math.nan, one * marks + rest)
+    return xp.where(squarings > _MOST_SQUARINGS, math.nan, one * ones + rest)
 
 
 def _squared_apart(parts: tuple[Array, Array]) -> tuple[Array, Array]:
-    """The square of diag(marks) + rest. An entry keeps its 1 apart for as long as it is near 1.
+    """The square of diag(ones) + rest. A diagonal entry keeps its 1 apart while it is near 1.
 
     Otherwise a large entry elsewhere, which sets the scaling, would round its logarithm away.
     """
-    marks, rest = parts
+    ones, rest = parts
     xp = backend_owning(rest)
-    rest = rest @ rest + rest * (marks + marks[:, None])
-    leaving = marks * (abs(xp.diag(xp.stop_gradient(rest))) > 0.5)
-    return marks - leaving, rest + xp.diag(leaving)
+    rest = rest @ rest + rest * (ones + ones[:, None])
+    leaving = ones * (abs(xp.diag(xp.stop_gradient(rest))) > 0.5)
+    return ones - leaving, rest + xp.diag(leaving)
 
 
 def _squarings_needed(a: Array) -> Array:

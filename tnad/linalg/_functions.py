@@ -82,7 +82,7 @@ def _two_directions(values: Array) -> tuple[Array, Array]:
 def _slope_and_curvature(
     rising: Array, along_rising: Array, along_falling: Array, curvature: Array
 ) -> tuple[Arrays, Arrays]:
-    """Also the flags about each, and about f. If it mixes the values, its two slopes differ."""
+    """f′ and f″, and the flags of f′, f″ and f. If f mixes values, its two slopes differ."""
     xp, slope = backend_owning(rising), along_rising / rising
     plain, again = xp.stop_gradient(slope), xp.stop_gradient(along_falling) * rising
     has_slope, has_curvature = xp.isfinite(plain), xp.isfinite(xp.stop_gradient(curvature))

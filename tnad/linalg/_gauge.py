@@ -53,7 +53,7 @@ def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
 def aligned(
     values: Array, tensor: Array, old: Array, in_one_sector: Any = True
 ) -> tuple[Array, Array]:
-    """`fix_gauge` of checked arrays, whose first value leads. Only columns of a sector may mix."""
+    """`fix_gauge` of checked arrays, with the largest value first. Only a sector's columns mix."""
     xp, size = backend_owning(tensor), len(values)
     multiplets = xp.compiled(_multiplets)(xp.stop_gradient(values)) & in_one_sector
     known = xp.known_value(multiplets)
@@ -113,7 +113,7 @@ def _by_rotation(
 
 
 def _seed(new: Array, old: Array, first: Array) -> Array:
-    """The outer product of one vector of the first multiplet, as each tensor sees it."""
+    """The start of the sweeps: the outer product of one leading vector, in the two bases."""
     xp = backend_owning(new)
     if (known := xp.known_value(first)) is not None and known.sum() == 1:
         return identity(len(first), new) * first

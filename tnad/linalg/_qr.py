@@ -1,7 +1,7 @@
 """The QR decomposition."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, in_full_precision
@@ -23,6 +23,16 @@ _DEPENDENT = (
 _GAUGE, _MILD, _GRAVE = (
     flag(x, *_DEPENDENT) for x in (Severity.GAUGE, Severity.MILD, Severity.GRAVE)
 )
+
+
+class _Factors(NamedTuple):
+    """q and r, with what their derivative needs."""
+
+    q: Array
+    r: Array
+    r_inverse: Array  # of r's leading square, with zeros in the dependent columns
+    is_dependent: Array  # for each column, on those before it
+    flag: Array
 
 
 @never_compiled
@@ -63,28 +73,29 @@ def _qr_of_one(a: Array) -> tuple[Array, Array]:
     xp = backend_owning(a)
     if not xp.orders(a):
         return xp.compiled(_standard_factors)(a)
-    q, r, inverse, is_free, code = xp.compiled(_with_inverse)(xp.stop_gradient(a), resolution(a))
+    found = xp.compiled(_with_inverse)(xp.stop_gradient(a), resolution(a))
+    q, r, r_inverse, is_dependent, code = found
     known = xp.known_value(code)
     if known is None or known:
-        a = watched(a, code, partial(_lost, a, q, r, inverse))
-    q, r = xp.expand(_series, a, q, r, inverse, is_free)
+        a = watched(a, code, partial(_missed_changes, a, q, r, r_inverse))
+    q, r = xp.expand(_series, a, q, r, r_inverse, is_dependent)
     if not settings.check_ties or (known is not None and not (known and needs_guards())):
         return q, r
-    is_open = is_free.cumsum(0) > 0
-    tied = is_open & is_open[:, None]
-    q, r = guarded([q, r], (Role.COLUMNS, Role.ROWS), tied, is_free & False, _GRAVE)
+    is_undetermined = is_dependent.cumsum(0) > 0
+    tied = is_undetermined & is_undetermined[:, None]
+    q, r = guarded([q, r], (Role.COLUMNS, Role.ROWS), tied, is_dependent & False, _GRAVE)
     return q, r
 
 
-def _lost(a: Array, q: Array, r: Array, inverse: Array, noise: Array) -> Array:
-    """Changes that raise the rank of the first columns, or that q cannot follow."""
+def _missed_changes(a: Array, q: Array, r: Array, r_inverse: Array, noise: Array) -> Array:
+    """The changes that raise the rank of the first columns, or that the rule for q misses."""
     count = len(r)
     found = padded(raising_rank(a[:, :count])(noise[:, :count]), 1, a.shape[1])
     if len(q) == count:
         return found
     outside = noise - q @ (adjoint(q) @ noise)
-    is_free = (inverse == 0).all(0).any()
-    return found + is_free * (outside - outside @ adjoint(inverse @ r))
+    is_dependent = (r_inverse == 0).all(0).any()
+    return found + is_dependent * (outside - outside @ adjoint(r_inverse @ r))
 
 
 def _standard_factors(a: Array) -> tuple[Array, Array]:
@@ -96,30 +107,29 @@ def _standard_factors(a: Array) -> tuple[Array, Array]:
     return q * phases, conj(phases)[:, None] * r
 
 
-def _with_inverse(a: Array, how: Resolution) -> tuple[Array, ...]:
-    """q; r; its square's inverse, but for the columns of q that do not turn; those; a flag."""
+def _with_inverse(a: Array, how: Resolution) -> _Factors:
     q, r = _standard_factors(a)
     xp, rows, count = backend_owning(r), len(a), len(r)
     unit = abs(r).max()
     unit = unit + (unit == 0)
     square, floor = r[:, :count] / unit, noise_floor(unit / unit, rows)
-    # The r of a unitary q can carry any change, so such a q need never turn by much.
+    # If q is square, r can absorb any change, so q need never rotate by much.
     is_tall = rows > count
     least = floor if is_tall else floor + how.tiny
     has_pivot = abs(xp.diag(square)) > least
-    inverse = xp.inv(xp.where(has_pivot[:, None], square, identity(count, r)))
+    r_inverse = xp.inv(xp.where(has_pivot[:, None], square, identity(count, r)))
     # Columns can be all but dependent with no small pivot. The inverse shows that.
-    sizes = xp.max(abs(inverse), axis=(0,), keepdims=False)
-    is_free = ~has_pivot | ((~(sizes * least < 1)).cumsum(0) > 0)
+    sizes = xp.max(abs(r_inverse), axis=(0,), keepdims=False)
+    is_dependent = ~has_pivot | ((~(sizes * least < 1)).cumsum(0) > 0)
     code = worst(
-        (is_free | (sizes * how.tiny > 1)).any() * (_MILD if is_tall else _GAUGE),
-        (is_free | (sizes * how.lost > 1)).any() * (_GRAVE * is_tall),
+        (is_dependent | (sizes * how.tiny > 1)).any() * (_MILD if is_tall else _GAUGE),
+        (is_dependent | (sizes * how.lost > 1)).any() * (_GRAVE * is_tall),
     )
-    return q, r, xp.where(is_free, 0, inverse) / unit, is_free, code
+    return _Factors(q, r, xp.where(is_dependent, 0, r_inverse) / unit, is_dependent, code)
 
 
 def _series(
-    change: Array, order: int, q: Array, r: Array, inverse: Array, is_free: Array
+    change: Array, order: int, q: Array, r: Array, r_inverse: Array, is_dependent: Array
 ) -> tuple[Array, Array]:
     """The factors of a + change. Each pass of the loop makes them right to one more order."""
     if not order:
@@ -129,12 +139,12 @@ def _series(
     frame, shift = Frame(q, count), None
     for _ in range(order):
         leading = None if shift is None else shift[:, :count]
-        residual = frame.residual(change[:, :count], leading) @ inverse
+        residual = frame.residual(change[:, :count], leading) @ r_inverse
         coupling = adjoint(q) @ residual
         frame.turn(share * coupling, residual - q @ coupling if len(q) > count else None)
         shift = adjoint(frame.columns) @ change + adjoint(frame.mixing) @ r
 
-    # Below the diagonal, r takes what the free columns of q do not.
+    # Below the diagonal, r takes the change that the dependent columns of q do not.
     row, column = positions(count, q)[:, None], positions(r.shape[1], q)
-    is_below_free = ((column == row) & is_free[:, None]).any(0)
-    return frame.columns, r + shift * ((row <= column) | is_below_free)
+    is_below_dependent = ((column == row) & is_dependent[:, None]).any(0)
+    return frame.columns, r + shift * ((row <= column) | is_below_dependent)

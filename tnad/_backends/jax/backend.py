@@ -26,7 +26,7 @@ from tnad._program.types import is_complex
 from tnad._schedule.limits import usable_cores
 
 _ON_CPU, _IS_ALONE = jax.default_backend() == "cpu", jax.device_count() == 1
-# XLA's own products cost more to feed than BLAS's, so the kernel takes thicker ones here.
+# XLA's products need more copies than BLAS's, so the kernel takes larger ones here.
 _BELOW = 1024 if VECTOR_BYTES == 64 else 512
 _DEVICE = XLA._replace(is_host=False)
 if _ON_CPU:
@@ -124,7 +124,7 @@ class JaxBackend(JaxTransforms, JaxDecompositions):
             sliced.program(NUMPY, sliced.limit, ())  # refuses while tracing
             return list(self.call_on_host(on_host, xs, sliced.types))
         if sliced.has_executor or (_ON_CPU and not is_traced):
-            # Nothing to compile, the memory is laid out exactly, and Ctrl-C is heard.
+            # Nothing to compile, the memory is laid out exactly, and Ctrl-C works.
             place = self.place_of(xs)
             return [jax.device_put(y, place, may_alias=True) for y in on_host(xs)]
         device = _untuned(sliced.dtype)._replace(has_doubles=jax.config.read("jax_enable_x64"))

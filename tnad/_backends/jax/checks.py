@@ -23,12 +23,13 @@ from tnad._backends.backend import Action
 from tnad._backends.jax.meshes import varying_like
 from tnad._backends.jax.operations import unwrapped
 from tnad._backends.operation import Array, Arrays, ArrayType, Function
+from tnad._flags import Code
 
 _ONE, _NAN = np.float32(1), np.float32("nan")
-_check = Primitive("tnad_check")  # from a code to one, once an action has had its chance to raise
+_check = Primitive("tnad_check")  # calls an action, which may raise, and then gives 1
 
 
-def raise_if(x: Array, code: Any, action: Action) -> Array:
+def raise_if(x: Array, code: Code, action: Action) -> Array:
     return _checked([x], code, action)[0]
 
 
@@ -53,7 +54,7 @@ def call_on_host(f: Function, xs: Arrays, outputs: list[ArrayType]) -> Arrays:
 
 
 def times(x: Array, one: Array) -> Array:
-    """`x`, weak type and all, made to wait for a scalar."""
+    """`x` with its weak type, made to depend on a scalar so that this is computed first."""
     return (lax.bitwise_and if x.dtype == bool else lax.mul)(x, lax.full_like(x, one))
 
 
@@ -61,7 +62,7 @@ def largest(code: Array) -> Array:
     return jnp.max(code.astype(np.int32), initial=0)
 
 
-def _checked(xs: Arrays, code: Any, action: Action) -> Arrays:
+def _checked(xs: Arrays, code: Code, action: Action) -> Arrays:
     if not isinstance(code := unwrapped(code), jax.core.Tracer):
         _check_now(code, action=action)
         return xs
@@ -70,7 +71,7 @@ def _checked(xs: Arrays, code: Any, action: Action) -> Arrays:
     return [times(x, one) for x in varying_like(xs, code)]
 
 
-def _check_now(code: Any, *, action: Action, **_: bool) -> np.float32:
+def _check_now(code: Code, *, action: Action, **_: bool) -> np.float32:
     if worst := int(np.max(code, initial=0)):
         action(worst)
     return _ONE
@@ -113,7 +114,7 @@ def _lower(ctx: Any, code: Any, *, action: Action, has_nan: bool) -> Any:
     )[0]
 
 
-def _batch(codes: Arrays, axes: Any, **how: Any) -> tuple[Array, None]:
+def _batch(codes: Arrays, axes: list[int | None], **how: Any) -> tuple[Array, None]:
     return _check.bind(largest(codes[0]), **how), None
 
 

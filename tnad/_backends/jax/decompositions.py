@@ -1,4 +1,4 @@
-"""The ground that `tnad.linalg` stands on, for jax.
+"""The decompositions and loops that `tnad.linalg` needs, on jax.
 
 What `jit` traces may be differentiated later, so all that only a derivative needs is put in
 rules that jax runs when it takes one.
@@ -21,7 +21,7 @@ from tnad._backends.operation import Array
 
 @jax.jit
 def svd(a: Array) -> tuple[Array, Array, Array]:
-    def by(algorithm: lax.linalg.SvdAlgorithm | None) -> Any:
+    def by(algorithm: lax.linalg.SvdAlgorithm | None) -> tuple[Array, ...]:
         return tuple(lax.linalg.svd(a, full_matrices=False, algorithm=algorithm))
 
     # jax reports a failure as NaN. This loop runs once at most: `cond` would run both under vmap.
@@ -71,20 +71,20 @@ class JaxDecompositions(Backend):
             return 0
         return min(self.derivative_order([a]), HIGHEST_ORDER) if self.is_known(a) else HIGHEST_ORDER
 
-    def expand(self, series: Callable[..., Any], a: Array, *constants: Any, **static: Any) -> Any:
+    def expand(self, series: Callable[..., Any], a: Array, *constants: tuple, **static: Any) -> Any:
         options = {"series": series, "order": self.orders(a), "static": tuple(static.items())}
         return self.compiled(_expand)(a, constants, backend=self, **options)
 
 
 def _expand(
-    a: Array, constants: Any, *, backend: Backend, series: Callable, order: int, static: Any
+    a: Array, constants: tuple, *, backend: Backend, series: Callable, order: int, static: tuple
 ) -> Any:
     @jax.custom_jvp
-    def evaluate(a: Array, constants: Any) -> Any:
+    def evaluate(a: Array, constants: tuple) -> Any:
         return series(None, 0, *constants, **dict(static))
 
     @evaluate.defjvp
-    def differentiate(primals: Any, tangents: Any) -> Any:
+    def differentiate(primals: tuple, tangents: tuple) -> tuple:
         # This rule may be differentiated in turn, so it holds every order.
         def in_full(a: Array) -> Any:
             with jax.default_matmul_precision("highest"):

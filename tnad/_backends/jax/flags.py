@@ -1,11 +1,11 @@
-"""Doubts inside compiled code."""
+"""Reporting flags on jax, also from compiled code."""
 
 import itertools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from threading import get_ident
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,43 +22,44 @@ from tnad._backends.operation import Array, Arrays
 Result = TypeVar("Result")
 
 _INTEGER = jax.ShapeDtypeStruct((), np.int32)
-_tripwire, _log_length = map(Primitive, ("tnad_tripwire", "tnad_log_length"))
+_hook, _log_length = map(Primitive, ("tnad_derivative_hook", "tnad_log_length"))
 
-# XLA calls back on threads of its own, so compiled code addresses the recorders of all threads.
+# XLA calls back on threads of its own, so compiled code reports to the recorders of all threads.
 _eager: dict[flags.Recorder, int] = {}  # each with its thread
 _traced: dict[flags.Recorder, "_TracedFlags"] = {}
 
 
 def unless_probing(action: Callable[[int], None]) -> Callable[[int], None]:
-    """Compiled code may be run by a probe or by the user, whoever compiled it."""
+    """Decides at run time, as a probe and the user may both run the same compiled code."""
     if any(x.is_probe and x in _traced for x in flags.running.recorders):
         return lambda code: None
     return lambda code: None if any([x.is_probe for x in list(_eager)]) else action(code)
 
 
-def report_flag(x: Array, code: Any) -> Array:
+def report_flag(x: Array, code: flags.Code) -> Array:
     recorders, code = flags.running.recorders[-1:], unwrapped(code)
     if not isinstance(code, jax.core.Tracer):
         return raise_if(x, code, partial(flags.report, recorders=recorders))
-    if ears := recorders and _traced.get(recorders[0]):
-        return ears.told(x, code)
+    if collector := recorders and _traced.get(recorders[0]):
+        return collector.add(x, code)
     return raise_if(x, code, partial(_report_at_run_time, None if recorders else get_ident()))
 
 
 def _report_at_run_time(lone_thread: int | None, code: int) -> None:
-    """`lone_thread` differentiated this code with nobody listening. Others' do not speak for it."""
+    """`lone_thread` traced this code with no recorder. Unless it has one now, none applies."""
     threads = dict(_eager)
-    is_heard = lone_thread is None or lone_thread in threads.values()
-    for recorder in threads if is_heard else ():
+    is_recorded = lone_thread is None or lone_thread in threads.values()
+    for recorder in threads if is_recorded else ():
         recorder.is_compiled = True
-    flags.report(code, list(threads) if is_heard else [])
+    flags.report(code, list(threads) if is_recorded else [])
 
 
-def tripwire(x: Array, order: int, code: Any) -> Array:
+def derivative_hook(x: Array, order: int, code: flags.Code) -> Array:
+    """`x`, which reports the flag when it is differentiated so many times."""
     if isinstance(code := unwrapped(code), jax.core.Tracer):
-        return _tripwire.bind(x, largest(code), order=order, known=0)
+        return _hook.bind(x, largest(code), order=order, known=0)
     known = int(np.max(code, initial=0))
-    return _tripwire.bind(x, np.int32(0), order=order, known=known) if known else x
+    return _hook.bind(x, np.int32(0), order=order, known=known) if known else x
 
 
 def record(recorder: flags.Recorder, f: Callable[[Arrays], Result], xs: Arrays) -> Result:
@@ -79,7 +80,7 @@ class _TracedFlags:
     is read at the end. If several threads run the code, each may read the others' flags too.
     """
 
-    def __init__(self, recorder: flags.Recorder, trace: Any) -> None:
+    def __init__(self, recorder: flags.Recorder, trace: object) -> None:
         self.recorder, self.trace = recorder, trace
         self.log = _Log()
 
@@ -87,7 +88,7 @@ class _TracedFlags:
         start, one = _log_length.bind(log=self.log)
         _traced[self.recorder] = self
         try:
-            with _tracing(next(_tracings)):  # a cached rule would not speak to this recorder
+            with _tracing(next(_tracings)):  # a cached rule would not report to this recorder
                 result = f([times(x, one) for x in xs])
         finally:
             del _traced[self.recorder]
@@ -97,7 +98,7 @@ class _TracedFlags:
             self.recorder.worst = flags.worst(self.recorder.worst, logged)
         return result
 
-    def told(self, x: Array, code: Array) -> Array:
+    def add(self, x: Array, code: Array) -> Array:
         if code._trace is not self.trace:
             self.log.is_used = True
             return raise_if(x, code, self.log.add)
@@ -138,24 +139,24 @@ def _cache_key(name: str) -> Callable[[int], AbstractContextManager]:
 _tracing, rerun_key = _cache_key("tnad_tracing"), _cache_key("tnad_rerun")
 
 
-def _push_through_tripwire(
+def _push_through_hook(
     primals: Arrays, tangents: Arrays, *, order: int, known: int
 ) -> tuple[Array, Array]:
     (x, code), tangent = primals, tangents[0]
     if order == 1:
         one = report_flag(jnp.ones((), x.dtype), known or code)
         return times(x, one), tangent * one
-    x = _tripwire.bind(x, code, order=order - 1, known=known)
-    # The tangent leads to the next tripwire too, as the value may never be used.
+    x = _hook.bind(x, code, order=order - 1, known=known)
+    # The tangent must depend on the next hook too, as the value may never be used.
     entry = x.ravel()[0]
     return x, tangent * (1 + (entry - entry))
 
 
-def _batch_tripwire(operands: Arrays, axes: Any, **how: Any) -> tuple[Array, Any]:
-    return _tripwire.bind(operands[0], largest(operands[1]), **how), axes[0]
+def _batch_hook(operands: Arrays, axes: list[int | None], **how: int) -> tuple[Array, int | None]:
+    return _hook.bind(operands[0], largest(operands[1]), **how), axes[0]
 
 
-def _read_length(*, log: _Log) -> Any:
+def _read_length(*, log: _Log) -> tuple[Array, Array]:
     # Whether the log is used is known once the function has been traced, and so by now.
     if log.is_used:
         return jax.pure_callback(log.length, (_INTEGER, _INTEGER))
@@ -163,11 +164,11 @@ def _read_length(*, log: _Log) -> Any:
 
 
 # A primitive, as jax drops a `custom_jvp` rule that it meets while linearising a loop.
-_tripwire.def_impl(lambda x, code, **_: x)
-_tripwire.def_abstract_eval(lambda x, code, **_: x)
-mlir.register_lowering(_tripwire, lambda ctx, x, code, **_: [x])
-ad.primitive_jvps[_tripwire] = _push_through_tripwire
-batching.primitive_batchers[_tripwire] = _batch_tripwire
+_hook.def_impl(lambda x, code, **_: x)
+_hook.def_abstract_eval(lambda x, code, **_: x)
+mlir.register_lowering(_hook, lambda ctx, x, code, **_: [x])
+ad.primitive_jvps[_hook] = _push_through_hook
+batching.primitive_batchers[_hook] = _batch_hook
 
 _log_length.multiple_results = True
 _log_length.def_impl(_read_length)

@@ -26,8 +26,8 @@ def unstack(x: Array) -> list[Array]:
     return [jax.lax.dynamic_index_in_dim(x, i, keepdims=False) for i in range(len(x))]
 
 
-def _with_slope(f: Callable[[Array], Array], slope: Callable[[Array], Array]) -> Any:
-    """jax works these slopes out from the result, which has rounded them away in the tails."""
+def _with_slope(f: Callable[[Array], Array], slope: Callable[[Array], Array]) -> Callable:
+    """`f` with this derivative. jax derives it from the result, which loses digits in the tails."""
     function = jax.custom_jvp(lambda x: f(x))
     function.defjvps(lambda tangent, _, x: tangent * slope(x))
     return jax.jit(function)

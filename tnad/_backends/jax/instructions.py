@@ -1,5 +1,6 @@
 """jax's instructions. Nothing is written in place: XLA lays out the memory."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -55,7 +56,7 @@ class JaxInstructions(Instructions):
         (cuts, conjugates), shape = instruction.how, instruction.target.shape
         dtype = self.program.dtype_of(instruction)
 
-        def load(source: Array, pieces: Any = ()) -> Array:
+        def load(source: Array, pieces: Sequence[Array] = ()) -> Array:
             lone, corner = source.ndim - len(shape), _corner(source, cuts, pieces)
             x = lax.dynamic_slice(source, corner, source.shape[:lone] + shape).astype(dtype)
             x = self.summed(x, tuple(range(lone)), dtype)
@@ -98,7 +99,7 @@ def _extremes(x: Array) -> tuple[Array, Array]:
     return jnp.where(least == 0, jnp.inf, least.view(sizes.dtype)), bits.max().view(sizes.dtype)
 
 
-def _corner(x: Array, cuts: Cuts, pieces: Any) -> list[Array]:
+def _corner(x: Array, cuts: Cuts, pieces: Sequence[Array]) -> list[Array]:
     """Where a slice starts. A last one that would stick out overlaps the one before instead."""
     corner = [jnp.zeros((), int)] * x.ndim
     for axis, cut, width in cuts:

@@ -15,7 +15,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from tnad._backends.operation import Array, of_some
+from tnad._backends.operation import Array, Arrays, of_some
 from tnad._kernel import requests
 from tnad._network.network import Shape
 from tnad._program.products import Fusion, Product
@@ -77,7 +77,7 @@ def _in_xla(a: Array, b: Array, product: Product, shape: Shape) -> Array:
     return jnp.einsum(*operands, product.orders[2], precision="highest").reshape(shape)
 
 
-def _result_type(*operands: Any, shape: Shape, **_: Any) -> Any:
+def _result_type(*operands: Any, shape: Shape, **_: object) -> jax.core.ShapedArray:
     dtype = np.result_type(*[x.dtype for x in operands])
     return jax.core.ShapedArray(shape, dtype, weak_type=all([x.weak_type for x in operands]))
 
@@ -104,7 +104,9 @@ def _pull_back(which: int, cotangent: Array, a: Any, b: Any, product: Product, s
     return found if own.dtype.kind == "c" else found.real
 
 
-def _batch(operands: Any, axes: Any, product: Product, shape: Shape) -> tuple[Array, int]:
+def _batch(
+    operands: Arrays, axes: list[int | None], product: Product, shape: Shape
+) -> tuple[Array, int]:
     size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
     label = len(product.sizes)
     orders = [
@@ -116,7 +118,7 @@ def _batch(operands: Any, axes: Any, product: Product, shape: Shape) -> tuple[Ar
     return _multiply(a, b, batched, (size, *shape)), 0
 
 
-def _push_fused(operands: Any, tangents: Any, **how: Any) -> Any:
+def _push_fused(operands: Arrays, tangents: Arrays, **how: Any) -> tuple[Array, Array]:
     moving = [i for i, x in enumerate(tangents) if type(x) is not ad.Zero]
     run = of_some(lambda xs: _one_by_one(*xs, **how), operands, moving)
     return jax.jvp(run, [[operands[i] for i in moving]], [[tangents[i] for i in moving]])
@@ -129,7 +131,7 @@ def _transpose_fused(cotangent: Any, *operands: Any, **how: Any) -> list[Any]:
     return [found if j == i else None for j in range(len(operands))]
 
 
-def _batch_fused(operands: Any, axes: Any, **how: Any) -> tuple[Array, int]:
+def _batch_fused(operands: Arrays, axes: list[int | None], **how: Any) -> tuple[Array, int]:
     return jax.vmap(partial(_one_by_one, **how), tuple(axes))(*operands), 0
 
 

@@ -1,9 +1,9 @@
 """A sliced program as a loop that jax compiles: under `jit`, and on accelerators."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,8 @@ from tnad._program.table import Mode
 from tnad._program.types import itemsize_of
 from tnad._schedule.formatting import in_bytes
 
+Types = tuple[jax.ShapeDtypeStruct, ...]
+
 _ATTEMPTS = 6
 _SLACK = 16384  # bytes of counters and padding, which no slicing removes
 _SURE_MARGIN = 64  # a program this far below the limit is not compiled to be measured
@@ -26,7 +28,7 @@ _LEAST_CUT = 0.7  # each attempt leaves at most this share of the last one's tem
 
 
 @lru_cache(maxsize=256)
-def compiled(backend: Backend, sliced: SlicedPass, device: Device, types: Any) -> Callable:
+def compiled(backend: Backend, sliced: SlicedPass, device: Device, types: Types) -> Callable:
     """The pass, jitted, and sliced until XLA's own count is within the limit."""
     limit = aim = sliced.limit
     results = sum(prod(shape) * itemsize_of(dtype) for shape, dtype in sliced.types)
@@ -50,23 +52,29 @@ def compiled(backend: Backend, sliced: SlicedPass, device: Device, types: Any) -
     )
 
 
-def traced_loop(interpreter: Interpreter, arguments: Any) -> Arrays:
+class _State(NamedTuple):
+    pieces: Arrays
+    totals: dict[int, Array]
+    has_more: Array
+
+
+def traced_loop(interpreter: Interpreter, arguments: Sequence[Array]) -> Arrays:
     program, frame = interpreter.program, interpreter.frame(arguments)
     loop = program.loop
     assert loop
     frame.run(range(loop.span.start))
     written = {view.register for i in loop.span for view in program.instructions[i].targets}
 
-    def one_slice(state: Any) -> Any:
+    def one_slice(state: _State) -> _State:
         pieces, totals, _ = state
         inner = Frame(interpreter, frame.values | totals | {loop.pieces: pieces})
         inner.run(loop.span)
         following, is_last = _next_pieces(pieces, loop.counts)
-        return following, {register: inner.values[register] for register in totals}, ~is_last
+        return _State(following, {r: inner.values[r] for r in totals}, ~is_last)
 
     totals = {register: frame.values[register] for register in written & frame.values.keys()}
-    start = [jnp.zeros((), int)] * len(loop.counts), totals, True
-    frame.values |= while_loop(lambda state: state[2], one_slice, start)[1]
+    start = _State([jnp.zeros((), int)] * len(loop.counts), totals, True)
+    frame.values |= while_loop(lambda state: state.has_more, one_slice, start).totals
     frame.run(range(loop.span.stop, len(program.instructions)))
     return frame.results()
 

@@ -20,7 +20,7 @@ _CAN_RESHARD = hasattr(jax.sharding, "reshard")  # before that, explicit meshes 
 
 
 def device_beside(like: Array) -> Any:
-    """Where a new array goes to join `like`. With None it follows whatever it meets."""
+    """The device for a new array that joins `like`, or None to leave that to jax."""
     if not isinstance(like, jax.Array) or isinstance(like, jax.core.Tracer) or not like.committed:
         return None
     if isinstance(like.sharding, NamedSharding):
@@ -70,7 +70,7 @@ def as_derivative(x: Array, kind: Any) -> Array:
 
 
 def type_like(types: Sequence[Any], shape: tuple[int, ...], dtype: Any) -> Any:
-    """That of a primitive's result, given those of operands which all vary alike."""
+    """The type of a primitive's result, given those of operands which all vary alike."""
     if not _varying_axes(types):
         return jax.core.ShapedArray(shape, dtype)
     whole = types[0].sharding.update(spec=PartitionSpec())

@@ -36,7 +36,7 @@ def _cpu_matmul_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array])
     (a, b), (da, db) = primals, tangents
     terms = [] if isinstance(da, SymbolicZero) else [matmul(da, b)]
     if not isinstance(db, SymbolicZero):
-        # On the way back, either `a` or the cotangent has to be turned: take the smaller.
+        # The backward pass must transpose either `a` or the cotangent: take the smaller.
         if a.shape[-1] <= b.shape[-1]:
             terms.append(_product(written_out(a.mT), db, -2, -2))
         else:

@@ -10,12 +10,12 @@ import numpy as np
 
 from tnad._backends.backend import LinearSolver, Tracing
 from tnad._backends.jax.checks import call_on_host, raise_if
-from tnad._backends.jax.flags import record, report_flag, rerun_key, tripwire, unless_probing
+from tnad._backends.jax.flags import derivative_hook, record, report_flag, rerun_key, unless_probing
 from tnad._backends.jax.meshes import as_derivative, carried, placed_like, varying_like, while_loop
 from tnad._backends.jax.operations import apply, conjugated, unwrapped
 from tnad._backends.operation import Array, Arrays, Function, FunctionWithAux
 from tnad._config import settings
-from tnad._flags import running
+from tnad._flags import Code, running
 
 
 class JaxTransforms(Tracing):
@@ -69,12 +69,12 @@ class JaxTransforms(Tracing):
                 x = getattr(x, "primal", None)
         return len(traces)
 
-    def on_derivative(self, x: Array, order: int, code: Any) -> Array:
+    def on_derivative(self, x: Array, order: int, code: Code) -> Array:
         if not (self.is_differentiated(x) and x.size) or (
             self.is_known(x) and self.derivative_order([x]) < order
         ):
             return x
-        return tripwire(x, order, code)
+        return derivative_hook(x, order, code)
 
     @contextmanager
     def rerunning(self, **how: bool) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""What a function closes over, on numpy: the boxes that meet its argument in autograd's steps."""
+"""What a function closes over, on numpy: the boxes that autograd's primitives are given."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,7 @@ class _Step(Node):
     """A call of a primitive, some of whose arguments are the results of earlier steps."""
 
     def __init__(
-        self, value: Any, f: Callable, args: Any, kwargs: Any, argnums: Any, parents: Any
+        self, value: Any, f: Callable, args: tuple, kwargs: dict, argnums: tuple, parents: tuple
     ) -> None:
         self.f, self.args, self.kwargs, self.tape = f, list(args), kwargs, parents[0].tape
         for i, parent in zip(argnums, parents, strict=True):

@@ -1,6 +1,6 @@
 """numpy's instructions. Traced ones are autograd's functions, as the defaults give them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tnad._backends.exponents import extremes
+from tnad._backends.exponents import Scale, extremes
 from tnad._backends.host import aligned_bytes
 from tnad._backends.instructions import Instructions
 from tnad._backends.operation import Array
@@ -27,7 +27,7 @@ _AS_SCALAR = Call(np.ndarray.__getitem__, ((),))  # as numpy's sum gives
 class NumpyInstructions(Instructions):
     fills, view_bytes = True, 400
 
-    def __init__(self, backend: Any, program: Program, mode: Mode, place: Any = None) -> None:
+    def __init__(self, backend: Any, program: Program, mode: Mode, place: Hashable = None) -> None:
         super().__init__(backend, program, mode, place)
         self.is_traced = mode is Mode.TRACED
         self.output = Output.LAST_ARGUMENT if self.in_place else Output.RETURNED
@@ -100,7 +100,7 @@ class NumpyInstructions(Instructions):
         """A worker's `add`: into a dictionary of sums, one for each slice of a total."""
         position, cuts, dtype = instruction.how
 
-        def collect(sums: dict[Any, Any], x: Array, pieces: list[int], scale: Any = None) -> Any:
+        def collect(sums: dict, x: Array, pieces: list[int], scale: Scale | None = None) -> dict:
             key = position, *(pieces[cut] for _, cut, _ in cuts)
             if key not in sums:
                 sums[key] = pieces.copy(), self.first_term(x, dtype), scale

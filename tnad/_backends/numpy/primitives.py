@@ -30,7 +30,7 @@ def fill_diagonal(x: Array, shape: tuple[int, ...], offset: int, axis1: int, axi
 
 @primitive
 def cast(x: Array, dtype: Any) -> Array:
-    """Casting to a real type keeps the real part, which makes it the adjoint of the way back."""
+    """Casting to a real type keeps the real part, which makes it the adjoint of the cast back."""
     x = np.asarray(x)
     return (x if np.dtype(dtype).kind == "c" else x.real).astype(dtype, copy=False)
 

@@ -6,7 +6,6 @@ program. Under anything else, autograd traces the program's own steps.
 
 from collections.abc import Callable
 from functools import cache, lru_cache
-from typing import Any
 
 import numpy as np
 from autograd.core import VJPNode, make_vjp
@@ -42,7 +41,7 @@ def differentiable(backend: Backend, programs: Programs) -> Callable:
         def pull_back(cotangent: Array, arrays: tuple, saved: list[np.ndarray]) -> list[Array]:
             if type(cotangent) is not np.ndarray or cotangent.dtype != dtype:
                 cotangent = cast(cotangent, dtype)
-            if isinstance(cotangent, Box):  # autograd cannot follow the planned way back
+            if isinstance(cotangent, Box):  # autograd cannot trace the backward program
                 again = of_some(lambda xs: traceable()(*xs), arrays, wrt)
                 return list(make_vjp(again, [arrays[i] for i in wrt])[0](cotangent))
             found = backward(cotangent, *saved)
@@ -74,7 +73,9 @@ def _first_order(arrays: tuple[Array, ...]) -> tuple[int, ...]:
 
 
 @primitive
-def _contract(*arrays: Array, programs: tuple[Callable, Callable], saved: list[Any]) -> Array:
+def _contract(
+    *arrays: Array, programs: tuple[Callable, Callable], saved: list[np.ndarray]
+) -> Array:
     result, *saved[:] = programs[0](*map(np.asarray, arrays))
     return result
 

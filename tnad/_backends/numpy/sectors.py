@@ -31,7 +31,7 @@ def _helpers() -> futures.Executor:
 
 
 def _one_blas_thread() -> AbstractContextManager:
-    """Each thread needs it, as MKL and OpenMP keep a limit for each. One that is 1 is left be."""
+    """Limits BLAS to one thread. Every thread must do so, as MKL and OpenMP keep a limit each."""
     others = [library.filepath for library in _blas().lib_controllers if library.num_threads != 1]
     return _blas().select(filepath=others).limit(limits=1) if others else nullcontext()
 

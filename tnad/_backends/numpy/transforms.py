@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -141,7 +141,7 @@ class Autograd(Backend):
         return [y if y.dtype.kind in "fc" else getval(y) for y in traced]
 
 
-def _node(parents: Any, rule: Callable[[Any], Any] | None) -> VJPNode:
+def _node(parents: Sequence[VJPNode], rule: Callable | None) -> VJPNode:
     node = VJPNode.__new__(VJPNode)
     node.parents, node.vjp = parents, rule
     return node
@@ -178,8 +178,8 @@ def _apply(*xs: Array, operation: Operation) -> tuple[Array, ...]:
     return tuple(operation.evaluate(list(xs)))
 
 
-def _pull_through(argnums: tuple[int, ...], outputs: Any, xs: Any, kwargs: Any) -> Any:
-    def pull_back(cotangents: Any) -> Arrays:
+def _pull_through(argnums: tuple[int, ...], outputs: Arrays, xs: tuple, kwargs: dict) -> Function:
+    def pull_back(cotangents: Arrays) -> Arrays:
         wanted = [i in argnums for i in range(len(xs))]
         seeds = [_conj(g) for g in cotangents]
         found = kwargs["operation"].vjp(seeds, list(outputs), list(xs), wanted)
@@ -188,8 +188,10 @@ def _pull_through(argnums: tuple[int, ...], outputs: Any, xs: Any, kwargs: Any) 
     return pull_back
 
 
-def _push_through(argnums: tuple[int, ...], given: Any, outputs: Any, xs: Any, kwargs: Any) -> Any:
-    tangents = dict(zip(argnums, given, strict=True))
+def _push_through(
+    argnums: tuple[int, ...], ts: tuple, outputs: Arrays, xs: tuple, kwargs: dict
+) -> Any:
+    tangents = dict(zip(argnums, ts, strict=True))
     found = kwargs["operation"].jvp([*map(tangents.get, range(len(xs)))], list(outputs), list(xs))
     return make_sequence(tuple, *map(_shaped_like, outputs, found))
 
@@ -200,7 +202,7 @@ def _apply_one(*xs: Array, operation: Operation) -> Array:
     return operation.evaluate(list(xs))[0]
 
 
-def _pull_through_one(argnums: tuple[int, ...], output: Array, xs: Any, kwargs: Any) -> Any:
+def _pull_through_one(argnums: tuple[int, ...], output: Array, xs: tuple, kwargs: dict) -> Callable:
     return lambda cotangent: _pull_through(argnums, [output], xs, kwargs)([cotangent])
 
 
@@ -237,7 +239,7 @@ def _unboxed(xs: Arrays, trace: int) -> Arrays:
     return [x._value if _in_trace(x, trace) else x for x in xs]
 
 
-def _conj(x: Any) -> Any:
+def _conj(x: Array) -> Array:
     is_complex = x.dtype.kind == "c" if type(x) is np.ndarray else anp.iscomplexobj(x)
     return anp.conj(x) if is_complex else x
 

@@ -5,7 +5,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
-from distributed import KilledWorker
+from distributed import Client, Future, KilledWorker
 
 _ATTEMPTS = 4  # in a row, with no task finishing in between
 
@@ -15,9 +15,9 @@ def _run_slices(work: Any, numbers: range) -> Any:
 
 
 class DaskPool:
-    def __init__(self, client: Any, work: Any) -> None:
+    def __init__(self, client: Client, work: Any) -> None:
         self.client, self.work = client, work
-        self.tasks: deque[tuple[range, Any]] = deque()
+        self.tasks: deque[tuple[range, Future | None]] = deque()
         self._scatter()
 
     def _scatter(self) -> None:

@@ -35,7 +35,7 @@ def kind_of(x: Array) -> Kind:
 
 
 def blocks_of(x: Array) -> Blocks:
-    """With any signs that were held back."""
+    """The blocks, with any signs applied that symmray has deferred."""
     return (x.phase_sync() if x.fermionic else x).get_params()
 
 

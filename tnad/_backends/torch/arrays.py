@@ -33,7 +33,7 @@ def has_doubles(device: torch.device) -> bool:
     try:
         torch.empty(1, dtype=torch.float64, device=device)
     except (TypeError, RuntimeError) as error:
-        # Only a refusal of the type, as on Apple's MPS, is an answer. A full device is none.
+        # Only a refusal of the type, as on Apple's MPS, means no. A device may just be full.
         if isinstance(error, TypeError) or re.search("float64|double|fp64", str(error), re.I):
             return False
         raise
@@ -49,7 +49,7 @@ def layers(x: Array) -> list[Array]:
 
 
 def unwrapped_values(x: Array, whole_batch: bool = False) -> np.ndarray | None:
-    """From under torch.func's wrappers. None for a batch, unless all of it is wanted."""
+    """The values inside torch.func's wrappers. None for a batch, unless all of it is wanted."""
     plain = layers(x)[-1]
     if plain.ndim > x.ndim and not whole_batch:
         return None

@@ -107,8 +107,8 @@ class TorchBackend(TorchTransforms, TorchDecompositions):
         return super().run_sliced(sliced, xs)
 
 
-def _placed(x: Array, dtype: Any, device: Any) -> Array:
-    """It is cast before it is sent. With no type given, it has the best that the device has."""
+def _placed(x: Array, dtype: Any, device: torch.device | str | None) -> Array:
+    """`x`, cast and then moved. By default it is narrowed only if the device has no doubles."""
     x = x if dtype is None else x.to(native_dtype(dtype))
     device = torch.get_default_device() if device is None else torch.device(device)
     if device.type == "cpu":

@@ -21,7 +21,7 @@ def is_compiling() -> bool:
 
 
 def compiler() -> Any:
-    """What calls do in place of their usual way, while `is_compiling`."""
+    """The module that serves tnad's calls while `is_compiling`."""
     from tnad._backends.torch import dynamo
 
     return dynamo

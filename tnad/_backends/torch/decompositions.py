@@ -1,4 +1,4 @@
-"""The ground that `tnad.linalg` stands on, for torch."""
+"""The decompositions and loops that `tnad.linalg` needs, on torch."""
 
 from collections.abc import Callable
 from functools import partial

@@ -15,19 +15,19 @@ from tnad._backends.torch.opaque import apply as apply
 from tnad._config import transforming
 
 outside_graph = torch.compiler.disable
-# Earlier compilers stumble over tnad's Python, so there each call runs outside the graph.
+# Earlier compilers cannot trace tnad's Python, so there each call runs outside the graph.
 READS_CALLS = bool(torch.__version__ >= "2.13")
 
 # Compiled graphs name their functions by number, so these must outlive any cache's entries.
 _functions: dict[int, Callable] = {}
 # A call in the graph must return tensors, and these do not.
-_QUERIES: dict[str, Any] = {
+_QUERIES: dict[str, Callable[..., Any]] = {
     "shape": lambda a: tuple(a.shape),
     "ndim": lambda a: a.ndim,
     "size": lambda a, axis=None: a.numel() if axis is None else a.shape[axis],
     "iscomplexobj": lambda a: a.is_complex(),
 }
-_CLASSES: set[Any] = {bool, int, float, complex, *np.sctypeDict.values()}
+_CLASSES: set[type] = {bool, int, float, complex, *np.sctypeDict.values()}
 _TYPES = [(kind, np.dtype(kind).name) for kind in _CLASSES if np.dtype(kind).kind in "biufc"]
 
 
@@ -65,11 +65,11 @@ def as_tensors(operands: Sequence[Any]) -> list[Any]:
     ]
 
 
-def _device_of(operands: Sequence[Any]) -> Any:
+def _device_of(operands: Sequence[Any]) -> torch.device | None:
     return [*[x.device for x in operands if isinstance(x, torch.Tensor)], None][0]
 
 
-def _as_tensor(x: Any, device: Any) -> Array:
+def _as_tensor(x: Any, device: torch.device | None) -> Array:
     if isinstance(x, list | tuple):
         return torch.stack([_as_tensor(item, device) for item in x])
     dtype = {float: torch.float64, complex: torch.complex128}.get(type(x))
@@ -135,7 +135,7 @@ def record(f: Callable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return _run(_numbered(f), *map(_spelled, args), **{k: _spelled(x) for k, x in kwargs.items()})
 
 
-def _spelled(argument: Any) -> Any:
+def _spelled(argument: object) -> object:
     """A graph cannot hold a class such as `complex` or `numpy.float32`, but can hold its name."""
     for kind, name in _TYPES:
         if argument is kind:

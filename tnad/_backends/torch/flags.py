@@ -15,7 +15,7 @@ from tnad._backends.torch import internals
 from tnad._backends.torch.arrays import layers, unwrapped_values
 
 
-def raise_if(x: Array, code: Any, action: Callable[[int], None]) -> Array:
+def raise_if(x: Array, code: flags.Code, action: Callable[[int], None]) -> Array:
     if torch.compiler.is_compiling():
         internals.assert_in_graph(
             ~code.any(), "a check of tnad's failed; run without torch.compile"
@@ -25,7 +25,7 @@ def raise_if(x: Array, code: Any, action: Callable[[int], None]) -> Array:
     return x
 
 
-def report_flag(x: Array, code: Any) -> Array:
+def report_flag(x: Array, code: flags.Code) -> Array:
     return raise_if(x, code, partial(_report, []))
 
 
@@ -34,7 +34,7 @@ def _report(of_forward_pass: list[flags.Recorder], code: int) -> None:
     flags.report(code, (flags.running.recorders or of_forward_pass)[-1:])
 
 
-def on_derivative(x: Array, order: int, code: Any) -> Array:
+def on_derivative(x: Array, order: int, code: flags.Code) -> Array:
     if not (code := _largest(code)):
         return x
     # Forward mode is counted here, as torch does not nest it through a custom function.
@@ -42,11 +42,11 @@ def on_derivative(x: Array, order: int, code: Any) -> Array:
     if order <= 0:
         return report_flag(x, code)
     if any(layer.requires_grad for layer in layers(x)):
-        return x + _Tripwire.apply(x, order, partial(_report, flags.running.recorders, code))
+        return x + _DerivativeHook.apply(x, order, partial(_report, flags.running.recorders, code))
     return x
 
 
-def _largest(code: Any) -> int:
+def _largest(code: flags.Code) -> int:
     if isinstance(code, torch.Tensor):
         *_, code = layers(code)
         for level in itertools.count(1):
@@ -59,7 +59,7 @@ def _largest(code: Any) -> int:
     return code if type(code) is int else int(np.max(code, initial=0))
 
 
-class _Tripwire(torch.autograd.Function):
+class _DerivativeHook(torch.autograd.Function):
     """Zero, with zero derivatives. Taking `order` of them in reverse mode calls `action`."""
 
     generate_vmap_rule = True
@@ -80,7 +80,7 @@ class _Tripwire(torch.autograd.Function):
             ctx.action()
         elif torch.is_grad_enabled():
             (x,) = ctx.saved_tensors
-            slope = _Tripwire.apply(x, ctx.order - 1, ctx.action)
+            slope = _DerivativeHook.apply(x, ctx.order - 1, ctx.action)
             return (cotangent * slope).expand_as(x), None, None
         return None, None, None
 

@@ -111,7 +111,7 @@ def overwrite(buffer: Array, index: Any, value: Array) -> Array:
     return buffer
 
 
-def _reduction(reduce: Any) -> Any:
+def _reduction(reduce: Callable) -> Callable:
     def over_axes(x: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
         # torch takes no axes to mean all of them.
         return reduce(x, axis, keepdims) if axis else reduce(x[None], (0,), False)

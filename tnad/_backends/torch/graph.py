@@ -78,7 +78,7 @@ def vjp(f: FunctionWithAux, xs: Arrays, once: bool) -> tuple[Arrays, Arrays, Fun
 
 
 @in_full_precision
-def _gradients(*args: Any, **kwargs: Any) -> Any:
+def _gradients(*args: Any, **kwargs: Any) -> tuple[Array, ...]:
     """On this thread, which has the caller's settings, rather than on an accelerator's own."""
     with torch.autograd.set_multithreading_enabled(False):
         return torch.autograd.grad(*args, **kwargs)

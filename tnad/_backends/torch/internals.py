@@ -33,7 +33,7 @@ def _unless_torch_has(*paths: str, adapted: Callable = lambda found: found) -> C
     return choose
 
 
-def _raises(f: Callable[[], Any]) -> bool:
+def _raises(f: Callable[[], object]) -> bool:
     try:
         f()
     except (RuntimeError, NotImplementedError):
@@ -138,7 +138,7 @@ def outside_transforms(f: Callable[[], Any]) -> Any:
         return other_thread.submit(f).result()
 
 
-def _by_level(running: Callable, level_of: Callable, jvp: Any) -> Callable:
+def _by_level(running: Callable, level_of: Callable, jvp: object) -> Callable:
     return lambda x: any(y.key() == jvp and y.level() == level_of(x) for y in running() or ())
 
 
@@ -152,7 +152,7 @@ def is_jvp_wrapper(x: Array) -> bool:
 
 
 @_unless_torch_has("autograd.forward_ad._set_fwd_grad_enabled")
-def forward_mode_enabled(is_enabled: bool) -> Any:
+def forward_mode_enabled(is_enabled: bool) -> AbstractContextManager:
     raise NeedsPlainTensors("with this torch, tnad's rules need tnad.jvp in place of torch's own")
 
 

@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
 
 import torch
 
@@ -23,13 +22,13 @@ _MULTIPLIES = re.compile(r"mm|mv|dot|linalg|solve|\D$", re.IGNORECASE)
 
 
 class _Flags:
-    """Those for TF32 and bfloat16. All threads share them, so the last to leave sets them back."""
+    """torch's switches for TF32 and bfloat16. Threads share them, so the last one restores them."""
 
     def __init__(self) -> None:
         self.lock, self.holders = threading.RLock(), 0
 
     def are_lowered(self) -> bool:
-        """As the user left them."""
+        """Whether the user has lowered the precision."""
         with self.lock:
             return bool(
                 self.holders
@@ -103,7 +102,7 @@ def _call_precisely(f: Callable[[], Result]) -> Result:
     return results
 
 
-def _guard_nodes(results: Any, first: int) -> None:
+def _guard_nodes(results: object, first: int) -> None:
     """Suspends the flags for the backward steps of these results, back to the node `first`."""
     pending, seen = [y.grad_fn for x in _tensors(results) for y in layers(x)], set()
     while pending:
@@ -118,20 +117,20 @@ def _guard_nodes(results: Any, first: int) -> None:
 
 
 class _BackwardStep:
-    def begin(self, _: Any) -> None:
+    def begin(self, _: object) -> None:
         # If the step raises, `end` is not called. The pass then drops the context, which ends it.
         stack = ExitStack()
         stack.enter_context(_flags.suspended())
         internals.after_backward_pass(stack.close)
         self.stack, self.first = weakref.ref(stack), internals.next_node_number()
 
-    def end(self, gradients: Any, _: Any) -> None:
+    def end(self, gradients: object, _: object) -> None:
         if stack := self.stack():
             stack.close()
         _guard_nodes(gradients, self.first)  # for a further derivative
 
 
-def _tensors(tree: Any) -> Iterator[torch.Tensor]:
+def _tensors(tree: object) -> Iterator[torch.Tensor]:
     if isinstance(tree, torch.Tensor):
         yield tree
     elif isinstance(tree, BlockSparse):

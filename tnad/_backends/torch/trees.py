@@ -1,11 +1,10 @@
-"""Shows torch.func the array inside a symmetric tensor."""
-
-from typing import Any
+"""Registers symmetric tensors as pytrees of torch.func."""
 
 from tnad._backends.torch import internals
+from tnad._blocks.structure import BlockSparse
 
 
-def register(kind: Any) -> None:
+def register(kind: type[BlockSparse]) -> None:
     internals.register_container(
         kind, lambda x: ([x._data], x._structure), lambda xs, structure: kind._of(structure, *xs)
     )

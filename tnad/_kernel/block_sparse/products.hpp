@@ -34,7 +34,7 @@ private:
     static constexpr size_t FAR_BYTES = 256 << 10;
 };
 
-// The products come dearest first. One that would hold up the others is shared among the threads,
+// The products come largest first. One that would hold up the others is shared among the threads,
 // and each of the rest is a task.
 template <class Tiling, class Real>
 bool multiply_all(const SectorProduct *products, Index count, Real *const *arrays, bool is_complex,
@@ -46,7 +46,7 @@ bool multiply_all(const SectorProduct *products, Index count, Real *const *array
         rest -= products->work();
         if (!products++->run<Tiling>(arrays, is_complex, team)) return false;
     }
-    // Dealt like cards, so that each thread's stretch of the tasks has some of the dear ones.
+    // Dealt like cards, so that each thread's stretch of the tasks has some of the large ones.
     const Index hands = team.threads, each = ceil_div(count, hands);
     return !count || team.share(hands * each, [&](Index task) {
         const Index i = task % each * hands + task / each;

@@ -198,11 +198,8 @@ class _Lowering:
             if step.operation == "/" and step.value == Constant(0):
                 raise error_at(self.text, step.place, "this divisor is zero")
             if not left and isinstance(first, Constant) and isinstance(step.value, Constant):
-                first = Constant(
-                    combine_numbers(
-                        self.text, step.place, first.value, step.operation, step.value.value
-                    )
-                )
+                x, y = first.value, step.value.value
+                first = Constant(combine_numbers(self.text, step.place, x, step.operation, y))
             else:
                 left.append(step)
         return Arithmetic(first, tuple(left), names) if left else first

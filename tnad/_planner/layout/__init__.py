@@ -3,7 +3,7 @@
 An array feeds a matmul as it lies if its summed labels are adjacent. One run of its other labels
 makes the matrix's second side, and the remaining runs are looped over as batch axes. Going up the
 tree, each node keeps its few most promising orders, with the time it takes to reach them. Where
-gradients are wanted, that time includes the two products that each step needs on the way back.
+gradients are wanted, that time includes the two products that each step needs in the backward pass.
 """
 
 from dataclasses import replace
@@ -14,7 +14,7 @@ from tnad._network.network import Labels, Network
 from tnad._network.tree import node_labels, tree_cost
 from tnad._planner.device import EXACT_PRODUCT, Device
 from tnad._planner.layout.search import FEW_TENSORS, Search
-from tnad._planner.layout.steps import Layout, Look, Operand, Step
+from tnad._planner.layout.steps import Layout, MatrixShape, Operand, Step
 
 
 def lay_out(
@@ -32,11 +32,11 @@ def plain_layout(core: Network) -> Layout:
     """With no search: each operand is copied into a matrix, unless it happens to be one."""
     kept = node_labels(core, core.tree or ())
     orders = [tuple([x for x in labels if core.sizes[x] != 1]) for labels in core.inputs]
-    steps, look = [], Look(0, False, 0)
+    steps, shape = [], MatrixShape(0, False, 0)
 
     def matrix(node: int, shared: Labels, side: Labels, summed: Labels) -> Operand:
         order = orders[node] if orders[node] == shared + summed + side else shared + side + summed
-        return Operand(node, orders[node], order, side, (), look, 0)
+        return Operand(node, orders[node], order, side, (), shape, 0)
 
     for node, (a, b) in enumerate(core.tree or (), len(orders)):
         rows = tuple([x for x in orders[a] if x not in kept[b]])

@@ -39,7 +39,7 @@ class KernelSearch:
         if thorough or not orders:
             pairs = product(*(islice(search.times[x], None if thorough else 1) for x in (a, b)))
             for left, right in pairs:
-                orders += kernel_costs.result_orders(left, right, self.labels[2], search.fate)
+                orders += kernel_costs.result_orders(left, right, self.labels[2], search.summed_at)
         return {order: self.step(order) for order in dict.fromkeys(orders)}
 
     def step(self, order: Labels) -> Step:

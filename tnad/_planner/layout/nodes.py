@@ -6,7 +6,7 @@ from math import prod
 
 from tnad._network.network import Labels, Network
 from tnad._network.tree import node_labels
-from tnad._planner.layout.steps import Look, Operand
+from tnad._planner.layout.steps import MatrixShape, Operand
 
 
 class Nodes:
@@ -20,16 +20,16 @@ class Nodes:
         self.entries = [self.size(tuple(labels)) for labels in self.labels]
         self.is_complex, wanted = list(is_complex), set(wrt)
         self.wanted = [tensor in wanted for tensor in range(self.count)]
-        # A label's fate is the node that sums it. Labels of one fate should travel together.
-        self.fate = [len(self.labels)] * len(self.sizes)
+        # The node that sums each label. Labels that one node sums should stay together.
+        self.summed_at = [len(self.labels)] * len(self.sizes)
         self.parent = {}
         for node, (a, b) in enumerate(self.tree, self.count):
             self.is_complex.append(self.is_complex[a] or self.is_complex[b])
             self.wanted.append(self.wanted[a] or self.wanted[b])
             self.parent[a] = self.parent[b] = node
             for label in (self.labels[a] & self.labels[b]) - self.labels[node]:
-                self.fate[label] = node
-        # Within a fate, copies follow the arrays that would cost the most to rearrange.
+                self.summed_at[label] = node
+        # Among those, copies follow the arrays that would cost the most to rearrange.
         anchors = dict.fromkeys(chain(self.output, *sorted(inputs, key=self.size, reverse=True)))
         self.rank = {label: position for position, label in enumerate(anchors)}
         # For each node so far, its promising orders and the time to reach them.
@@ -48,5 +48,5 @@ class Nodes:
         loops: tuple[Labels, ...],
         time: float,
     ) -> Operand:
-        look = Look(self.size(side), bool(summed) and order[-1] == summed[-1], len(loops))
-        return Operand(node, source, order, side, loops, look, time)
+        shape = MatrixShape(self.size(side), bool(summed) and order[-1] == summed[-1], len(loops))
+        return Operand(node, source, order, side, loops, shape, time)

@@ -1,7 +1,7 @@
 """The beam search up the tree, and the ways to run a step as a matmul."""
 
 from collections.abc import Iterator
-from itertools import chain, permutations, product
+from itertools import chain, groupby, permutations, product
 from operator import itemgetter
 
 from tnad._network.network import Labels, Network
@@ -9,7 +9,7 @@ from tnad._planner import kernel_costs
 from tnad._planner.device import Device, streaming
 from tnad._planner.layout.kernel_search import KernelSearch
 from tnad._planner.layout.nodes import Nodes
-from tnad._planner.layout.steps import Layout, Look, Operand, Step
+from tnad._planner.layout.steps import Layout, MatrixShape, Operand, Step
 
 # How many orders a node keeps, by how much is at stake. It looks at eight times as many products.
 _NARROW, _USUAL, _WIDE = 1, 6, 20
@@ -18,7 +18,7 @@ _LARGE_STEP = 1 << 16
 # As shares of a copy: handing over a transposed view, and the risk in each run of an order.
 _VIEW_SHARE, _RISK_SHARE = 0.05, 0.25
 _USUAL_RUN, _SHORT_RUN = 16, 8  # contiguous entries, for pricing a copy that is not yet known
-# A product of a real and a complex array, against a real one: as rows, cast, and on the way back.
+# A product of a real and a complex array, against a real one: as rows, cast, and backward.
 _MIXED_AS_ROWS, _MIXED_CAST, _MIXED_BACK = 2, 4, 3
 
 _Product = tuple[float, Operand, Operand, tuple[Labels, Labels]]  # time, left, right, meeting
@@ -83,18 +83,15 @@ class Search(Nodes):
         if node not in self.parent:
             return [min(steps, key=lambda order: steps[order].time + self.finish_time(order))]
         quickest = min(steps, key=lambda order: steps[order].time)
-        fate, parent = self.fate, self.parent[node]
+        summed_at, parent = self.summed_at, self.parent[node]
         if parent in self.in_kernel:
             return self.in_kernel[parent].distinct(node, steps)
-        worry = _RISK_SHARE * self.device.copy(self.entries[node], _USUAL_RUN, False)
+        risk = _RISK_SHARE * self.device.copy(self.entries[node], _USUAL_RUN, False)
         usable = []
         for order, step in steps.items():
-            fates = [fate[label] for label in order]
-            runs = [
-                f for position, f in enumerate(fates) if not position or f != fates[position - 1]
-            ]
+            runs = [at for at, _ in groupby([summed_at[label] for label in order])]
             if runs.count(parent) <= 1:
-                usable.append((step.time + worry * len(runs), order))
+                usable.append((step.time + risk * len(runs), order))
         return [quickest, *(order for _, order in sorted(usable)[:width])]
 
     def steps(self, node: int, a: int, b: int, width: int) -> dict[Labels, Step]:
@@ -106,7 +103,7 @@ class Search(Nodes):
         larger = next(iter(self.times[max(a, b, key=self.entries.__getitem__)]))
         meetings = list(dict.fromkeys([*ready_a, *ready_b])) or [_meeting(larger, common, kept)]
         products: list[_Product] = []
-        known: dict[tuple[Look, Look, int], float] = {}
+        known: dict[tuple[MatrixShape, MatrixShape, int], float] = {}
         for meeting in meetings:
             firsts, seconds = ready_a.get(meeting, []), ready_b.get(meeting, [])
             # A copy is also the way out where a loop does not suit the device.
@@ -117,7 +114,7 @@ class Search(Nodes):
             most_loops = self.device.batch_axes - bool(kept)
             for left, right in chain(product(firsts, seconds), product(seconds, firsts)):
                 if len(left.loops) + len(right.loops) <= most_loops:
-                    key = left.look, right.look, left.node
+                    key = left.shape, right.shape, left.node
                     if key not in known:
                         known[key] = self.step_time(node, left, right, self.size(meeting[0]))
                     products.append((left.time + right.time + known[key], left, right, meeting))
@@ -151,11 +148,11 @@ class Search(Nodes):
     ) -> list[Operand]:
         source, time = next(iter(self.times[node].items()))
         free = tuple([label for label in source if label not in summed and label not in shared])
-        fate, rank = self.fate, self.rank
-        soonest_last = tuple(sorted(free, key=lambda label: (-fate[label], rank[label])))
+        summed_at, rank = self.summed_at, self.rank
+        soonest_last = tuple(sorted(free, key=lambda label: (-summed_at[label], rank[label])))
         shapes: list[tuple[Labels, Labels]] = [(soonest_last, ())]  # before and after the summed
         if thorough:
-            soonest_first = tuple(sorted(free, key=lambda label: (fate[label], rank[label])))
+            soonest_first = tuple(sorted(free, key=lambda label: (summed_at[label], rank[label])))
             for side in dict.fromkeys([soonest_last, soonest_first, free]):
                 shapes += [(side, ()), ((), side)]
             # Leaving the innermost run in place makes for a quick copy.
@@ -194,7 +191,8 @@ class Search(Nodes):
         yield side, loops
         if thorough and len(loops) < self.device.batch_axes:
             # Looping over part of the side lets the other operand's labels come in between.
-            cuts = [i for i in range(1, len(side)) if self.fate[side[i]] != self.fate[side[i - 1]]]
+            nodes = [self.summed_at[label] for label in side]
+            cuts = [i for i in range(1, len(side)) if nodes[i] != nodes[i - 1]]
             for cut in cuts[-2:]:
                 yield side[cut:], (*loops, side[:cut])
                 if any_run:
@@ -209,8 +207,8 @@ class Search(Nodes):
         elif len(outer) <= 3:
             arrangements = list(permutations(outer))
         else:
-            by_fate = tuple(sorted(outer, key=lambda run: self.fate[run[0]]))
-            arrangements = [outer, by_fate, by_fate[::-1]]
+            by_node = tuple(sorted(outer, key=lambda run: self.summed_at[run[0]]))
+            arrangements = [outer, by_node, by_node[::-1]]
         scattering = streaming(self.entries[node])  # rows that lie apart are slower to write
         for groups in arrangements:
             order = sum(groups, ()) + right.side
@@ -221,7 +219,7 @@ class Search(Nodes):
     def step_time(self, node: int, left: Operand, right: Operand, k: int) -> float:
         both_complex = self.is_complex[left.node] and self.is_complex[right.node]
         device, entries = self.complex_device if both_complex else self.device, self.entries
-        (m, left_dots, _), (n, right_dots, _) = left.look, right.look
+        (m, left_dots, _), (n, right_dots, _) = left.shape, right.shape
         batch = entries[node] // (m * n)
         traffic = streaming(entries[left.node]) + streaming(entries[right.node])
         traffic += streaming(entries[node]) / 2
@@ -235,11 +233,11 @@ class Search(Nodes):
             )
         for operand, other in ((left, right), (right, left)):
             if other.loops and device.writes_broadcasts:
-                time += device.copy(batch * operand.look.side * k, k, False)
+                time += device.copy(batch * operand.shape.side * k, k, False)
             if self.wanted[operand.node]:
-                side, inner, is_left = operand.look.side, other.look.side, operand is left
-                other_dots = other.look.summed_innermost
-                if operand.look.summed_innermost:
+                side, inner, is_left = operand.shape.side, other.shape.side, operand is left
+                other_dots = other.shape.summed_innermost
+                if operand.shape.summed_innermost:
                     back = device.matmul(batch, side, inner, k, not is_left, not other_dots)
                 else:
                     back = device.matmul(batch, k, inner, side, other_dots, is_left)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tnad._network.network import Labels
 
 
-class Look(NamedTuple):
+class MatrixShape(NamedTuple):
     """All that the time of a product depends on, of one operand."""
 
     side: int
@@ -22,7 +22,7 @@ class Operand(NamedTuple):
     order: Labels  # the order in which it is used: another one means a copy
     side: Labels  # the run that makes the matrix's free side
     loops: tuple[Labels, ...]  # its other free runs
-    look: Look
+    shape: MatrixShape
     time: float
 
 

@@ -19,7 +19,7 @@ def search_tree(
     """A cheap order. Without `seconds`, the effort follows the cost and the result is repeatable.
 
     `traffic` is the price, in multiplications, of each element of an intermediate. A `glance`
-    tries only a few trees, however dear the network is.
+    tries only a few trees, however costly the network is.
     """
     tensors = len(network.inputs)
     if tensors < 3:

@@ -26,7 +26,7 @@ _PIECE = 600
 class Cooling:
     sweeps: int  # each tries one rotation at every node
     heat: float  # at the start, a rotation that costs e**heat times as much passes 1 time in e
-    # Steps far below this share of the mean step's cost move freely, and make way for dear ones.
+    # Steps far below this share of the mean step's cost move freely, and make way for costly ones.
     slack: float = 0.0
     traffic: int = 0  # the price, in multiplications, of an element of an intermediate
 

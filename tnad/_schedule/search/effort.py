@@ -1,7 +1,6 @@
 """How long a search goes on: for a time, or for a count of rotations that follows the cost."""
 
 from time import perf_counter
-from typing import Any
 
 from tnad._schedule.formatting import scientific
 from tnad._schedule.progress import progress_bar
@@ -20,7 +19,7 @@ class Effort:
         self.rotations = 0
         self._seconds = seconds
         self._began = perf_counter()
-        # Small networks have few orders, so their search ends early however dear they are.
+        # Small networks have few orders, so their search ends early however costly they are.
         self._most = self._allowed = min(
             _MOST_ROTATIONS, 400 * tensors * (1 if glance else tensors)
         )
@@ -29,7 +28,7 @@ class Effort:
     def __enter__(self) -> "Effort":
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._bar is not None:
             self._bar.close()
 

@@ -13,7 +13,7 @@ from tnad._schedule.search.merger import Merger
 _MOST_HOLDERS = 64
 
 # The ranges of a random greedy search: see Gray and Kourtis, Quantum 5, 410 (2021).
-_LOG_APPETITES, _MOST_NOISE = (-0.5, 2.5), 0.5
+_LOG_WEIGHTS, _MOST_NOISE = (-0.5, 2.5), 0.5
 
 
 def plain_greedy_tree(network: Network, _: Random) -> Tree:
@@ -25,10 +25,10 @@ def plain_greedy_tree(network: Network, _: Random) -> Tree:
 
 def greedy_tree(network: Network, random: Random) -> Tree:
     """Always take the step that frees the most memory, as seen through some noise."""
-    appetite, noise = exp(random.uniform(*_LOG_APPETITES)), random.uniform(0, _MOST_NOISE) ** 2
+    weight, noise = exp(random.uniform(*_LOG_WEIGHTS)), random.uniform(0, _MOST_NOISE) ** 2
     merger = Merger(network)
     merger.merge_best_first(
-        lambda a, b, product, _: (product - appetite * (a + b)) * (1 + noise * random.random())
+        lambda a, b, product, _: (product - weight * (a + b)) * (1 + noise * random.random())
     )
     return merger.finish()
 
