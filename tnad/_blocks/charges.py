@@ -58,7 +58,7 @@ class Symmetry:
 
     @property
     def moduli(self) -> tuple[int, ...]:
-        """That of each factor."""
+        """The modulus of each factor, which is 0 for U(1)."""
         return self._key[0]
 
     @property
@@ -95,7 +95,7 @@ class Symmetry:
         return self._reduced(-a)
 
     def _total(self, codes: Sequence[int]) -> int:
-        """Of any number of codes. So many might overflow a digit, so their charges are summed."""
+        """The sum of any number of codes. It adds their charges, as a digit might overflow."""
         sums = map(sum, zip(*charges_of(self, codes), strict=True))
         return code_of(self, read_charge(self, sums))
 
@@ -130,7 +130,7 @@ def _integers(given: Any, what: str) -> tuple[int, ...]:
 
 
 def read_charge(symmetry: Symmetry, given: Any) -> Charge:
-    """From a tuple, or a plain integer."""
+    """A charge, from a tuple or a plain integer."""
     moduli = symmetry.moduli
     parts = _integers(given, "a charge's component (double it if it is a half)")
     if len(parts) != len(moduli):
@@ -150,7 +150,7 @@ def code_of(symmetry: Symmetry, charge: Charge) -> int:
 
 
 def check_range(symmetry: Symmetry, codes: Sequence[int]) -> None:
-    """Of sums that are to be kept. Out of range, further sums would wrap around."""
+    """Raises if a charge is so large that further sums could wrap around."""
     bias = symmetry._bias
     for n, (shift, half) in zip(symmetry.moduli, symmetry._digits, strict=True):
         mask, most = 2 * half - 1, half >> (_HEADROOM - 1)

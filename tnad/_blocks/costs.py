@@ -74,7 +74,7 @@ def _pairs(tree: Tree) -> Iterator[tuple[int, int]]:
 def ordered(
     network: Network, structures: Sequence[Structure], optimize: Any, progress: bool = False
 ) -> Network:
-    """With the tensors' sizes, and its order."""
+    """The network, with the tensors' sizes and with an order."""
     sizes = list(network.sizes)
     for labels, x in zip(network.inputs, structures, strict=True):
         for label, size in zip(labels, x.shape, strict=True):

@@ -51,9 +51,8 @@ def fusion(structure: Structure, groups: tuple[Axes | int, ...]) -> tuple[Struct
     signs = Signs.of_permutation(sum(members, ()))
     for axes, fused in made.items():
         if fused.leg.dual:
-            signs *= Signs.of_reversal(axes) * Signs.of_twist(
-                tuple([i for i in axes if not legs[i].dual])
-            )
+            plain = tuple([i for i in axes if not legs[i].dual])
+            signs *= Signs.of_reversal(axes) * Signs.of_twist(plain)
 
     def table() -> np.ndarray:
         dims, places = structure.dims(), result.stored.places(result.dims())

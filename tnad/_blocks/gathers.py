@@ -61,7 +61,7 @@ def _of_similar_sizes(lengths: np.ndarray) -> list[list[int]]:
 
 
 def _positions(starts: np.ndarray, shapes: Sequence, strides: Sequence, size: int) -> np.ndarray:
-    """Of the entries of a stack of matrices, each padded to the largest."""
+    """The positions of the entries of a stack of matrices, each padded to the largest."""
     row, column = np.arange(shapes[0].max())[:, None], np.arange(shapes[1].max())
     inside = starts + row * strides[0] + column * strides[1]
     return _narrow(np.where((row < shapes[0]) & (column < shapes[1]), inside, size), size)

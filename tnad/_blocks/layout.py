@@ -4,8 +4,8 @@ Such a matrix is the tensor's whole coupling between those rows and columns, so 
 one product for each. The legs of either side are fused one after another, and each new charge
 takes its place as it first appears, so that a tensor and its conjugate lie alike.
 
-Two legs with many sectors have far more pairs of them than a tensor need have blocks. So where the
-other side leaves few charges of use, only the pairs that give those are made. No entry moves by it.
+Two legs with many sectors have far more pairs of sectors than the tensor has blocks. So where the
+other side allows few charges, only the pairs that give those are made. The layout is the same.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -108,10 +108,10 @@ class Layout:
     def _sides(self) -> list[_Fused]:
         sides = [[self.legs[i] for i in axes] for axes in (self.rows, self.columns)]
         step = 1 if _most_sectors(sides[0]) >= _most_sectors(sides[1]) else -1
-        rich, poor = sides[::step]
-        first = _Fused(self.symmetry, poor)
+        more, fewer = sides[::step]
+        first = _Fused(self.symmetry, fewer)
         ends = self.symmetry._shift(self.code, -1, first.sizes)
-        return [_Fused(self.symmetry, rich, ends), first][::step]
+        return [_Fused(self.symmetry, more, ends), first][::step]
 
     def _matrices(self, rows: _Fused, columns: _Fused) -> Matrices:
         matrices, start = {}, 0
@@ -121,10 +121,8 @@ class Layout:
         return matrices
 
     def places(self, dims: np.ndarray) -> Places:
-        sectors, (rows, columns) = (
-            pattern_of(self.symmetry, self.legs, self.code).sectors,
-            self._sides(),
-        )
+        sectors = pattern_of(self.symmetry, self.legs, self.code).sectors
+        rows, columns = self._sides()
         state, top = rows.places(sectors.take(self.rows, 0))
         left = columns.places(sectors.take(self.columns, 0))[1]
         by_state = [self.matrices.get(code, (0, 0, 0)) for code in rows.sizes]

@@ -164,7 +164,7 @@ def bond_fault(first: Leg, second: Leg) -> str | None:
     return difference(first, second)
 
 
-def _read_runs(symmetry: Symmetry, sectors: Any) -> Runs:
+def _read_runs(symmetry: Symmetry, sectors: object) -> Runs:
     if isinstance(sectors, Mapping):
         pairs = [(read_charge(symmetry, q), _read_size(q, size)) for q, size in sectors.items()]
         if len(dict(pairs)) < len(pairs):
@@ -177,7 +177,7 @@ def _read_runs(symmetry: Symmetry, sectors: Any) -> Runs:
     return tuple([(code_of(symmetry, q), sum(size for _, size in run)) for q, run in runs])
 
 
-def _read_size(charge: Any, size: Any) -> int:
+def _read_size(charge: object, size: Any) -> int:
     if isinstance(size, bool) or not hasattr(size, "__index__") or not 0 <= size < 2**56:
         raise ValueError(
             f"charge {charge!r} has the size {size!r}; a size is an integer from 0 up, below 2⁵⁶"
@@ -193,7 +193,7 @@ def _sizes_by_code(runs: Runs) -> dict[int, int]:
     return sizes
 
 
-def _spelled_runs(leg: Leg) -> list[tuple[Any, int]]:
+def _spelled_runs(leg: Leg) -> list[tuple[Charge, int]]:
     runs = leg._key[1]
     charges = charges_of(leg.symmetry, [code for code, _ in runs])
     return [(charge, size) for charge, (_, size) in zip(charges, runs, strict=True)]

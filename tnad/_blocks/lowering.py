@@ -114,12 +114,12 @@ class _Lowering:
             on_right = Signs.of_permutation(right.axes(summed + columns))
             # Bonds close from the inside out, as (dual, plain). The smaller operand gets the sign.
             axes = b.axes(summed)
-            closing = Signs.of_reversal(axes) * Signs.of_twist(
-                tuple([i for i in axes if b.structure.legs[i].dual == (b is right)])
-            )
-            on_left, on_right = (
-                (on_left, on_right * closing) if b is right else (on_left * closing, on_right)
-            )
+            twisted = tuple([i for i in axes if b.structure.legs[i].dual == (b is right)])
+            closing = Signs.of_reversal(axes) * Signs.of_twist(twisted)
+            if b is right:
+                on_right *= closing
+            else:
+                on_left *= closing
         left = self._as_matrices(left, rows, summed, on_left)
         right = self._as_matrices(right, columns, summed, on_right)
         return self._product(left, right, rows, columns)

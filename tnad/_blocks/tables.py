@@ -98,10 +98,8 @@ class Products(NamedTuple):
         """
         first, second, result = self.arrays
         left, right = (second, first) if self.is_reversed else (first, second)
-        is_left_plain, is_right_plain = (
-            left.sides[0] == result.sides[0],
-            right.sides[1] == result.sides[1],
-        )
+        is_left_plain = left.sides[0] == result.sides[0]
+        is_right_plain = right.sides[1] == result.sides[1]
         rows = []
         for code, (start, m, n) in result.matrices.items():
             a, b = left.matrices.get(code), right.matrices.get(code)
@@ -109,10 +107,9 @@ class Products(NamedTuple):
                 rows.append((m, n, 0, 0, 0, start, 0, 0, 0, 0))
             else:
                 k = a[2] if is_left_plain else a[1]
-                strides = ((k, 1) if is_left_plain else (1, m)) + (
-                    (n, 1) if is_right_plain else (1, k)
-                )
-                rows.append((m, n, k, a[0], b[0], start, *strides))
+                of_left = (k, 1) if is_left_plain else (1, m)
+                of_right = (n, 1) if is_right_plain else (1, k)
+                rows.append((m, n, k, a[0], b[0], start, *of_left, *of_right))
         return sorted(rows, key=work_of, reverse=True)
 
 

@@ -9,14 +9,7 @@ from tnad._backends.backend import Backend
 from tnad._backends.host import name_of_dtype
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_for
-from tnad._blocks.charges import (
-    Charge,
-    Symmetry,
-    charges_of,
-    code_of,
-    read_charge,
-    spelled,
-)
+from tnad._blocks.charges import Charge, Symmetry, charges_of, code_of, read_charge, spelled
 from tnad._blocks.leg import Leg
 from tnad._blocks.structure import Structure, identity_data, structure_of
 from tnad._program.types import BLAS_DTYPES, is_complex, real_dtype
@@ -31,7 +24,8 @@ _NOISE = 1000  # roundings of the largest finite entry, up to which a forbidden 
 def zeros(legs: Iterable[Leg], charge: Any = None, dtype: Any = float) -> Tensor:
     """A tensor of zeros, on the current backend. `charge=None` is the zero charge."""
     structure = _structure(legs, charge)
-    return made(structure, backend_for().asarray(np.zeros(structure.stored.size, _name(dtype))))
+    data = np.zeros(structure.stored.size, checked_dtype(dtype))
+    return made(structure, backend_for().asarray(data))
 
 
 def random(legs: Iterable[Leg], charge: Any = None, dtype: Any = float, seed: Any = None) -> Tensor:
@@ -39,7 +33,7 @@ def random(legs: Iterable[Leg], charge: Any = None, dtype: Any = float, seed: An
 
     `seed` may also be a generator from `tnad.numpy.random.default_rng`.
     """
-    structure, name = _structure(legs, charge), _name(dtype)
+    structure, name = _structure(legs, charge), checked_dtype(dtype)
     rng, size = seed if hasattr(seed, "normal") else default_rng(seed), structure.stored.size
     data = rng.normal(size=size)
     if is_complex(name):
@@ -129,7 +123,7 @@ def from_blocks(blocks: Mapping[Any, Any], legs: Iterable[Leg], charge: Any = No
     return made(structure, scattered(xp, values, indices, [structure.stored.size]))
 
 
-def _legs(legs: Any) -> tuple[Leg, ...]:
+def _legs(legs: object) -> tuple[Leg, ...]:
     found = tuple(legs) if isinstance(legs, Iterable) else ()
     if not found or not all(isinstance(leg, Leg) for leg in found):
         raise TypeError(f"legs must be a list of one Leg or more, not {legs!r}")
@@ -141,13 +135,13 @@ def _legs(legs: Any) -> tuple[Leg, ...]:
     return found
 
 
-def _structure(legs: Any, charge: Any) -> Structure:
+def _structure(legs: Iterable[Leg], charge: Any) -> Structure:
     symmetry = (legs := _legs(legs))[0].symmetry
     code = 0 if charge is None else code_of(symmetry, read_charge(symmetry, charge))
     return structure_of(symmetry, legs, code)
 
 
-def _name(dtype: Any) -> str:
+def checked_dtype(dtype: Any) -> str:
     if (name := name_of_dtype(dtype)) not in BLAS_DTYPES:
         raise TypeError(f"a symmetric Tensor holds one of {', '.join(BLAS_DTYPES)}, not {name}")
     return name
@@ -155,16 +149,15 @@ def _name(dtype: Any) -> str:
 
 def _as_floats(arrays: list[Any]) -> tuple[Backend, list[Array]]:
     xp, arrays = promoted(arrays, inexact=True)
-    _name(xp.dtype_name(arrays[0]))
+    checked_dtype(xp.dtype_name(arrays[0]))
     return xp, arrays
 
 
 def _total(legs: tuple[Leg, ...], charges: Iterable[Charge]) -> Charge:
     symmetry, total = legs[0].symmetry, 0
     for leg, charge in zip(legs, charges, strict=True):
-        total = (symmetry._subtract if leg.dual else symmetry._add)(
-            total, code_of(symmetry, charge)
-        )
+        combined = symmetry._subtract if leg.dual else symmetry._add
+        total = combined(total, code_of(symmetry, charge))
     return charges_of(symmetry, [total])[0]
 
 
@@ -175,7 +168,7 @@ def _entry(legs: tuple[Leg, ...], position: int) -> tuple[tuple[int, ...], list[
     return index, charges, _total(legs, charges)
 
 
-def _block_key(symmetry: Symmetry, sectors: list[set[Charge]], key: Any) -> tuple[Charge, ...]:
+def _block_key(symmetry: Symmetry, sectors: list[set[Charge]], key: object) -> tuple[Charge, ...]:
     if not isinstance(key, tuple) or len(key) != len(sectors):
         raise ValueError(f"a block's key is a tuple of {len(sectors)} charges, unlike {key!r}")
     charges = tuple([read_charge(symmetry, q) for q in key])

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -16,12 +15,12 @@ from tnad._blocks.charges import Charge, charges_of
 from tnad._blocks.layout import Layout, Places, fill_strides
 from tnad._blocks.leg import codes_of, dense_positions
 from tnad._blocks.pattern import Signs
-from tnad._blocks.structure import Structure
+from tnad._blocks.structure import BlockSparse, Structure
 from tnad._blocks.tables import Copy, entry_positions, rearrangement
 
 
-def data_of(tensor: Any) -> tuple[Backend, Array]:
-    """On the backend that is to work on it."""
+def data_of(tensor: BlockSparse) -> tuple[Backend, Array]:
+    """The backend that is to work on a tensor, and the data on it."""
     data = tensor._checked_data()
     backend = backend_for([data])
     return backend, backend.asarray(data)
@@ -62,9 +61,8 @@ def dense_indices(structure: Structure) -> np.ndarray:
     dims, shape = structure.dims(), structure.shape
     strides, starts = np.empty_like(dims), np.zeros(dims.shape[1], np.int64)
     fill_strides(strides, np.array(shape)[:, None], tuple(range(len(shape))), 1)
-    for leg, sectors, stride in zip(
-        structure.legs, structure.pattern.sectors, strides, strict=True
-    ):
+    by_leg = structure.pattern.sectors
+    for leg, sectors, stride in zip(structure.legs, by_leg, strides, strict=True):
         starts += (leg._sizes.cumsum() - leg._sizes)[sectors] * stride
     # From the bases sorted by charge to the given ones. numpy's raveling ends below 64 axes.
     rest, stride = entry_positions(dims, Places(starts, strides)), 1

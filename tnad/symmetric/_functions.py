@@ -11,9 +11,9 @@ from tnad._blocks.layout import Places
 from tnad._blocks.leg import dense_positions, difference
 from tnad._blocks.tables import entry_positions
 from tnad._notation.subscripts import read_sublists
-from tnad._program.types import BLAS_DTYPES
 from tnad._run.calls import contract
 from tnad.numpy._dispatch import axes_of
+from tnad.symmetric._creation import checked_dtype
 from tnad.symmetric._data import data_of, scattered
 from tnad.symmetric._tensor import Tensor, data_of_both, twist
 
@@ -33,8 +33,7 @@ overloads(tnp.vdot)(lambda a, b: tnp.vdot(*data_of_both("take the inner product 
 def _astype(x: Tensor, dtype: Any) -> Tensor:
     converted = x._with(tnp.astype(x.data, dtype))
     xp, data = data_of(converted)
-    if (name := xp.dtype_name(data)) not in BLAS_DTYPES:
-        raise TypeError(f"a symmetric Tensor holds one of {', '.join(BLAS_DTYPES)}, not {name}")
+    checked_dtype(xp.dtype_name(data))
     return converted
 
 

@@ -1,7 +1,6 @@
 """`fuse` and `unfuse`."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
@@ -24,7 +23,7 @@ def fuse(tensor: Tensor, *groups: int | Iterable[int]) -> Tensor:
     if not groups or not all(fused) or len(set(named)) < len(named):
         raise ValueError(f"fuse takes groups of axes, none empty and no axis twice, not {groups}")
     others = [axis for axis in range(rank) if axis not in named]
-    order: list[Any] = [*others[: min(named)], *fused, *others[min(named) :]]
+    order: list[int | tuple[int, ...]] = [*others[: min(named)], *fused, *others[min(named) :]]
     structure, copy = fusion(tensor._structure, tuple(order))
     xp, data = data_of(tensor)
     return Tensor._of(structure, copied(xp, copy, data))

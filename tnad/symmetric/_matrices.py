@@ -1,7 +1,6 @@
 """A tensor as one matrix for each charge, and tensors from the factors of those matrices."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -53,7 +52,7 @@ class SectorMatrices:
         return self.tensor(self.rows, self.columns, self.code, self.row_codes, parts)
 
     def vector(self, parts: Sequence[Array]) -> Array:
-        """In the order of the new bond's basis."""
+        """One vector of the sectors' values, in the order of the new bond's basis."""
         return self._joined([parts[i] for i in self.bond_codes.argsort().tolist()], real=True)
 
     def tensor(
@@ -69,7 +68,7 @@ class SectorMatrices:
         copy = copy_between(structure, layout, structure.stored, Signs())
         return Tensor._of(structure, copied(self.xp, copy, self._joined(flat)))
 
-    def zeros(self, shape: Any) -> Array:
+    def zeros(self, shape: int | tuple[int, ...]) -> Array:
         return self.xp.asarray(np.zeros(shape), self.xp.dtype_name(self.data), self.data)
 
     def _joined(self, parts: list[Array], real: bool = False) -> Array:

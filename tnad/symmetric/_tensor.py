@@ -60,7 +60,7 @@ class Tensor(BlockSparse):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the dense array."""
+        """The shape of the dense array."""
         return self._structure.shape
 
     @property
@@ -68,7 +68,7 @@ class Tensor(BlockSparse):
         """The number of legs."""
         return len(self._structure.legs)
 
-    dtype = property(_dtype, doc="That of the data.")
+    dtype = property(_dtype, doc="The type of the entries.")
 
     @property
     def data(self) -> Array:
@@ -113,9 +113,8 @@ class Tensor(BlockSparse):
         (xp, data), structure = data_of(self), self._structure
         if structure.symmetry.parity:
             data = signed(xp, structure, data, Signs.of_reversal(tuple(range(self.ndim))))
-        return self._of(
-            structure.conj(), xp.conj(data) if is_complex(xp.dtype_name(data)) else data
-        )
+        data = xp.conj(data) if is_complex(xp.dtype_name(data)) else data
+        return self._of(structure.conj(), data)
 
     def transpose(self, *axes: Any) -> "Tensor":
         """The legs in this order, or by default reversed. Two odd states swap with a sign."""
@@ -179,9 +178,8 @@ class Tensor(BlockSparse):
         left, right = (0, 1)[-self.ndim :], (1, 2)[: other.ndim]
         labels = (left, right), left[:-1] + right[1:]
         # Matrices compose as dense ones do, whichever way their bond points.
-        return contract(
-            read_sublists, labels, [self if self.legs[-1].dual else twist(self, -1), other]
-        )
+        first = self if self.legs[-1].dual else twist(self, -1)
+        return contract(read_sublists, labels, [first, other])
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         raise TypeError(
@@ -225,7 +223,7 @@ def symmray_parts(tensor: Tensor) -> tuple[list[Any], Any, dict[Any, Array]]:
     return legs, plain(tensor.charge), blocks
 
 
-def checked_tensor(x: Any, caller: str) -> Tensor:
+def checked_tensor(x: object, caller: str) -> Tensor:
     if not isinstance(x, Tensor):
         raise TypeError(f"{caller} takes a symmetric Tensor, not {type(x).__name__}")
     return x
@@ -245,8 +243,8 @@ def twist(tensor: Any, axes: int | Iterable[int]) -> Any:
     return tensor._with(signed(xp, tensor._structure, data, signs))
 
 
-def data_of_both(action: str, x: Any, y: Any) -> list[Array]:
-    """On one backend and in one type, if the tensors have one structure."""
+def data_of_both(action: str, x: object, y: object) -> list[Array]:
+    """The data of two tensors of one structure, on one backend and in one type."""
     if not (isinstance(x, Tensor) and isinstance(y, Tensor)):
         other = type(y if isinstance(x, Tensor) else x).__name__
         raise TypeError(f"cannot {action} a Tensor and this {other}: it would break the symmetry")
@@ -255,7 +253,7 @@ def data_of_both(action: str, x: Any, y: Any) -> list[Array]:
     return promoted([x._checked_data(), y._checked_data()])[1]
 
 
-def _elementwise(operation: Callable, action: str, x: Tensor, y: Any) -> Tensor:
+def _elementwise(operation: Callable, action: str, x: Tensor, y: object) -> Tensor:
     return x._with(operation(*data_of_both(action, x, y)))
 
 

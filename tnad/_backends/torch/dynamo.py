@@ -21,7 +21,7 @@ READS_CALLS = bool(torch.__version__ >= "2.13")
 # Compiled graphs name their functions by number, so these must outlive any cache's entries.
 _functions: dict[int, Callable] = {}
 # A call in the graph must return tensors, and these do not.
-_QUERIES: dict[str, Callable[..., Any]] = {
+_QUERIES: dict[str, Any] = {
     "shape": lambda a: tuple(a.shape),
     "ndim": lambda a: a.ndim,
     "size": lambda a, axis=None: a.numel() if axis is None else a.shape[axis],
