@@ -24,6 +24,7 @@ SEVERITY_UNIT = 1 << 16
 
 
 class Severity(IntEnum):
+    DROPPED = 0  # the rule is right for as long as dropped values stay dropped
     GAUGE = 1  # the rule is right in a gauge of its own, which nearby points do not share
     MILD = 2  # it is right for the losses that it is meant for
     GRAVE = 3  # it may be wrong for any loss

@@ -106,7 +106,10 @@ class _Check:
             predicts, is_turned = self._by_values(self.directions * self._steps(number))
             return (is_shut & predicts) | (may_turn & is_turned)
 
-        stands = start.is_settled | (is_shut & is_probing())  # whose caller compares values
+        # Values show nothing of what is dropped, and a solver that converges has fixed its gauge.
+        least = Severity.MILD if self.record.has_solver else Severity.GAUGE
+        is_plain = ~is_at_least(flag, least) & (not self.record.is_second_order)
+        stands = start.is_settled | (is_shut & (is_plain | is_probing()))
         tries = tnp.maximum(is_shut * (1 if self.record.is_second_order else 2), 1 * may_turn)
         stands = reruns.repeat(lambda number, x: ~x & (number < tries), by_values, stands)[1]
         start = start._replace(is_settled=stands)

@@ -121,7 +121,7 @@ def _flags(name: str) -> _Flags:
     return _Flags(
         flag(Severity.MILD, f"{name} keeps values that are tied", as_matrix),
         flag(Severity.MILD, f"{name} keeps values that are zero or tiny", drop),
-        flag(Severity.MILD, f"{name} drops values below its cutoff", "raise the cutoff above 1e-7"),
+        flag(Severity.DROPPED, f"{name} drops values below its cutoff", "raise it above 1e-7"),
         flag(Severity.GRAVE, f"{name} keeps, or cuts among, values that are zero or tiny", drop),
         flag(
             Severity.GRAVE,
