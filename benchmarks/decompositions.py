@@ -1,98 +1,130 @@
-"""truncated_svd against each framework's own SVD followed by slicing, and the iterative method.
+"""`split` against LAPACK's whole SVD, on matrices from runs of the examples and on a flat spectrum.
 
 The two sides alternate, and each figure is a ratio of their best times.
 
     python benchmarks/decompositions.py
+    python benchmarks/decompositions.py --trg 12
 """
 
 import argparse
+import sys
+from functools import partial
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
-from timing import interleaved
+from timing import interleaved, print_row
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+
+import chains
+import ctmrg
+import dmrg
+import heisenberg_ipeps
+import ising
+import ising_trg
+import tebd
 
 import tnad
-from tnad.linalg import truncated_svd
+from tnad.linalg import split
+
+BETA = float(ising.CRITICAL_BETA)
 
 
-def show(name, ours, theirs, rounds):
-    ours(), theirs()
-    a, b = interleaved({"ours": ours, "theirs": theirs}, rounds).values()
-    print(f"{name:<40}{1e3 * a:9.1f} ms{1e3 * b:9.1f} ms{a / b:8.2f}", flush=True)
+def last_matrix(example, function, run):
+    """Of the matrices that a run hands to this function, the last with the most nonzero entries."""
+    decompose, found = getattr(example, function), np.zeros(0)
+
+    def record(tensor, *args, **options):
+        nonlocal found
+        if np.count_nonzero(tensor) >= np.count_nonzero(found):
+            found = tensor
+        return decompose(tensor, *args, **options)
+
+    with mock.patch.object(example, function, record):
+        run()
+    return found.reshape(np.prod(found.shape[: found.ndim // 2]), -1)
 
 
-def forward_and_loss(svd, weights, rank):
-    """Our factors, the framework's sliced, and a loss on the product of each."""
-
-    def ours(a):
-        return truncated_svd(a, rank)
-
-    def theirs(a):
-        u, s, vh = svd(a, full_matrices=False)
-        return u[:, :rank], s[:rank], vh[:rank]
-
-    def our_loss(a):
-        u, s, vh = ours(a)
-        return (weights * (u @ s @ vh)).sum()
-
-    def their_loss(a):
-        u, s, vh = theirs(a)
-        return (weights * ((u * s) @ vh)).sum()
-
-    return (ours, theirs), (our_loss, their_loss)
+def trg_matrix(chi, steps):
+    return last_matrix(ising_trg, "split", lambda: ising_trg.log_z(BETA, chi, steps))
 
 
-def on_torch(a, weights, rank, rounds):
-    import torch
-
-    a, weights = torch.tensor(a), torch.tensor(weights)
-    forward, losses = forward_and_loss(torch.linalg.svd, weights, rank)
-    leaf = a.clone().requires_grad_()
-    gradients = [lambda f=f: torch.autograd.grad(f(leaf), leaf)[0] for f in losses]
-    np.testing.assert_allclose(*(gradient() for gradient in gradients), atol=1e-7)
-    show("torch, forward", *(lambda f=f: f(a) for f in forward), rounds)
-    show("torch, value and gradient", *gradients, rounds)
+def ctmrg_matrix(chi):
+    state = np.load(Path(__file__).parent / "networks" / "ipeps_d3.npy")
+    site = np.trace(heisenberg_ipeps.double_layer(state))
+    environment = heisenberg_ipeps.first_environment(state, chi)
+    for _ in range(12):
+        environment = ctmrg.step(environment, site)
+    return ctmrg.enlarged_corner(*environment, site)
 
 
-def on_jax(a, weights, rank, rounds):
-    import jax
-
-    jax.config.update("jax_enable_x64", True)
-    a, weights = jax.numpy.asarray(a), jax.numpy.asarray(weights)
-    forward, losses = forward_and_loss(jax.numpy.linalg.svd, weights, rank)
-    gradients = [jax.value_and_grad(f) for f in losses]
-    np.testing.assert_allclose(*(gradient(a)[1] for gradient in gradients), atol=1e-7)
-    for mode, wrap in [("jit", jax.jit), ("eager", lambda f: f)]:
-        for name, pair in [("forward", forward), ("value and gradient", gradients)]:
-            calls = (lambda f=f: jax.block_until_ready(f(a)) for f in map(wrap, pair))
-            show(f"jax {mode}, {name}", *calls, rounds)
+def tebd_matrix(chi):
+    return last_matrix(tebd, "split", lambda: tebd.evolve(tebd.Chain("xxz", 16, 2), 1, chi, 3, 3))
 
 
-def iterative(rng, size=1500, rank=16):
-    u, v = np.linalg.qr(rng.normal(size=(2, size, size)))[0]
-    a, weights = (u / np.arange(1, size + 1)) @ v, rng.normal(size=(size, size))
+def dmrg_matrix(chi):
+    sweeps = dmrg.sweeps_of(*dmrg.dense_chain(chains.heisenberg_mpo(), 20, chi), chi)
+    return last_matrix(dmrg, "split", lambda: (next(sweeps), next(sweeps)))
 
-    def loss(a, method):
-        u, s, vh = truncated_svd(a, rank, method=method)
-        return (weights * (u @ s @ vh)).sum()
 
-    title = f"numpy, {size}², keeping {rank} of s = 1/n"
-    print(f"\n{title:<40}{'iterative':>12}{'dense':>12}   ratio")
-    for name, f in [("forward", loss), ("value and gradient", tnad.value_and_grad(loss))]:
-        show(name, *(lambda m=m, f=f: f(a, m) for m in ("iterative", "dense")), 3)
+def flat_matrix(_):
+    return np.random.default_rng(0).normal(size=(1024, 1024))
+
+
+CASES = [
+    ("TRG, step 3", partial(trg_matrix, steps=3), 32),
+    ("TRG, step 7", partial(trg_matrix, steps=7), 32),
+    ("TRG, step 16", partial(trg_matrix, steps=16), 32),
+    ("CTMRG", ctmrg_matrix, 80),
+    ("TEBD", tebd_matrix, 128),
+    ("DMRG", dmrg_matrix, 200),
+    ("Flat", flat_matrix, 32),
+]
+
+
+def time_matrices(rounds):
+    widths = -12, 6, 6, 10, 10, 10, 8
+    print_row(["Matrix", "Side", "Kept", "Last kept", "split, ms", "SVD, ms", "Speed-up"], widths)
+    for name, matrix, rank in CASES:
+        a = matrix(rank)
+        calls = {
+            "split": partial(split, a, [0], rank),
+            "svd": partial(np.linalg.svd, a, full_matrices=False),
+        }
+        values, (left, right) = np.linalg.svdvals(a), calls["split"]()
+        errors = np.linalg.norm(a - left @ right), np.linalg.norm(values[rank:])
+        np.testing.assert_allclose(*errors, rtol=1e-12, atol=1e-13 * values[0])
+        ours, theirs = interleaved(calls, rounds).values()
+        times = f"{1e3 * ours:.1f}", f"{1e3 * theirs:.1f}", f"{theirs / ours:.2f}"
+        print_row([name, len(a), rank, f"{values[rank - 1] / values[0]:.0e}", *times], widths)
+
+
+def time_trg(steps, rounds):
+    def log_z(beta, **how):
+        with mock.patch.object(ising_trg, "split", partial(split, **how)):
+            return ising_trg.log_z(beta, 32, steps)
+
+    widths = -22, 10, 10, 8
+    print_row([f"TRG, χ = 32, {steps} steps", "Default, s", "Dense, s", "Speed-up"], widths)
+    for name, transform in [("Value", lambda f: f), ("Value and gradient", tnad.value_and_grad)]:
+        runs = {"default": log_z, "dense": partial(log_z, method="dense")}
+        calls = {method: partial(transform(run), BETA) for method, run in runs.items()}
+        ours, dense = interleaved(calls, rounds).values()
+        print_row([name, f"{ours:.2f}", f"{dense:.2f}", f"{dense / ours:.2f}"], widths)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=512)
-    parser.add_argument("--rank", type=int, default=64)
-    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--rounds", type=int, help="by default 5, or 1 with --trg")
+    parser.add_argument(
+        "--trg", type=int, metavar="STEPS", help="time a whole TRG run against method='dense'"
+    )
     options = parser.parse_args()
-    rng = np.random.default_rng(0)
-    a, weights = rng.normal(size=(2, options.size, options.size))
-    print(f"{f'{options.size}², keeping {options.rank}':<40}{'tnad':>12}{'framework':>12}   ratio")
-    on_torch(a, weights, options.rank, options.rounds)
-    on_jax(a, weights, options.rank, options.rounds)
-    iterative(rng)
+    if options.trg:
+        time_trg(options.trg, options.rounds or 1)
+    else:
+        time_matrices(options.rounds or 5)
 
 
 if __name__ == "__main__":
