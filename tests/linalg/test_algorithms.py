@@ -85,7 +85,13 @@ def test_opposite_eigenvalues_are_not_parted(backend):
     check(a, search(a, 1, "magnitude"), values, 2)
 
 
-def test_a_lone_eigenvalue_does_not_hide_a_larger_one_of_the_other_sign():
+def test_a_shift_does_not_pass_for_a_multiplet():
+    values = 1 - 0.02 * 0.5 ** np.arange(400)
+    a = planted(values, (400, 400), is_hermitian=True)
+    check(a, search(a, 2, "smallest"), values, 2)
+
+
+def test_the_largest_magnitude_is_found_though_the_other_end_converges_first():
     values = np.concatenate([[-1.002, 1, 0.998], np.linspace(-0.99, 0, 397)])
     a = planted(values, (400, 400), is_hermitian=True)
     check(a, search(a, 1, "magnitude"), values, 1)
@@ -129,8 +135,9 @@ def test_unless_forced_it_takes_on_only_large_matrices_whose_values_decay(monkey
     monkeypatch.setattr(
         iterative, "_decomposed", lambda x, *rest: sizes.append(len(x)) or decomposed(x, *rest)
     )
-    assert search(normal(shape, "float64"), 10, is_forced=False) is None
-    assert 0 < max(sizes) <= 2 * 18  # two blocks
+    for count in 1, 10:
+        assert search(normal(shape, "float64"), count, is_forced=False) is None
+    assert sizes == [9, 18]  # one block each
 
 
 def test_threads_get_the_same_result():

@@ -6,7 +6,7 @@ import numpy as np
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
-from tnad.linalg._algorithms.lanczos import growing_bases, lengths, overlaps, random_block
+from tnad.linalg._algorithms.lanczos import Bases, lengths, overlaps, product, random_block
 from tnad.linalg._algorithms.spectrum import Spectrum
 from tnad.linalg._matrices import adjoint, padded, precision
 from tnad.linalg._pipeline.cut import Cut, Truncation
@@ -29,7 +29,7 @@ def eigh(a: Array, count: int, is_forced: bool, which: str) -> Spectrum | None:
 
 def _leading(a: Array, count: int, is_forced: bool, which: str | None) -> Spectrum | None:
     # A block finds at most as many members of a multiplet as it is wide.
-    width = count + max(8, count // 4)
+    width = count + max(8, count // 8)
     # The first steps, which tell whether to go on, must cost a small part of what LAPACK does.
     if min(a.shape) < (6 * width if is_forced else (20 * width + 100) * (2 if which else 1)):
         return None
@@ -52,34 +52,43 @@ def _search(
     unit = float(abs(image).max())
     if not float(limits.tiny) / eps < unit < float(limits.max) * eps:
         return None
-    # Bases of this many blocks take about as long as LAPACK.
-    most = 0.6 * a.shape[1] / width
-    # Chebyshev's bound gives the relative gap within the block that so many steps need.
-    least_gap = math.cosh(-math.log(eps) / (most * (2 if which else 3.5))) - 1
-    maps = (lambda x: overlaps(a, x) / unit), None if which else lambda x: a @ x / unit
-    for bases in growing_bases(image / unit if by_magnitude else start, *maps):
-        x, values, y = _decomposed(bases.small, which, size)
+    maps = (lambda x: overlaps(a, x) / unit), None if which else lambda x: product(a, x) / unit
+    bases = Bases(image / unit if by_magnitude else start, *maps)
+    # LAPACK takes as long as about this many steps.
+    most, steps, before = 0.6 * a.shape[1] / (width + 10), 1, math.inf
+    while not bases.is_whole:
+        x, values, y = _decomposed(bases.grow(steps), which, size)
         keys = xp.to_numpy(abs(values) if by_magnitude else values)
-        floor, steps = noise_floor(keys, size), len(keys) / width
+        floor = noise_floor(keys, size)
         is_zero = (keys <= floor) & by_magnitude
         is_end = ~are_tied(keys[:-1], keys[1:], _SMALLEST_GAP, 2 * floor) | is_zero[:-1]
         listed = count + int(np.append(is_end[count - 1 : width - 1], True).argmax())
-        if listed == width:
-            break
-        allowed = np.where(is_zero, floor, 2 * eps * abs(keys).max())
+        allowed = np.where(is_zero, floor, 4 * eps * abs(keys).max())
         # The other values need only be sure to stay behind.
         allowed[listed:] = floor + abs(keys[listed:] - keys[listed - 1]) / 4
-        if (xp.to_numpy(bases.errors(x)) <= allowed).all():
+        excess = float((xp.to_numpy(bases.errors(x)) / allowed).max())
+        if listed == width and (excess <= 1 or bases.steps > 2):
+            return None
+        if excess <= 1:
             u, v, first = bases.left @ x[:, :listed], bases.right @ y[:, :listed], values[:listed]
             # The errors above are only estimates.
-            residuals = a @ v / unit - u * first, overlaps(a, u) / unit - v * first
-            if all(float(lengths(r).max()) <= floor for r in residuals):
-                return Spectrum(u, first * unit, adjoint(v), values[listed : listed + 1] * unit)
-            break
-        radius = keys[width - 1] if by_magnitude else abs(keys[width - 1] - keys[-1]) / 2
-        is_slow = abs(keys[count - 1] - keys[width - 1]) + floor < least_gap * radius
-        if not is_forced and (steps >= most or (is_slow and steps <= most / 4)):
-            break
+            residuals = product(a, v) / unit - u * first, overlaps(a, u) / unit - v * first
+            if not all(float(lengths(r).max()) <= floor for r in residuals):
+                return None
+            return Spectrum(u, first * unit, adjoint(v), values[listed : listed + 1] * unit)
+
+        # The steps that remain at the errors' present rate, which tends to rise.
+        remaining = steps * math.log(excess) / math.log(max(before / excess, 1.01))
+        if bases.steps > 2:
+            is_slow = bases.steps + remaining > 1.3 * most
+        else:  # values that fall as n^-p take some 11 / √p steps, or 13 / √p if Hermitian
+            decay = (width / count) ** min(((13 if which else 11) / most) ** 2, 9)
+            last = keys[width - 1]
+            radius = last if by_magnitude else abs(last - keys[-1]) / 2
+            is_slow = abs(keys[count - 1] - last) + floor < (decay - 1) * radius
+        if is_slow and not is_forced:
+            return None
+        steps, before = min(int(0.6 * remaining), bases.steps // 3 * 2) + 1, excess
     return None
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, ArrayType
 from tnad._backends.selection import backend_named, backend_owning
-from tnad.linalg._algorithms.lanczos import Map, growing_bases, lengths, outside, overlaps
+from tnad.linalg._algorithms.lanczos import Bases, Map, lengths, outside, overlaps
 from tnad.linalg._matrices import precision, reciprocal
 
 
@@ -84,10 +84,10 @@ def _shifted_solve(times: Map, shifts: Array, b: Array, known: Array) -> Array:
     All columns share one basis. At worst it grows to the whole space, where the answer is exact.
     """
     xp, eps = backend_owning(b), float(precision(b).eps)
-    for bases in growing_bases(b, lambda x: outside(known, times(x)), known=known):
-        levels, basis = xp.eigh(bases.small)
-        gaps = shifts - levels[:, None]
-        x = basis @ (overlaps(basis, overlaps(bases.right, b)) * reciprocal(gaps, abs(gaps) > eps))
-        if (bases.errors(x) <= 8 * eps * (lengths(b) + lengths(x))).all():
-            break
-    return bases.right @ x
+    bases = Bases(b, lambda x: outside(known, times(x)), known=known)
+    while True:
+        levels, y = xp.eigh(bases.grow(1 + bases.steps // 5))
+        basis, gaps = bases.right[:, known.shape[1] :], shifts - levels[:, None]
+        x = y @ (overlaps(y, overlaps(basis, b)) * reciprocal(gaps, abs(gaps) > eps))
+        if bases.is_whole or (bases.errors(x) <= 8 * eps * (lengths(b) + lengths(x))).all():
+            return basis @ x
