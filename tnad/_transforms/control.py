@@ -19,17 +19,14 @@ def while_loop(
     proceed: Callable[[State], Scalar],
     body: Callable[[State], State],
     state: State,
-    is_traced: bool = False,
+    is_traced: bool,
 ) -> State:
-    """Apply `body` while `proceed` holds: in Python for as long as that is known.
-
-    With `is_traced` no turn runs in Python, as each would be compiled on its own.
-    """
-    while not is_traced and (known := known_value(backend, proceed(state))) is not None:
-        if not known:
-            return state
+    """Apply `body` while `proceed` holds: in Python, unless the state is traced."""
+    if is_traced:
+        return backend.tracing.while_loop(proceed, body, state)
+    while proceed(state):
         state = body(state)
-    return backend.tracing.while_loop(proceed, body, state)
+    return state
 
 
 def is_on_accelerator(backend: Backend, x: Array) -> bool:
@@ -41,8 +38,6 @@ def known_value(backend: Backend, x: Scalar) -> Scalar:
     """A scalar as a Python number, or None if it is being traced."""
     if isinstance(x, (int, float)):
         return x
-    if isinstance(x, np.generic):
-        return x.item()
     return backend.stop_gradient(x).item() if backend.is_known(x) else None
 
 

@@ -68,13 +68,16 @@ class _Solver:
             sizes = (xp.max(abs(y), axis=(0,), keepdims=False) for y in (a @ x - b, b))
             return divided(*sizes).max()
 
+        def needs_svd(at: _Attempt) -> Array:
+            return ~(at.error <= self.tol) & at.may_retry
+
         def by_svd(_: _Attempt) -> _Attempt:
             x = _shortest_solution(xp, a, b)
             return _Attempt(x, error_of(x), may_retry=False)
 
         # A loop of one turn or none, so that compiled code pays nothing for a regular matrix.
         first = _Attempt(x, error_of(x), self.may_be_singular)
-        last = while_loop(xp, lambda at: ~(at.error <= self.tol) & at.may_retry, by_svd, first)
+        last = while_loop(xp, needs_svd, by_svd, first, not xp.is_known(first.error))
         return [checked(xp, last.x, self._check, last.error)]
 
     def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
