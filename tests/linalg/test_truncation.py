@@ -1,12 +1,19 @@
 """Which values are kept, what is returned, and the iterative method."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
-from checks import assert_close
+import scipy.linalg
+from checks import assert_close, framework_gradient
+from lattices import grid_edges, random_network
 
 import tnad
 import tnad.numpy as tnp
-from tnad.linalg import split, truncated_eigh, truncated_svd
+from tnad.linalg import projectors, split, truncated_eigh, truncated_svd
+from tnad.linalg._algorithms import ALGORITHMS
+from tnad.linalg._algorithms.spectrum import Spectrum
+from tnad.symmetric import Leg, Symmetry, from_dense, random
 
 VALUES = np.array([4, 2, 2, 1.99, 0.01])
 
@@ -163,8 +170,52 @@ def test_the_iterative_method_has_the_dense_derivatives(backend, product, a):
 
 
 @pytest.mark.slow_on_jax
-def test_the_iterative_method_hands_a_tie_at_the_cut_to_the_dense_one(backend):
+def test_the_iterative_method_sees_a_tie_at_the_cut(backend):
     a = planted(DECAYING, (70, 70))
-    _, s, _, info = truncated_svd(a, 1, method="iterative", return_info=True)
-    assert_close(s, [[3]])
-    assert len(info.values) == 70
+    assert_close(truncated_svd(a, 1, method="iterative")[1], [[3]])
+    with pytest.raises(tnad.DerivativeError, match="cuts through a multiplet"):
+        framework_gradient(backend, lambda a: truncated_svd(a, 1, method="iterative")[1].sum(), a)
+
+
+def test_a_new_algorithm_serves_arrays_tensors_and_approximate(monkeypatch):
+    shapes = []
+
+    def by_gesvd(a, count, is_forced):
+        shapes.append(a.shape)
+        return Spectrum(*scipy.linalg.svd(a, full_matrices=False, lapack_driver="gesvd"))
+
+    leg = Leg(Symmetry(0), [0, 0, 1, 1, 1])
+    tensor = random([leg, leg.conj()], seed=0)
+    tensors, labels = random_network(grid_edges(5, 5), 2)
+    calls = [
+        lambda: tnp.matmul(*split(tensor.to_dense(), [0], 3)),
+        lambda: tnp.matmul(*split(tensor, [0], 3)).to_dense(),
+        lambda: tnp.matmul(*projectors(tensor, tensor, 3)).to_dense(),
+        lambda: tnad.approximate(tensors, labels, 2, optimize="greedy"),
+    ]
+    expected = [call() for call in calls]
+    for name in list(ALGORITHMS):  # so that the new one comes first
+        monkeypatch.delitem(ALGORITHMS, name)
+    monkeypatch.setitem(ALGORITHMS, "gesvd", SimpleNamespace(svd=by_gesvd))
+    for call, result in zip(calls, expected, strict=True):
+        shapes.clear()
+        assert_close(call(), result)
+        assert shapes
+
+
+@pytest.mark.parametrize("how", [{}, {"cutoff": 1e-3}, {"max_discarded": 1e-4}])
+def test_the_iterative_method_on_the_sectors_of_a_tensor(how):
+    leg = Leg(Symmetry(0), [0] * 120 + [1] * 120)
+    values = 0.5 ** np.arange(120)
+    blocks = [planted(values * scale, (120, 120)) for scale in (1, 0.3)]
+    a, weights = (
+        from_dense(scipy.linalg.block_diag(*blocks), [leg, leg.conj()]),
+        planted(values, (240, 240)),
+    )
+
+    def loss(a, method):
+        return tnp.sum(tnp.matmul(*split(a, [0], 9, method=method, **how)).to_dense() * weights)
+
+    found, expected = (tnad.value_and_grad(loss)(a, x) for x in ("iterative", "dense"))
+    assert_close(found[0], expected[0])
+    assert_close(found[1].data, expected[1].data, 1e-9)

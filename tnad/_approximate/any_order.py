@@ -4,7 +4,7 @@ from tnad._api.conversion import to_numpy
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
 from tnad.linalg import matrix_power, split, svdvals, truncated_svd
-from tnad.linalg._matrices import adjoint, conj
+from tnad.linalg._pipeline.projectors import pair_from
 from tnad.numpy.linalg import norm
 
 
@@ -27,8 +27,8 @@ class Product:
         self.values = to_numpy(svdvals(backend_owning(left).stop_gradient(self.product)))
 
     def projectors(self, rank: int) -> Arrays:
-        u, s, vh = truncated_svd(self.product, rank)
-        root, inverse = matrix_power(s, 0.5), matrix_power(s, -0.5)
-        pt, q = inverse.T @ (conj(vh) @ self.right), inverse @ (adjoint(u) @ self.left)
+        factors = list(truncated_svd(self.product, rank))
+        p, q = pair_from(self.left, self.right.T, factors, 0.0)
+        root = matrix_power(factors[1], 0.5)
         # q p is 1 but for rounding, which a derivative would divide by the least value.
-        return [pt, 2 * q - (q @ pt.T) @ q, root, root.T]
+        return [p.T, 2 * q - (q @ p) @ q, root, root.T]

@@ -103,7 +103,7 @@ def approximate(
         OverflowError: If the result is too large for its type, without `strip_exponent`.
         FloatingPointError: If it is too small.
     """
-    limits = Limits(_checked_bond(max_bond), Truncation(cutoff=cutoff).cutoff or 0.0)
+    limits = Limits(_checked_bond(max_bond), Truncation(cutoff=cutoff).cutoff)
     given = {"optimize": optimize, "progress": progress, "backend": backend}
     options = current_options({name: x for name, x in given.items() if x is not None})
     xp, arrays, structures = operands = read_operands(as_list(tensors), backend)

@@ -27,7 +27,6 @@ from tnad._network.network import Network
 from tnad._network.tree import Path
 from tnad._program.types import real_dtype
 from tnad._schedule.progress import progress_bar
-from tnad.linalg._ties.resolution import lowered
 
 Item = TypeVar("Item")
 
@@ -126,8 +125,9 @@ class Call:
         xp, (batch, simple, *_) = backend_owning(arrays[0]), self.order
         is_quick = xp.name == "numpy" and xp.derivative_order(arrays) < 2
         tensors = simple_tensors(batch.entry, simple, [*map(wrapped, self.structures, arrays)])
-        limits = self.limits._replace(cutoff=lowered(self.limits.cutoff))
-        contraction = Contraction(simple, tensors, limits, is_quick, bool(self.order.exact_path))
+        contraction = Contraction(
+            simple, tensors, self.limits, is_quick, bool(self.order.exact_path)
+        )
         shown = _shown(moves, self.wanted.progress and not batch.labels)
         result, report = contraction.run(shown, simple.output)
         if contraction.may_underflow:

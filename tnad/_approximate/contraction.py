@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tnad._api.ncon import ncon
 from tnad._approximate import any_order, first_order
-from tnad._approximate.cuts import Cut, Limits
+from tnad._approximate.cuts import Cut, Limits, cut_of
 from tnad._approximate.scale import brought_near_one
 from tnad._approximate.sectors import DenseBond, SymmetricBond, entries_of, is_odd, weight_of
 from tnad._approximate.sketch import Act, Move
@@ -78,7 +78,7 @@ class Contraction:
         """
         self.least = [-inf if is_exact else inf] * len(tensors)  # as in `NearOne`
         self.may_underflow = False
-        self.limits, self.factors = limits, first_order if is_quick else any_order
+        self.truncation, self.factors = limits.truncation, first_order if is_quick else any_order
         self.cuts: list[Cut] = []
         self.exponent, self.has_dependent_weight = 0, False
         self.new_labels = count(len(network.sizes))
@@ -127,7 +127,7 @@ class Contraction:
         sides = self.weights[b][a].array, self.weights[a][b].array
         bond = (SymmetricBond if isinstance(sides[0], Tensor) else DenseBond)(*sides)
         products = [self.factors.Product(*pair) for pair in bond.pairs]
-        cut = self.limits.cut([x.values for x in products], max(x.shape[0] for x in sides))
+        cut = cut_of([x.values for x in products], max(x.shape[0] for x in sides), self.truncation)
         parts = [x.projectors(n) if n else None for x, n in zip(products, cut.shares, strict=True)]
         if parts and not any(parts):
             parts[0] = _vanishing(bond.pairs[0][0])

@@ -12,6 +12,7 @@ import numpy as np
 
 from tnad._backends.operation import Array, Arrays, ArrayType
 from tnad._backends.selection import backend_named
+from tnad.linalg._algorithms import spectra_of
 from tnad.linalg._matrices import adjoint, conj
 
 
@@ -85,7 +86,7 @@ class Product:
     def __init__(self, left: Array, right: Array) -> None:
         self.xp, self.given = backend_named("numpy"), [left, right]
         self.left, self.right = map(self.xp.stop_gradient, self.given)
-        self.u, self.values, self.vh = self.xp.svd(self.left @ self.right.T)
+        ((self.u, self.values, self.vh, _),) = spectra_of([self.left @ self.right.T])
 
     def projectors(self, rank: int) -> Arrays:
         """pᵀ and q, and the new weights of the left and the right."""

@@ -14,10 +14,11 @@ from tnad._backends.torch.compiling import never_compiled
 from tnad._config import transforming
 from tnad._flags import Severity, flag
 from tnad._transforms.derivatives import jvp
+from tnad.linalg._algorithms.spectrum import Spectrum
 from tnad.linalg._input import checked_hermitian
 from tnad.linalg._matrices import adjoint, is_complex, positions, precision, reciprocal
 from tnad.linalg._pipeline.cut import Truncation
-from tnad.linalg._ties.openings import spectrum_of, watched
+from tnad.linalg._ties.openings import lifting, watched
 from tnad.linalg._ties.resolution import noise_floor
 from tnad.numpy import asarray
 
@@ -70,7 +71,7 @@ def funm(a: Any, f: Callable[[Array], Array]) -> Array:
 
 def _moving(values: Array, basis: Array, which: Array) -> Callable[[Array], Array]:
     """For `watched`: the changes that move these eigenvalues."""
-    return lambda noise: spectrum_of(basis, values, adjoint(basis)).lifting(noise, which, False)
+    return lambda noise: lifting(Spectrum(basis, values, adjoint(basis)), noise, which)
 
 
 def _two_directions(values: Array) -> tuple[Array, Array]:

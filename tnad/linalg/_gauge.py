@@ -7,10 +7,11 @@ import numpy as np
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, in_full_precision
 from tnad._backends.torch.compiling import never_compiled
-from tnad.linalg import _eigh
+from tnad.linalg._algorithms import spectra_of
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._matrices import adjoint, conj, identity, is_complex, precision
 from tnad.linalg._polar import nearest_isometry
+from tnad.linalg._rules.eigh_series import eigh_series
 from tnad.linalg._ties.resolution import may_mix, resolution
 from tnad.numpy._dispatch import promoted
 
@@ -122,8 +123,10 @@ def _seed(new: Array, old: Array, first: Array) -> Array:
     def singled_out(tensor: Array) -> Array:
         rows = (tensor * mixture).sum(1) * first[:, None]
         gram = rows @ adjoint(rows) + identity(len(rows), rows) * first * 1e-3
-        pairs = _eigh._ranked_eigenpairs(xp.stop_gradient(gram), which="largest")
-        _, column = xp.expand(_eigh._series, gram, *pairs, resolution(gram), None, None, count=1)
+        ((basis, weights, *_),) = spectra_of([gram], which="largest")
+        _, column = xp.expand(
+            eigh_series, gram, weights, basis, resolution(gram), None, None, count=1
+        )
         return column[:, 0] * first
 
     return singled_out(new)[:, None] * conj(singled_out(old))

@@ -10,7 +10,7 @@ import numpy as np
 from tnad._backends.overloads import overloads
 from tnad._blocks.leg import dense_positions, difference
 from tnad.linalg._gauge import aligned, fix_gauge
-from tnad.linalg._on_tensors import square_matrices_of
+from tnad.linalg._pipeline.sectors import square_matrices_of
 from tnad.numpy._dispatch import promoted
 from tnad.symmetric._data import dense_indices
 from tnad.symmetric._tensor import Tensor, checked_tensor

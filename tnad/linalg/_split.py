@@ -1,22 +1,23 @@
 """Splitting a tensor in two across a truncated bond."""
 
-import math
 import operator
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from tnad._backends.other import SYMMRAY
-from tnad._backends.selection import backend_owning, foreign_library, in_full_precision
+from tnad._backends.selection import foreign_library, in_full_precision
 from tnad._backends.torch.compiling import never_compiled
-from tnad.linalg._input import checked_matrix, inexact_array
-from tnad.linalg._pipeline.cut import Truncation
-from tnad.linalg._svd import truncate
+from tnad.linalg._input import inexact_array
+from tnad.linalg._pipeline.sectors import sectors_of, small_sectors_on_numpy
+from tnad.linalg._pipeline.truncate import truncated
 from tnad.symmetric._symmray import split_array
+from tnad.symmetric._tensor import Tensor
 
 
 @never_compiled
 @in_full_precision
+@small_sectors_on_numpy
 def split(
     tensor: Any,
     left_axes: int | Iterable[int],
@@ -41,33 +42,15 @@ def split(
         `(left, right)`, or `(left, s, right)` if nothing absorbs `s`, and then a `TruncationInfo`
         if it was asked for. The new bond is the last axis of `left` and the first of `right`.
     """
-    truncation = Truncation.of(max_rank, cutoff, how)
-    checked_absorb(absorb)
-    if foreign_library(tensor) == SYMMRAY:
-        on_left, on_right = sides(left_axes, tensor.ndim)
-        how = {
-            "left_axes": on_left,
-            "max_rank": max_rank,
-            "cutoff": cutoff,
-            "absorb": absorb,
-            **how,
-        }
-        return split_array(tensor, on_left, on_right, partial(split, **how))
-    tensor = inexact_array(tensor)
-    on_left, on_right = sides(left_axes, tensor.ndim)
-    rows, columns = ([tensor.shape[axis] for axis in side] for side in (on_left, on_right))
-    matrix = backend_owning(tensor).transpose(tensor, on_left + on_right)
-    matrix = checked_matrix(matrix.reshape(math.prod(rows), math.prod(columns)), "split")
-
-    (left, *middle, right), info = truncate("split", matrix, truncation, absorb)
-    parts = left.reshape(*rows, len(right)), *middle, right.reshape(len(right), *columns)
-    return (*parts, info) if truncation.return_info else parts
-
-
-def checked_absorb(absorb: Any) -> str | None:
     if absorb not in ("both", "left", "right", None):
         raise ValueError(f"absorb must be 'both', 'left', 'right' or None, not {absorb!r}")
-    return absorb
+    if foreign_library(tensor) == SYMMRAY:
+        axes = sides(left_axes, tensor.ndim)
+        how = {"max_rank": max_rank, "cutoff": cutoff, "absorb": absorb, **how}
+        return split_array(tensor, *axes, partial(split, left_axes=axes[0], **how))
+    tensor = tensor if isinstance(tensor, Tensor) else inexact_array(tensor)
+    sectors = sectors_of(tensor, "split", sides(left_axes, tensor.ndim))
+    return truncated(sectors, max_rank, cutoff, how, absorb=absorb)
 
 
 def sides(left_axes: Any, ndim: int) -> tuple[tuple[int, ...], tuple[int, ...]]:

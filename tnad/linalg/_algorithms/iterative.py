@@ -8,9 +8,7 @@ from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
 from tnad.linalg._algorithms.lanczos import Bases, lengths, overlaps, product, random_block
 from tnad.linalg._algorithms.spectrum import Spectrum
-from tnad.linalg._matrices import adjoint, padded, precision
-from tnad.linalg._pipeline.cut import Cut, Truncation
-from tnad.linalg._rules.remainder import Remainder
+from tnad.linalg._matrices import adjoint, precision
 from tnad.linalg._ties.resolution import are_tied, noise_floor, ranking
 
 # Across a smaller relative gap, the derivative's linear system is ill conditioned.
@@ -34,6 +32,8 @@ def _leading(a: Array, count: int, is_forced: bool, which: str | None) -> Spectr
     if min(a.shape) < (6 * width if is_forced else (20 * width + 100) * (2 if which else 1)):
         return None
     xp, is_wide = backend_owning(a), len(a) < a.shape[1]
+    if xp.known_value(a[:1, :1]) is None:  # the number of steps depends on the values
+        return None
     # jax would compile each step anew, as the bases grow.
     host = xp.to_numpy(a) if xp.twin_on_host([a]) else a
     found = _search(adjoint(host) if is_wide else host, count, width, is_forced, which)
@@ -101,51 +101,3 @@ def _decomposed(small: Array, which: str | None, size: int) -> tuple[Array, Arra
     values, x = xp.eigh(small)
     order = xp.argsort(ranking(values, which, size), 0)
     return x[:, order], values[order], x[:, order]
-
-
-def leading_eigenpairs(
-    a: Array, which: str, truncation: Truncation
-) -> tuple[Array, Array, Cut, Remainder] | None:
-    """The first `max_rank` values and vectors, where to cut them, and what stands for the rest."""
-    # The cutoff is a share of the largest magnitude, which only that ranking finds.
-    if truncation.cutoff is not None and which != "magnitude":
-        return None
-    a = backend_owning(a).stop_gradient(a)
-    if not (found := _found(a, truncation, which)):
-        return None
-    (vectors, values, _, following), listed, unlisted = found
-    floor = noise_floor(listed, len(a))
-    cut = truncation.cut(abs(listed) if which == "magnitude" else listed, len(a), unlisted)
-    solved = ~are_tied(values, following, 0, floor)
-    return values, vectors, cut, Remainder(a, vectors, values, solved, floor)
-
-
-def leading_singular_triples(
-    a: Array, truncation: Truncation
-) -> tuple[tuple[Array, Array, Array], Cut, Remainder] | None:
-    """The first `max_rank` of `(u, s, vh)`, where to cut them, and what stands for the rest."""
-    xp = backend_owning(a)
-    a = xp.stop_gradient(a)
-    if not (found := _found(a, truncation, None)):
-        return None
-    (u, s, vh, _), listed, unlisted = found
-    v, floor = adjoint(vh), noise_floor(listed, max(a.shape))
-    cut = truncation.cut(listed, max(a.shape), unlisted)
-    both = xp.concatenate([padded(u, 1, 2 * len(s)), xp.concatenate([v * 0, v], 1)], 0)
-    return (u, s, vh), cut, Remainder(a, both, s, s > floor, floor)
-
-
-def _found(
-    a: Array, truncation: Truncation, which: str | None
-) -> tuple[Spectrum, Array, float] | None:
-    """The spectrum, its values with the next, and the 2-norm of all others."""
-    xp, count = backend_owning(a), truncation.max_rank or 0
-    if truncation.method != "iterative" or xp.known_value(a) is None:
-        return None
-    if not (found := _leading(a, count, True, which)) or len(found.values) > count:
-        return None
-    listed = xp.concatenate([found.values, found.following], 0)
-    rest = abs(a - (found.u * found.values) @ found.vh)
-    unit = float(rest.max()) or 1.0
-    total = float(((rest / unit) ** 2).sum())
-    return found, listed, unit * math.sqrt(max(total - (float(listed[-1]) / unit) ** 2, 0))

@@ -6,9 +6,13 @@ import operator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tnad._backends.operation import Array
+import numpy as np
+
+from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
+from tnad._blocks.leg import Leg
 from tnad._config import settings
+from tnad.linalg._algorithms import ALGORITHMS
 from tnad.linalg._matrices import positions
 from tnad.linalg._ties.resolution import (
     Resolution,
@@ -16,6 +20,7 @@ from tnad.linalg._ties.resolution import (
     lowered,
     multiplet_width,
     noise_floor,
+    ranking,
     resolution,
 )
 
@@ -27,8 +32,8 @@ class TruncationInfo(NamedTuple):
     """What a truncation kept and dropped.
 
     Attributes:
-        values: All the values as a vector, the most wanted first, the dropped ones too. The
-            iterative method finds only the first `max_rank`.
+        values: All the values as a vector, the most wanted first, the dropped ones too; or the
+            first `max_rank` only, if `method="iterative"` is asked for.
         rank: How many were kept, not counting padding. It is an array if it is being traced.
         discarded_weight: Σ dropped s² / Σ s².
     """
@@ -53,6 +58,8 @@ class Truncation:
     Attributes:
         old_rank: The rank of `like`, to which the cutoff yields a little.
         zero_level: Values up to this, or to the matrix's own rounding noise, are dropped.
+        bond: It fixes each sector's share, in place of `max_rank`.
+        most_lowered: `keep_multiplets` cuts through one rather than drop more values than this.
     """
 
     max_rank: int | None = None
@@ -61,17 +68,24 @@ class Truncation:
     keep_multiplets: bool = False
     pad: bool = False
     return_info: bool = False
-    method: str = "dense"
+    method: str = "auto"
     multiplet_width: float | None = None
     old_rank: Any = field(default=None, kw_only=True)
     zero_level: Any = field(default=None, kw_only=True)
+    bond: Leg | None = field(default=None, kw_only=True)
+    most_lowered: float = field(default=math.inf, kw_only=True)
 
     @classmethod
     def of(cls, max_rank: Any, cutoff: Any, how: dict[str, Any]) -> "Truncation":
+        """A `Leg` as `max_rank` is also kept as `bond`."""
         if unknown := sorted(how.keys() - set(cls.__match_args__)):
             options = ", ".join(cls.__match_args__)
             raise TypeError(f"unknown option {unknown[0]!r}; the options are {options}")
-        return cls(max_rank, cutoff, **how)
+        if not isinstance(max_rank, Leg):
+            return cls(max_rank, cutoff, **how)
+        if how.get("max_discarded") is not None or how.get("keep_multiplets"):
+            raise TypeError("with a Leg as max_rank, only cutoff can drop further values")
+        return cls(None, cutoff, bond=max_rank, **how)
 
     def __post_init__(self) -> None:
         if self.max_rank is not None:
@@ -92,9 +106,10 @@ class Truncation:
             weight = self.max_discarded
             object.__setattr__(self, "cutoff", self.cutoff and lowered(self.cutoff))
             object.__setattr__(self, "max_discarded", weight and lowered(weight**0.5) ** 2)
-        if self.method not in ("dense", "iterative"):
-            raise ValueError(f"method must be 'dense' or 'iterative', not {self.method!r}")
-        if self.method == "iterative" and self.max_rank is None:
+        if self.method != "auto" and self.method not in ALGORITHMS:
+            known = ", ".join(map(repr, ["auto", *ALGORITHMS]))
+            raise ValueError(f"method must be one of {known}, not {self.method!r}")
+        if self.method == "iterative" and not (self.max_rank or self.bond):
             raise ValueError("method='iterative' needs max_rank, the number of values to find")
 
     @property
@@ -125,6 +140,58 @@ class Truncation:
         held = xp.minimum(xp.maximum(last, level / _HOVERING), level * _HOVERING)
         rank = (places < (sizes >= level).sum())[: self.max_rank].sum()
         return xp.where((rank == self.old_rank) | (self.old_rank == 0), level, held)
+
+    def order(self, values: Array, which: str, size: int) -> Array:
+        """The most wanted values first, but for those that `cutoff` drops."""
+        xp = backend_owning(values)
+        order = xp.argsort(ranking(values, which, size), 0)
+        if self.cutoff is None or which == "magnitude":
+            return order
+        sizes = abs(values[order])
+        return order[xp.argsort((sizes < self.threshold(sizes)) * 1, 0)]
+
+    def cut_across(
+        self, spectra: Arrays, size: int, which: str | None = None, unlisted_norm: float = 0.0
+    ) -> list[Cut]:
+        """One cut through the values of all sectors: singular values, or eigenvalues by `which`."""
+        if len(spectra) == 1:
+            return [
+                self.cut(
+                    abs(spectra[0]) if which == "magnitude" else spectra[0], size, unlisted_norm
+                )
+            ]
+        xp, lengths = backend_owning(spectra[0]), [len(x) for x in spectra]
+        if not self.depends_on_values and (self.max_rank or math.inf) >= sum(lengths):
+            return [Cut(n, n, False) for n in lengths]
+        if (values := xp.known_value(xp.concatenate(spectra, 0))) is None:
+            raise ValueError(
+                "under jit or vmap the values are not known, so neither is the share of the new "
+                "bond that each sector gets; truncate outside them, or for a Tensor pass a Leg as "
+                "max_rank"
+            )
+        order = self.order(values, which or "magnitude", size)
+        ((rank, _, splits_tie),) = self.cut_across([values[order]], size, which, unlisted_norm)
+        owners = np.arange(len(lengths)).repeat(lengths)[order[:rank]]
+        shares = np.bincount(owners, minlength=len(lengths)).tolist()
+        return [Cut(n, n, bool(splits_tie)) for n in shares]
+
+    def cut_at(self, shares: list[int], spectra: Arrays, size: int, which: str | None) -> list[Cut]:
+        """Each sector keeps its share of columns, with zeros for the values that are dropped."""
+        xp, cuts = backend_owning(spectra[0]), []
+        fits = [positions(len(x), x) < n for x, n in zip(spectra, shares, strict=True)]
+        every = xp.concatenate(spectra, 0)
+        level, floor = self.threshold(abs(every), xp.concatenate(fits, 0)), noise_floor(every, size)
+        for values, is_kept, share in zip(spectra, fits, shares, strict=True):
+            if self.cutoff is not None:
+                is_kept = is_kept & (abs(values) >= level)
+            if self.zero_level is not None:
+                is_kept = is_kept & (abs(values) > floor) & (abs(values) > self.zero_level)
+            rank = is_kept.sum() if self.depends_on_values else min(share, len(values))
+            sizes = abs(values) if which == "magnitude" else values
+            tied = are_tied(sizes[:-1], sizes[1:], self.resolution(values).tie, floor)
+            at_cut = (positions(len(values), values)[1:] == rank) & (abs(values[1:]) > 32 * floor)
+            cuts.append(Cut(rank, share, (tied & at_cut).any()))
+        return cuts
 
     def cut(self, values: Array, size: int, unlisted_norm: float = 0.0) -> Cut:
         """Where to cut a list of values.
@@ -157,7 +224,9 @@ class Truncation:
             apart = ~are_tied(values[:-1], values[1:], self.width(values), floor)
             lower = (apart * (ranks[:-1] <= rank) * ranks[:-1]).max()
             # If the first multiplet is too large to keep whole, one value is kept.
-            rank = rank + (lower + (lower == 0) - rank) * (rank < len(values))
+            lower = lower + (lower == 0) * (1 if self.most_lowered == math.inf else rank)
+            is_lowered = (rank < len(values)) & (rank - lower <= self.most_lowered)
+            rank = rank + (lower - rank) * is_lowered
         rank = rank if known is None else int(rank)
         columns = (self.max_rank or len(values)) if self.pad else rank
         tied = are_tied(values[:-1], values[1:], self.resolution(values).tie, floor)
@@ -181,12 +250,3 @@ class Truncation:
             tails = tails + (unlisted_norm / unit) ** 2
             keep = keep & (tails > self.max_discarded * tails[0])
         return keep.sum() + ~keep.any()
-
-
-def discarded_weight(a: Array, approximation: Array) -> Array:
-    """‖a − approximation‖² / ‖a‖², with its derivatives."""
-    xp = backend_owning(a)
-    largest = abs(xp.stop_gradient(a)).max()
-    unit = largest + (largest == 0)
-    lost, total = (xp.real(x * xp.conj(x)).sum() for x in ((a - approximation) / unit, a / unit))
-    return lost / (total + (largest == 0))

@@ -50,7 +50,7 @@ def old_columns(like: Any, roles: tuple[Role, ...], a: Array, caller: str) -> Ar
 
 def remembering(truncation: Truncation, *sectors: Arrays) -> Truncation:
     """The truncation, with the rank of all sectors' old columns. Padding does not count."""
-    if not any(sectors) or truncation.cutoff is None:
+    if truncation.cutoff is None or not (sectors := tuple(filter(None, sectors))):
         return truncation
     rank = sum((old[0] != 0).any(0).sum() for old in sectors)
     known = backend_owning(sectors[0][0]).known_value(rank)

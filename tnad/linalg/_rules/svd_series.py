@@ -44,36 +44,20 @@ def svd_series(
     count: int,
     absorb: str | None = None,
     carries: bool = False,
+    is_recorded: bool = False,
 ) -> tuple[Array, ...]:
     """The first `count` singular triples of a + change, to this order. Past `rank` they are zero.
 
     If the factor that absorbs s `carries` the change, it is the other's adjoint times the matrix.
     That other is unitary, so their product is exact even though its tiny columns do not turn.
+    On numpy a first derivative has a rule of its own, unless each step `is_recorded`.
     """
     is_plain = rank is None and remainder is None and not carries and absorb != "both"
-    if order == 1 and is_plain and type(u) is np.ndarray:
+    if order == 1 and is_plain and type(u) is np.ndarray and not is_recorded:
         left, s, right = backend_owning(u).apply(_FirstOrder(u, values, vh, how, count), [change])
         if absorb is None:
             return left, s, right
         return (left @ s, right) if absorb == "left" else (left, s @ right)
-    options: Any = {"count": count, "absorb": absorb, "carries": carries}
-    return _series(change, order, u, values, vh, how, rank, remainder, **options)
-
-
-def _series(
-    change: Array,
-    order: int,
-    u: Array,
-    values: Array,
-    vh: Array,
-    how: Resolution,
-    rank: Any = None,
-    remainder: Remainder | None = None,
-    *,
-    count: int,
-    absorb: str | None = None,
-    carries: bool = False,
-) -> tuple[Array, ...]:
     xp = backend_owning(u)
     v = adjoint(vh if order else vh[:count])
     left, right = Frame(u, count), Frame(v, count)
@@ -165,7 +149,7 @@ class _FirstOrder:
 
     def evaluate(self, xs: Arrays, order: int = 0) -> Arrays:
         constants = self.u, self.values, self.vh, self.how
-        return list(_series(xs[0], order, *constants, count=self.count))
+        return list(svd_series(xs[0], order, *constants, count=self.count, is_recorded=True))
 
     def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
         return [(x.shape, x.dtype.name) for x in self.evaluate([None])]

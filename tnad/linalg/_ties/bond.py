@@ -11,9 +11,10 @@ from tnad._backends.selection import backend_owning
 from tnad._config import settings
 from tnad._flags import Severity, flag, needs_guards, note, with_severity, worst
 from tnad._transforms.ties.rates import Rates, tapped
+from tnad.linalg._algorithms.spectrum import Spectrum
 from tnad.linalg._matrices import positions
 from tnad.linalg._ties.guard import Role, guarded
-from tnad.linalg._ties.openings import spectrum_of
+from tnad.linalg._ties.openings import lifting, opening
 from tnad.linalg._ties.resolution import (
     ZERO_CUTOFF,
     Resolution,
@@ -56,6 +57,8 @@ class Bond:
         self.xp, self.form, self.is_known = xp, form, known is not None
         self.values, self.like = values if known is None else known, values
         self.rank = len(values) if rank is None else rank
+        if known is not None and type(values) is not np.ndarray:  # they are judged on the host
+            self.rank, splits_tie = int(self.rank), bool(splits_tie)
         self.first = self.second = 0
         if (form.cutoff or 0) > ZERO_CUTOFF:
             note("has_high_cutoff")
@@ -66,8 +69,8 @@ class Bond:
             flags = judge(self.values, self.rank, splits_tie, form=form)
             self.first, self.second = flags
 
-    def watched(self, a: Array, u: Array, vh: Array, tilt: Any = 0) -> Array:
-        """The matrix u diag(values) vh, which reports the bond's flags when it is differentiated.
+    def watched(self, a: Array, spectrum: Spectrum, tilt: Any = 0) -> Array:
+        """The matrix, which reports the bond's flags when it is differentiated.
 
         A `tilt` of the values, added to that of other sectors, opens a tie at the cut between them.
         """
@@ -79,12 +82,13 @@ class Bond:
         has_flag = first + second > 0
 
         def cotangents(noise: Array) -> Rates:
-            values, form, count = self.like, self.form, len(vh)
-            spectrum = spectrum_of(u, values[:count], vh, abs(values).max())
-            tied, is_zero, is_cut = _at_stake(values, self.rank, form, count)
-            lost = spectrum.opening(noise, tied, tilt) + spectrum.lifting(noise, is_zero)
-            cut = spectrum.lifting(noise, is_cut, is_graded=False) / (form.cutoff or 1)
-            return Rates(*(x / spectrum.largest for x in (noise * has_flag, lost * has_flag, cut)))
+            largest = abs(self.like).max()
+            largest, form = largest + (largest == 0), self.form
+            tied, is_zero, is_cut = _at_stake(self.like, self.rank, form, len(spectrum.values))
+            lost = opening(spectrum, noise, tied, largest, tilt)
+            lost = lost + lifting(spectrum, noise, is_zero, largest)
+            cut = lifting(spectrum, noise, is_cut) / (form.cutoff or 1)
+            return Rates(*(x / largest for x in (noise * has_flag, lost * has_flag, cut)))
 
         return tapped(a, has_flag, cotangents)
 

@@ -5,12 +5,14 @@ merely falls off, and changes in proportion to itself, is not taken for one that
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
 from tnad._config import settings
 from tnad._transforms.ties.rates import Rates, tapped
+from tnad.linalg._algorithms import spectra_of
+from tnad.linalg._algorithms.spectrum import Spectrum
 from tnad.linalg._matrices import adjoint, identity, precision
 from tnad.linalg._ties.resolution import noise_floor, resolution
 
@@ -35,36 +37,30 @@ def as_zero(share: Array) -> Array:
     return level / (level + share)
 
 
-class Spectrum(NamedTuple):
-    """A constant matrix u diag(values) vh, of which some dropped values may not be listed."""
+def lifting(
+    spectrum: Spectrum, noise: Array, is_zero: Array, largest: Array | None = None
+) -> Array:
+    """The part of `noise` between the vectors of zeros, and any that are not listed.
 
-    u: Array
-    values: Array
-    vh: Array
-    largest: Array  # of all the sectors
-
-    def lifting(self, noise: Array, is_zero: Array, is_graded: bool = True) -> Array:
-        """The part of `noise` between the vectors of zeros, and any that are not listed."""
-        rest = 1 - is_zero * (as_zero(abs(self.values) / self.largest) ** 0.5 if is_graded else 1)
-        noise = noise - (self.u * rest) @ (adjoint(self.u) @ noise)
-        weight = _weight_of_zeros(abs(self.values) / self.largest) if is_graded else 1
-        return (noise - (noise @ adjoint(self.vh) * rest) @ self.vh) * (weight * is_zero.any())
-
-    def opening(self, noise: Array, are_tied: Array, tilt: Any = 0) -> Array:
-        """A Hermitian matrix with no trace on each multiplet, but for a `tilt` of its diagonal."""
-        _, level, weight = _LEVELS[precision(noise).bits]
-        gaps = abs(self.values[:, None] - self.values) / self.largest
-        weights = are_tied * (weight * level / (level + gaps))
-        x, one = adjoint(self.u) @ noise @ adjoint(self.vh), identity(len(self.values), noise)
-        x = x + adjoint(x)
-        heights = (x * one).sum(0)
-        diagonal = (weights * (heights[:, None] - heights)).sum(1) + tilt
-        return self.u @ (weights * x * (1 - one) + diagonal * one) @ self.vh
+    If the `largest` value of all is given, those that are not quite zero count less.
+    """
+    (u, values, vh, _), rest, weight = spectrum, 1 - 1 * is_zero, is_zero.any()
+    if largest is not None:
+        shares = abs(values) / largest
+        rest, weight = 1 - is_zero * as_zero(shares) ** 0.5, weight * _weight_of_zeros(shares)
+    noise = noise - (u * rest) @ (adjoint(u) @ noise)
+    return (noise - (noise @ adjoint(vh) * rest) @ vh) * weight
 
 
-def spectrum_of(u: Array, values: Array, vh: Array, largest: Any = None) -> Spectrum:
-    largest = abs(values).max() if largest is None else largest
-    return Spectrum(u, values, vh, largest + (largest == 0))
+def opening(spectrum: Spectrum, noise: Array, are_tied: Array, largest: Array, tilt: Any) -> Array:
+    """A Hermitian matrix with no trace on each multiplet, but for a `tilt` of its diagonal."""
+    (u, values, vh, _), (_, level, weight) = spectrum, _LEVELS[precision(noise).bits]
+    weights = are_tied * (weight * level / (level + abs(values[:, None] - values) / largest))
+    x, one = adjoint(u) @ noise @ adjoint(vh), identity(len(values), noise)
+    x = x + adjoint(x)
+    heights = (x * one).sum(0)
+    diagonal = (weights * (heights[:, None] - heights)).sum(1) + tilt
+    return u @ (weights * x * (1 - one) + diagonal * one) @ vh
 
 
 def watched(
@@ -101,9 +97,9 @@ def raising_rank(a: Array) -> Callable[[Array], Array]:
     """For `watched`: the changes that lift a zero or tiny singular value of `a`."""
 
     def lost(noise: Array) -> Array:
-        xp = backend_owning(a)
-        s = spectrum_of(*xp.svd(xp.stop_gradient(a)))
-        least = resolution(a).tiny * s.largest + noise_floor(s.values, max(a.shape))
-        return s.lifting(noise, s.values < least)
+        (spectrum,) = spectra_of([a])
+        values, largest = spectrum.values, spectrum.values[0] + (spectrum.values[0] == 0)
+        least = resolution(a).tiny * largest + noise_floor(values, max(a.shape))
+        return lifting(spectrum, noise, values < least, largest)
 
     return lost
