@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Array, Arrays, ArrayType
+from tnad._backends.operation import Array, Arrays, ArrayType, Scalar
 from tnad._config import settings, transforming
 from tnad._errors import DerivativeError
 from tnad._flags import note
@@ -18,6 +19,12 @@ from tnad._transforms.control import checked, raise_or_warn, while_loop
 from tnad._transforms.order_limit import limit_order
 
 Residual = Callable[[Array, Tree], Array]
+
+
+class _Refinement(NamedTuple):
+    x: Array
+    rest: Array  # the residual of the parts that are not yet solved
+    rounds: Scalar
 
 
 @dataclass(frozen=True)
@@ -55,15 +62,14 @@ class AdjointSolver:
             pairs = zip(self.parts, allowed, strict=True)
             return tnp.concatenate([rest[i] * (abs(rest[i]).max() > y) for i, y in pairs])
 
-        def refine(count: int, x: Array, rest: Array) -> tuple[int, Array, Array]:
-            return count + 1, (x := x + solve(rest)), unsolved(x)
+        def is_unsolved(state: _Refinement) -> Scalar:
+            return (state.rest != 0).any() & (state.rounds < 2)
 
-        return while_loop(
-            self.backend,
-            lambda state: (state[2] != 0).any() & (state[0] < 2),
-            lambda state: refine(*state),
-            (0, x, unsolved(x)),
-        )[1]
+        def refine(state: _Refinement) -> _Refinement:
+            return _Refinement(x := state.x + solve(state.rest), unsolved(x), state.rounds + 1)
+
+        start = _Refinement(x, unsolved(x), 0)
+        return while_loop(self.backend, is_unsolved, refine, start, not self.backend.is_known(x)).x
 
     def _check(self, error: float, steps: int) -> None:
         if not error <= self.rtol:
