@@ -27,7 +27,7 @@ class Rerun(NamedTuple):
 
     is_fine: bool = False  # only values that rounding cannot tell apart count as tied
     lowers_cutoffs: bool = False  # those that are meant for zeros
-    is_tapped: bool = False  # a backward pass may measure how fast its matrices change
+    measures_rates: bool = False  # a backward pass may measure how fast its matrices change
     retraces: bool = False  # it may call code that was compiled with other such settings
 
 

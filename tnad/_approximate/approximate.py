@@ -10,7 +10,7 @@ import numpy as np
 from tnad._api.ncon import as_list
 from tnad._approximate.batches import Batch
 from tnad._approximate.call import Call, Order, Wanted
-from tnad._approximate.cuts import Limits
+from tnad._approximate.cuts import limits
 from tnad._approximate.graph import simple_network
 from tnad._approximate.operands import checked_shapes, read_operands, sparsity, wrapped
 from tnad._approximate.orders import (
@@ -21,8 +21,6 @@ from tnad._approximate.orders import (
     tree_of,
 )
 from tnad._approximate.sketch import Sketch
-from tnad._backends.selection import in_full_precision
-from tnad._backends.torch.compiling import never_compiled
 from tnad._cache import BoundedCache
 from tnad._config import restored, settings
 from tnad._errors import NetworkError
@@ -34,8 +32,8 @@ from tnad._run.calls import current_options
 from tnad._schedule.formatting import in_bytes
 from tnad._schedule.limits import machine_limit
 from tnad._schedule.ordering import choose_tree
-from tnad.linalg._pipeline.cut import Truncation
-from tnad.linalg._ties.openings import any_change, with_taps_on
+from tnad.linalg._input import public_linalg
+from tnad.linalg._ties.openings import any_change, measuring_also
 
 _USUAL_BOND = 64  # an order is chosen for no more than this, if a cutoff may keep bonds small
 _COPIES = 4  # of the largest tensor, while it is decomposed
@@ -57,8 +55,7 @@ class ApproximationInfo(NamedTuple):
     bond: Any
 
 
-@never_compiled
-@in_full_precision
+@public_linalg
 def approximate(
     tensors: Any,
     labels: Any,
@@ -103,24 +100,26 @@ def approximate(
         OverflowError: If the result is too large for its type, without `strip_exponent`.
         FloatingPointError: If it is too small.
     """
-    limits = Limits(_checked_bond(max_bond), Truncation(cutoff=cutoff).cutoff)
+    truncation = limits(max_bond := _checked_bond(max_bond), cutoff)
     given = {"optimize": optimize, "progress": progress, "backend": backend}
     options = current_options({name: x for name, x in given.items() if x is not None})
     xp, arrays, structures = operands = read_operands(as_list(tensors), backend)
     notation = label_lists(labels, len(arrays), None, forder, conj, hyper)
     shapes = checked_shapes(operands, notation)
-    key = notation, shapes, limits.max_bond, bool(cutoff), options.optimize
+    key = notation, shapes, max_bond, bool(cutoff), options.optimize
     order = _orders.remembered(key, 8 * len(arrays) + 100, partial(_planned, *key))
     _check_memory(order.peak // sparsity(operands), xp.dtype_name(arrays[0]))
 
-    call = Call(order, structures, limits, Wanted(strip_exponent, return_info, options.progress))
+    call = Call(
+        order, structures, truncation, Wanted(strip_exponent, return_info, options.progress)
+    )
     # The steps are contractions of their own, to which the user's options do not apply.
     with restored({"options": {}, "backend": backend or settings.backend}):
         data, report = call.run(xp, arrays)
         if settings.check_ties:
             data = xp.on_derivative(xp.on_derivative(data, 1, report.flag), 2, report.second_flag)
-        if settings.rerun.is_tapped:
-            data = with_taps_on(data, arrays, report.flag, any_change)
+        if settings.rerun.measures_rates:
+            data = measuring_also(data, arrays, report.flag, any_change)
         result = wrapped(call.structure, data)
         if strip_exponent:
             result = result, xp.asarray(report.exponent, real_dtype(xp.dtype_name(data)), data)

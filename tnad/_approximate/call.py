@@ -10,7 +10,6 @@ from tnad._api.ncon import ncon
 from tnad._approximate.batches import Batch
 from tnad._approximate.contraction import Contraction, Outcome, Report
 from tnad._approximate.crosscheck import crosschecked
-from tnad._approximate.cuts import Limits
 from tnad._approximate.graph import simple_tensors
 from tnad._approximate.host import on_host
 from tnad._approximate.operands import structure_of_result, wrapped
@@ -27,6 +26,7 @@ from tnad._network.network import Network
 from tnad._network.tree import Path
 from tnad._program.types import real_dtype
 from tnad._schedule.progress import progress_bar
+from tnad.linalg._pipeline.cut import Truncation
 
 Item = TypeVar("Item")
 
@@ -51,7 +51,11 @@ class Call:
     """It takes and gives plain arrays, which for symmetric tensors are their data."""
 
     def __init__(
-        self, order: Order, structures: tuple[Structure, ...] | None, limits: Limits, wanted: Wanted
+        self,
+        order: Order,
+        structures: tuple[Structure, ...] | None,
+        limits: Truncation,
+        wanted: Wanted,
     ) -> None:
         self.order, self.limits, self.wanted = order, limits, wanted
         whole = order.batch.whole

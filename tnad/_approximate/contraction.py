@@ -1,6 +1,7 @@
 """Carries out an order's moves on the tensors."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import count
 from math import inf
 from statistics import median
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tnad._api.ncon import ncon
 from tnad._approximate import any_order, first_order
-from tnad._approximate.cuts import Cut, Limits, cut_of
+from tnad._approximate.cuts import Cut, cut_of
 from tnad._approximate.scale import brought_near_one
 from tnad._approximate.sectors import DenseBond, SymmetricBond, entries_of, is_odd, weight_of
 from tnad._approximate.sketch import Act, Move
@@ -16,6 +17,7 @@ from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
 from tnad._flags import Severity, flag
 from tnad._network.network import Labels, Network
+from tnad.linalg._pipeline.cut import Truncation
 from tnad.linalg._ties.resolution import resolution
 from tnad.symmetric import Tensor
 
@@ -70,7 +72,7 @@ class Contraction:
     """A weight is a matrix that stands for all on one side of a bond, as the r of its QR does."""
 
     def __init__(
-        self, network: Network, tensors: Arrays, limits: Limits, is_quick: bool, is_exact: bool
+        self, network: Network, tensors: Arrays, limits: Truncation, is_quick: bool, is_exact: bool
     ):
         """If it `is_quick`, the tensors are numpy's, and are differentiated once at most.
 
@@ -78,7 +80,8 @@ class Contraction:
         """
         self.least = [-inf if is_exact else inf] * len(tensors)  # as in `NearOne`
         self.may_underflow = False
-        self.truncation, self.factors = limits.truncation, first_order if is_quick else any_order
+        # A copy takes the lower cutoff of a rerun.
+        self.truncation, self.factors = replace(limits), first_order if is_quick else any_order
         self.cuts: list[Cut] = []
         self.exponent, self.has_dependent_weight = 0, False
         self.new_labels = count(len(network.sizes))

@@ -1,7 +1,7 @@
 """Where a bond is cut, and what that means for the derivative."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,16 +26,10 @@ class Cut(NamedTuple):
     overlap: float  # of the two sides: the largest value, as their weights have norm 1
 
 
-class Limits(NamedTuple):
-    max_bond: int
-    cutoff: float | None
-
-    @property
-    def truncation(self) -> Truncation:
-        """A cut through a multiplet would depend on rounding, so a small one is dropped whole."""
-        return Truncation(
-            *self, keep_multiplets=True, multiplet_width=1e-3, most_lowered=3, zero_level=0.0
-        )
+def limits(max_bond: int, cutoff: float | None) -> Truncation:
+    """A cut through a multiplet would depend on rounding, so a small one is dropped whole."""
+    how: dict[str, Any] = {"multiplet_width": 1e-3, "most_lowered": 3, "zero_level": 0.0}
+    return Truncation(max_bond, cutoff, keep_multiplets=True, **how)
 
 
 def cut_of(spectra: Sequence[np.ndarray], size: int, truncation: Truncation) -> Cut:

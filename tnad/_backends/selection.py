@@ -12,7 +12,6 @@ from tnad._backends.backend import Backend
 from tnad._backends.containers import introduce_containers
 from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array
-from tnad._backends.overloads import overloaded
 from tnad._blocks.structure import BlockSparse
 from tnad._config import BACKENDS, checked_backend_name, get_backend, settings
 
@@ -32,7 +31,6 @@ def backend_named(name: str) -> Backend:
 
 def in_full_precision(f: F) -> F:
     """`f`, safe from the modes in which a library multiplies at less than its arrays' precision."""
-    f = overloaded(f)
 
     @wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:

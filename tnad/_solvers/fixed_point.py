@@ -135,7 +135,7 @@ class _Iteration:
 
             # The last result is differentiated if `step` closes over anything that is.
             sources = [*split_arrays(params)[0], *last_result]
-            if settings.rerun.is_tapped:
+            if settings.rerun.measures_rates:
                 # A few steps show the rates. The adjoint may have no solution for a random
                 # cotangent, which is not invariant under the gauge of x.
                 for _ in range(3):

@@ -91,11 +91,13 @@ def with_implicit_derivative(
     `sources` are arrays that depend on everything differentiated that `residual` uses.
     """
     note("has_solver")
-    if not settings.rerun.is_tapped:
+    if not settings.rerun.measures_rates:
         return _differentiable(residual, x, params, sources, solver)
     # Measuring rates would make the Jacobian's solve nonlinear, so only the last call does it.
-    untapped = solver.backend.rerunning(is_tapped=False)(residual)
-    x = _differentiable(untapped, x, params, sources, replace(solver, goal=solver.rtol, rtol=1e-2))
+    unmeasured = solver.backend.rerunning(measures_rates=False)(residual)
+    x = _differentiable(
+        unmeasured, x, params, sources, replace(solver, goal=solver.rtol, rtol=1e-2)
+    )
     return x + 0 * residual(x, params)
 
 

@@ -1,6 +1,6 @@
 """Decompositions and matrix functions whose derivatives are right at tied and zero values."""
 
-from tnad.linalg import _gauge_on_tensors, _on_tensors  # noqa: F401  (they overload)
+from tnad.linalg import _on_tensors  # noqa: F401  (it overloads the whole decompositions)
 from tnad.linalg._eigh import eigh, truncated_eigh
 from tnad.linalg._expm import expm
 from tnad.linalg._functions import funm, matrix_power

@@ -3,18 +3,16 @@
 from typing import Any
 
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._backends.torch.compiling import never_compiled
+from tnad._backends.selection import backend_owning
 from tnad.linalg._algorithms.spectrum import Spectrum
-from tnad.linalg._input import checked_hermitian, for_each_matrix
+from tnad.linalg._input import checked_hermitian, for_each_matrix, public_linalg
 from tnad.linalg._matrices import adjoint
 from tnad.linalg._pipeline.factors import whole
 from tnad.linalg._pipeline.sectors import sectors_of, small_sectors_on_numpy
 from tnad.linalg._pipeline.truncate import truncated
 
 
-@never_compiled
-@in_full_precision
+@public_linalg
 def eigh(a: Any) -> tuple[Array, Array]:
     """The eigenvalues and eigenvectors of a Hermitian matrix, or of each in a stack.
 
@@ -33,8 +31,7 @@ def eigh(a: Any) -> tuple[Array, Array]:
     return for_each_matrix(decompose, checked_hermitian(a, "eigh", stack=True))
 
 
-@never_compiled
-@in_full_precision
+@public_linalg
 @small_sectors_on_numpy
 def truncated_eigh(
     a: Any,

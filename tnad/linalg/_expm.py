@@ -8,9 +8,8 @@ import math
 from typing import Any
 
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._backends.torch.compiling import never_compiled
-from tnad.linalg._input import checked_matrix, for_each_matrix
+from tnad._backends.selection import backend_owning
+from tnad.linalg._input import checked_matrix, for_each_matrix, public_linalg
 from tnad.linalg._matrices import identity
 
 # On a matrix of size 1 or less, the Taylor series to 4 × 6 terms is exact to rounding, and so
@@ -20,8 +19,7 @@ _MOST_SQUARINGS = 64
 _PLAIN_SQUARINGS = 8  # each doubles the error of an entry near 1
 
 
-@never_compiled
-@in_full_precision
+@public_linalg
 def expm(a: Any) -> Array:
     """The exponential of any square matrix, or of each in a stack.
 

@@ -9,13 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tnad._backends.operation import Array, Arrays
-from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._backends.torch.compiling import never_compiled
+from tnad._backends.selection import backend_owning
 from tnad._config import transforming
 from tnad._flags import Severity, flag
 from tnad._transforms.derivatives import jvp
 from tnad.linalg._algorithms.spectrum import Spectrum
-from tnad.linalg._input import checked_hermitian
+from tnad.linalg._input import checked_hermitian, public_linalg
 from tnad.linalg._matrices import adjoint, is_complex, positions, precision, reciprocal
 from tnad.linalg._pipeline.cut import Truncation
 from tnad.linalg._ties.openings import lifting, watched
@@ -37,8 +36,7 @@ _AT_ZERO = flag(
 )
 
 
-@never_compiled
-@in_full_precision
+@public_linalg
 def funm(a: Any, f: Callable[[Array], Array]) -> Array:
     """A function of a Hermitian matrix, with first and second derivatives that are exact at ties.
 
@@ -99,8 +97,7 @@ def _slope_and_curvature(
     ]
 
 
-@never_compiled
-@in_full_precision
+@public_linalg
 def matrix_power(a: Any, p: Any, cutoff: float | None = None) -> Array:
     """A real power of a Hermitian matrix, with first and second derivatives that are exact at ties.
 

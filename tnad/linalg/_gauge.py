@@ -5,22 +5,24 @@ from typing import Any
 import numpy as np
 
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._backends.torch.compiling import never_compiled
+from tnad._backends.selection import backend_owning
+from tnad._blocks.leg import dense_positions, difference
 from tnad.linalg._algorithms import spectra_of
-from tnad.linalg._input import checked_matrix
+from tnad.linalg._input import checked_matrix, public_linalg
 from tnad.linalg._matrices import adjoint, conj, identity, is_complex, precision
+from tnad.linalg._pipeline.sectors import square_matrices_of
 from tnad.linalg._polar import nearest_isometry
 from tnad.linalg._rules.eigh_series import eigh_series
 from tnad.linalg._ties.resolution import may_mix, resolution
 from tnad.numpy._dispatch import promoted
+from tnad.symmetric._data import dense_indices
+from tnad.symmetric._tensor import Tensor, checked_tensor
 
 # Each sweep carries the alignment across one more nonzero entry of the tensor.
 _FIRST_SWEEPS, _SWEEPS = 3, 10
 
 
-@never_compiled
-@in_full_precision
+@public_linalg
 def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
     """Choose the basis of a freshly truncated bond so that a tensor matches its last iterate.
 
@@ -38,6 +40,8 @@ def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
         magnitude and takes `tensor` to `old`, if one does. While the shapes of the two still
         differ, the arguments are returned as they are.
     """
+    if isinstance(values, Tensor):
+        return _of_tensors(values, tensor, old)
     values, tensor, old = promoted([values, tensor, old], inexact=True)[1]
     values = checked_matrix(values, "fix_gauge", square=True)
     size = len(values)
@@ -48,10 +52,35 @@ def fix_gauge(values: Any, tensor: Any, old: Any) -> tuple[Array, Array]:
         )
     if old.shape != tensor.shape:
         return values, tensor
-    return aligned(values, tensor, old)
+    return _aligned(values, tensor, old)
 
 
-def aligned(
+def _of_tensors(values: Tensor, tensor: Any, old: Any) -> tuple[Tensor, Tensor]:
+    """The tensor links each sector's gauge to the others', so all are aligned as one array."""
+    for x in (tensor, old):
+        checked_tensor(x, "fix_gauge, if values is one,")
+    square_matrices_of(values, "fix_gauge")
+    bond, legs = values.legs[0], tensor.legs
+    ends = "it has fewer than two" if len(legs) < 2 else None
+    if fault := ends or difference(bond, legs[0]) or difference(bond, legs[-1]):
+        raise ValueError(f"the first and last legs of the tensor must be the bond, but {fault}")
+    if old._structure is not tensor._structure or not len(tensor.data):
+        return values, tensor
+
+    xp, arrays = promoted([x.to_dense() for x in (values, tensor, old)])
+    sectors = np.arange(len(bond._sizes)).repeat(bond._sizes)[dense_positions(bond).argsort()]
+    in_one_sector = xp.constant(sectors[:, None] == sectors, arrays[0])
+    order = xp.argsort(-abs(xp.diag(xp.stop_gradient(arrays[0]))), 0)
+    found = _aligned(*(x[order][..., order] for x in (*arrays, in_one_sector)))
+    back = xp.argsort(order, 0)
+    values, tensor = (
+        x._with(array[back][..., back].reshape(-1)[dense_indices(x._structure)])
+        for x, array in zip((values, tensor), found, strict=True)
+    )
+    return values, tensor
+
+
+def _aligned(
     values: Array, tensor: Array, old: Array, in_one_sector: Any = True
 ) -> tuple[Array, Array]:
     """`fix_gauge` of checked arrays, with the largest value first. Only a sector's columns mix."""

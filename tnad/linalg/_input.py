@@ -6,10 +6,17 @@ from typing import Any
 import numpy as np
 
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_owning
+from tnad._backends.overloads import F, overloaded
+from tnad._backends.selection import backend_owning, in_full_precision
+from tnad._backends.torch.compiling import never_compiled
 from tnad._transforms.execution import vmap
 from tnad.linalg._matrices import adjoint, precision
 from tnad.numpy._dispatch import promoted
+
+
+def public_linalg(f: F) -> F:
+    """It runs at full precision, outside `torch.compile`, and in any form that `overloads` it."""
+    return never_compiled(in_full_precision(overloaded(f)))
 
 
 def inexact_array(a: Any) -> Array:

@@ -3,10 +3,9 @@
 from typing import Any
 
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._backends.torch.compiling import never_compiled
+from tnad._backends.selection import backend_owning
 from tnad._flags import Severity, flag, worst
-from tnad.linalg._input import checked_matrix, for_each_matrix
+from tnad.linalg._input import checked_matrix, for_each_matrix, public_linalg
 from tnad.linalg._matrices import adjoint, diagonal_matrix
 from tnad.linalg._rules.svd_series import svd_series
 from tnad.linalg._ties.openings import raising_rank, watched
@@ -19,8 +18,7 @@ _DEFICIENT = "polar has a matrix of deficient rank, whose isometry is not unique
 _NEARLY_DEFICIENT, _IS_DEFICIENT = (flag(x, *_DEFICIENT) for x in (Severity.MILD, Severity.GRAVE))
 
 
-@never_compiled
-@in_full_precision
+@public_linalg
 def polar(a: Any, side: str = "right") -> tuple[Array, Array]:
     """The polar decomposition of a matrix of any shape, or of each in a stack.
 

@@ -3,12 +3,10 @@
 from typing import Any
 
 from tnad._backends.operation import Array
-from tnad._backends.selection import in_full_precision
-from tnad._backends.torch.compiling import never_compiled
 from tnad._blocks.charges import as_codes
 from tnad._blocks.leg import bond_fault, new_leg
 from tnad._errors import NetworkError
-from tnad.linalg._input import checked_matrix
+from tnad.linalg._input import checked_matrix, public_linalg
 from tnad.linalg._matrices import padded
 from tnad.linalg._pipeline.cut import Truncation, TruncationInfo
 from tnad.linalg._pipeline.like import old_columns
@@ -26,8 +24,7 @@ from tnad.symmetric._tensor import Tensor, checked_tensor
 _Projectors = tuple[Array, Array, TruncationInfo | None]
 
 
-@never_compiled
-@in_full_precision
+@public_linalg
 @small_sectors_on_numpy
 def projectors(
     left: Any,

@@ -4,13 +4,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._backends.torch.compiling import never_compiled
+from tnad._backends.selection import backend_owning
 from tnad._config import settings
 from tnad._flags import Severity, flag, needs_guards, worst
-from tnad.linalg._complement import complement
-from tnad.linalg._input import checked_matrix, for_each_matrix
+from tnad.linalg._input import checked_matrix, for_each_matrix, public_linalg
 from tnad.linalg._matrices import adjoint, conj, identity, padded, positions
+from tnad.linalg._rules.complement import complement
 from tnad.linalg._rules.frame import Frame, lower_share
 from tnad.linalg._ties.guard import Role, guarded
 from tnad.linalg._ties.openings import raising_rank, watched
@@ -35,8 +34,7 @@ class _Factors(NamedTuple):
     flag: Array
 
 
-@never_compiled
-@in_full_precision
+@public_linalg
 def qr(a: Any, mode: str = "reduced") -> tuple[Array, Array]:
     """The QR decomposition of a matrix of any shape, or of each in a stack.
 

@@ -6,17 +6,15 @@ from functools import partial
 from typing import Any
 
 from tnad._backends.other import SYMMRAY
-from tnad._backends.selection import foreign_library, in_full_precision
-from tnad._backends.torch.compiling import never_compiled
-from tnad.linalg._input import inexact_array
+from tnad._backends.selection import foreign_library
+from tnad.linalg._input import inexact_array, public_linalg
 from tnad.linalg._pipeline.sectors import sectors_of, small_sectors_on_numpy
 from tnad.linalg._pipeline.truncate import truncated
 from tnad.symmetric._symmray import split_array
 from tnad.symmetric._tensor import Tensor
 
 
-@never_compiled
-@in_full_precision
+@public_linalg
 @small_sectors_on_numpy
 def split(
     tensor: Any,

@@ -3,17 +3,15 @@
 from typing import Any
 
 from tnad._backends.operation import Array
-from tnad._backends.selection import backend_owning, in_full_precision
-from tnad._backends.torch.compiling import never_compiled
+from tnad._backends.selection import backend_owning
 from tnad.linalg._algorithms import spectra_of
-from tnad.linalg._input import checked_matrix, for_each_matrix
+from tnad.linalg._input import checked_matrix, for_each_matrix, public_linalg
 from tnad.linalg._pipeline.factors import whole
 from tnad.linalg._pipeline.sectors import sectors_of, small_sectors_on_numpy
 from tnad.linalg._pipeline.truncate import truncated
 
 
-@never_compiled
-@in_full_precision
+@public_linalg
 def svd(a: Any) -> tuple[Array, Array, Array]:
     """The reduced singular value decomposition of a matrix, or of each in a stack.
 
@@ -28,8 +26,7 @@ def svd(a: Any) -> tuple[Array, Array, Array]:
     )
 
 
-@never_compiled
-@in_full_precision
+@public_linalg
 def svdvals(a: Any) -> Array:
     """The singular values of a matrix, or of each in a stack, in falling order.
 
@@ -47,8 +44,7 @@ def svdvals(a: Any) -> Array:
     return for_each_matrix(values_of, checked_matrix(a, "svdvals", stack=True))
 
 
-@never_compiled
-@in_full_precision
+@public_linalg
 @small_sectors_on_numpy
 def truncated_svd(
     a: Any,

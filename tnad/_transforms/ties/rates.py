@@ -1,7 +1,7 @@
 """How fast each argument changes the matrices that have ties or zeros.
 
-A backward pass finds that for all arguments at once. It starts from zero, and at each such matrix a
-*tap* adds a random cotangent. So neither the rest of the loss nor its units play any part.
+A backward pass finds that for all arguments at once. It starts from zero, and each such matrix
+adds a random cotangent. So neither the rest of the loss nor its units play any part.
 """
 
 from collections.abc import Callable
@@ -32,15 +32,15 @@ def restart_noise() -> None:
     _random.bit_generator.state = np.random.PCG64(0).state
 
 
-def tapped(a: Array, has_flag: Any, cotangents: Callable[[Array], Rates]) -> Array:
-    """`a`, with a tap if rates are being measured. `cotangents` makes them of a random matrix."""
+def measured(a: Array, has_flag: Any, cotangents: Callable[[Array], Rates]) -> Array:
+    """`a`, whose rates a rerun can measure. `cotangents` makes theirs from a random matrix."""
     xp = backend_owning(a)
-    if not (settings.rerun.is_tapped and xp.is_differentiated(a)):
+    if not (settings.rerun.measures_rates and xp.is_differentiated(a)):
         return a
     plain = xp.stop_gradient(a)
     passes = xp.astype(xp.zeros_like(plain) + (1 - 1 * has_flag), a.dtype)
     found = [xp.astype(x, a.dtype) for x in cotangents(_noise(plain))]
-    return xp.apply(_Tap(vars(running)), [a, passes, *found])[0]
+    return xp.apply(_Measurement(vars(running)), [a, passes, *found])[0]
 
 
 def _draw(like: np.ndarray) -> np.ndarray:
@@ -48,7 +48,7 @@ def _draw(like: np.ndarray) -> np.ndarray:
     return real + 1j * imaginary if like.dtype.kind == "c" else real
 
 
-# An operation is run anew in each turn of a loop or a batch, where equal taps could cancel.
+# An operation is run anew in each turn of a loop or a batch, where equal noise could cancel.
 _noise = custom_op(_draw, shape=lambda shape: shape)
 
 
@@ -58,7 +58,7 @@ def without_small_entries(rng: np.random.Generator, shape: tuple[int, ...]) -> n
 
 
 @dataclass(frozen=True, eq=False)
-class _Tap:
+class _Measurement:
     """The identity on its first input, but for the backward passes that measure a rate."""
 
     thread: dict[str, Any]  # on an accelerator, torch's backward pass has a thread of its own
@@ -75,7 +75,7 @@ class _Tap:
         xp = backend_owning(xs[0])
         if self.is_on_tangents or not xp.transposes_tangents:
             return tangents[:1]
-        return xp.apply(_Tap(self.thread, is_on_tangents=True), [tangents[0], *xs[1:]])
+        return xp.apply(_Measurement(self.thread, is_on_tangents=True), [tangents[0], *xs[1:]])
 
     def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
         found, rate = cotangents[0], running.rate or self.thread["rate"]

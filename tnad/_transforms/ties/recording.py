@@ -30,7 +30,7 @@ class Recording(Recorder):
     @property
     def has_flags(self) -> bool:
         has_flag = type(self.worst) is not int or self.worst > 0
-        return has_flag and settings.check_ties and not settings.rerun.is_tapped
+        return has_flag and settings.check_ties and not settings.rerun.measures_rates
 
     def passed_on(self, results: Arrays, flag: Any = None) -> Arrays:
         """The results, which report the flag again if anything differentiates them further."""

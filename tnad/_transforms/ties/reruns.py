@@ -84,7 +84,7 @@ class Reruns:
 
         restart_noise()
         is_fine = shift is not None
-        how = {"is_tapped": True, "is_fine": is_fine, "lowers_cutoffs": is_fine}
+        how = {"measures_rates": True, "is_fine": is_fine, "lowers_cutoffs": is_fine}
         found = [abs(self._vector(x)) for x in self._rerun(measured, shift, **how)[0]]
         named = dict(zip(wanted, found or [self.point * np.nan] * len(wanted), strict=True))
         return Rates(*(named.get(name, tnp.zeros_like(self.point)) for name in Rates._fields))

@@ -24,7 +24,7 @@ from tnad.linalg._krylov.linear_map import Map, Options, check_options, check_re
 from tnad.linalg._matrices import identity, reciprocal
 from tnad.linalg._rules.frame import standard_phases
 from tnad.linalg._ties.guard import Role, guarded
-from tnad.linalg._ties.openings import any_change, with_taps_on
+from tnad.linalg._ties.openings import any_change, measuring_also
 
 _SIZE, _LARGER_SIZE = 20, 48
 _TIED = "eigs has values that are tied", "use only their sum, and the span of their vectors"
@@ -218,12 +218,12 @@ class _Pairs:
         xp = backend_owning(values)
         values, vectors = (xp.on_derivative(x, 1, of_cut) for x in (values, vectors))
         tied = self.tied & (identity(len(values), values) == 0)
-        if settings.rerun.is_tapped:
+        if settings.rerun.measures_rates:
             row = np.random.default_rng(0).normal(size=self.vectors[:1].shape)
             image = self.map.of_rows(
                 xp.astype(xp.constant(row, values), self.vectors.dtype), params
             )
-            values = with_taps_on(values, [image], worst(of_cut, tied.any() * _MILD), any_change)
+            values = measuring_also(values, [image], worst(of_cut, tied.any() * _MILD), any_change)
         known = known_value(backend_of(values), tied.any())
         if len(values) == 1 or known is False:
             return [values, vectors]

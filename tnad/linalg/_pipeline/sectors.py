@@ -1,13 +1,13 @@
 """An array or a `Tensor` as one matrix for each sector, and the same again from their factors."""
 
 import math
-from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
 from tnad._backends.operation import Arrays
+from tnad._backends.overloads import F
 from tnad._backends.selection import backend_owning
 from tnad._blocks.leg import Leg, bond_fault
 from tnad._blocks.pattern import Axes
@@ -21,7 +21,6 @@ from tnad.symmetric._data import data_of
 from tnad.symmetric._matrices import SectorMatrices, square_fault
 from tnad.symmetric._tensor import Tensor, checked_tensor
 
-F = TypeVar("F", bound=Callable[..., Any])
 Factors = Arrays | None  # of one sector; None if it has no share of the new bond
 
 

@@ -154,7 +154,7 @@ class Pipeline:
 
     def _tilts(self) -> Arrays:
         """Weights that add up to zero, for the values of all sectors that tie at the cut."""
-        if not (settings.rerun.is_tapped and self.cuts[0].splits_tie is True):
+        if not (settings.rerun.measures_rates and self.cuts[0].splits_tie is True):
             return [0] * len(self.cuts)
         values = abs(self._values()) if self.which == "magnitude" else self._values()
         last = values[self._order()[sum(x.rank for x in self.cuts) - 1]]

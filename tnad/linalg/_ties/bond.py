@@ -10,7 +10,7 @@ from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
 from tnad._config import settings
 from tnad._flags import Severity, flag, needs_guards, note, with_severity, worst
-from tnad._transforms.ties.rates import Rates, tapped
+from tnad._transforms.ties.rates import Rates, measured
 from tnad.linalg._algorithms.spectrum import Spectrum
 from tnad.linalg._matrices import positions
 from tnad.linalg._ties.guard import Role, guarded
@@ -90,7 +90,7 @@ class Bond:
             cut = lifting(spectrum, noise, is_cut) / (form.cutoff or 1)
             return Rates(*(x / largest for x in (noise * has_flag, lost * has_flag, cut)))
 
-        return tapped(a, has_flag, cotangents)
+        return measured(a, has_flag, cotangents)
 
     def guarded(self, factors: Sequence[Array], roles: tuple[Role, ...]) -> list[Array]:
         """The factors, which report a grave flag if a loss is seen to tell tied values apart."""
@@ -214,7 +214,8 @@ def _at_stake(values: Array, rank: Any, form: Form, count: int) -> tuple[Array, 
     kept, tiny = places < rank, abs(values) < form.resolution.tiny * largest + floor
     tied = are_tied(values[:, None], values, width, floor) & kept & kept[:, None]
     at_cut = are_tied(values[:, None], values, form.resolution.tie, floor) & (kept != kept[:, None])
-    is_below = ~kept & (rank < min(form.most or 0, count))
+    is_small = tiny | (abs(values) <= 2 * (form.cutoff or 0) * largest)
+    is_below = ~kept & is_small & (rank < min(form.most or 0, count))
     is_cut = is_below & ((form.cutoff or 0) > ZERO_CUTOFF)
     is_zero = (tiny & (tiny & kept).any() & (tiny.sum() > form.is_signed)) | is_below
     return (tied | at_cut) & ~is_zero & ~is_zero[:, None], is_zero & ~is_cut, is_cut

@@ -1,4 +1,4 @@
-"""The changes of a matrix that open its ties or lift its zeros, as cotangents for a tap.
+"""The changes of a matrix that open its ties or lift its zeros, as cotangents that measure them.
 
 A value or a gap that is small but not zero counts in inverse proportion to its size. So one that
 merely falls off, and changes in proportion to itself, is not taken for one that opens.
@@ -10,7 +10,7 @@ from typing import Any
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
 from tnad._config import settings
-from tnad._transforms.ties.rates import Rates, tapped
+from tnad._transforms.ties.rates import Rates, measured
 from tnad.linalg._algorithms import spectra_of
 from tnad.linalg._algorithms.spectrum import Spectrum
 from tnad.linalg._matrices import adjoint, identity, precision
@@ -79,7 +79,7 @@ def watched(
         noise = noise * ((code > 0) / (unit + (unit == 0)))
         return Rates(noise, lost(noise), 0 * noise)
 
-    return tapped(xp.on_derivative(a, order, code), code > 0, cotangents)
+    return measured(xp.on_derivative(a, order, code), code > 0, cotangents)
 
 
 def any_change(noise: Array) -> Array:
@@ -87,10 +87,12 @@ def any_change(noise: Array) -> Array:
     return noise * (not settings.rerun.is_fine)
 
 
-def with_taps_on(result: Array, arrays: Arrays, code: Any, lost: Callable[[Array], Array]) -> Array:
-    """`result`, through which a backward pass also reaches taps on these arrays."""
-    taps = [watched(x, code, lost).reshape(-1)[:1].sum() for x in arrays]
-    return result + 0 * backend_owning(result).real(sum(taps))
+def measuring_also(
+    result: Array, arrays: Arrays, code: Any, lost: Callable[[Array], Array]
+) -> Array:
+    """`result`, through which a backward pass also measures the rates of these arrays."""
+    entries = [watched(x, code, lost).reshape(-1)[:1].sum() for x in arrays]
+    return result + 0 * backend_owning(result).real(sum(entries))
 
 
 def raising_rank(a: Array) -> Callable[[Array], Array]:
