@@ -31,35 +31,11 @@ def crosschecked(
     dense: Network | None,
 ) -> Report:
     """The report, with a discarded weight that covers any error found. A large one raises."""
-    reports = [_by_rivals(outcome, dense, arrays)] if dense else []
-    reports.append(_by_second_order(outcome, crosswise, arrays, shows_weight, dense))
-    return max(reports, key=lambda report: report.discarded_weight)
-
-
-def _by_rivals(outcome: Outcome, network: Network, arrays: Arrays) -> Report:
-    """A sum with no negative term is no less than some of its terms."""
-    xp, (result, report) = backend_owning(arrays[0]), outcome
-    if report.least_overlap > _LOW_OVERLAP and report.median_overlap < _FAIR_OVERLAP:
-        return report
-    if not (tensors := without_signs(network, [*map(xp.to_numpy, arrays)])):
-        return report
-    rounding = 10 * np.finfo(tensors[0].dtype).eps * len(tensors)
-    with np.errstate(divide="ignore"):
-        found = np.log(float(abs(xp.to_numpy(result)).sum())) + report.exponent * np.log(10)
-    if (bound := log_lower_bound(network, tensors, found)) <= found + rounding:
-        return report
-    return _with_error(report, expm1(min(bound - found, 18)), "a sum of a few of its terms", True)
-
-
-def _by_second_order(
-    outcome: Outcome,
-    crosswise: Callable[[Arrays], Outcome],
-    arrays: Arrays,
-    shows_weight: bool,
-    dense: Network | None,
-) -> Report:
-    xp, report = backend_owning(arrays[0]), outcome[1]
-    weight, eps = report.discarded_weight, float(np.finfo(xp.dtype_name(arrays[0])).eps)
+    xp, report = (
+        backend_owning(arrays[0]),
+        _by_rivals(outcome, dense, arrays) if dense else outcome[1],
+    )
+    weight, eps = outcome[1].discarded_weight, float(np.finfo(xp.dtype_name(arrays[0])).eps)
     dropped = weight**0.5 + eps
     # The two sides of a bond favour different states. An error grows by up to 1 / overlap.
     is_frustrated = report.least_overlap < min(_LOW_OVERLAP, dropped / _NEGLIGIBLE_ERROR)
@@ -81,7 +57,23 @@ def _by_second_order(
         return report  # the loss is the second order's
     # A sum that cancels, as by a symmetry, is rightly noise in any order.
     can_cancel = can_cancel and not (dense and without_signs(dense, [*map(xp.to_numpy, arrays)]))
-    return _with_error(report, error, "a second order", is_frustrated or not can_cancel)
+    found = _with_error(outcome[1], error, "a second order", is_frustrated or not can_cancel)
+    return max(report, found, key=lambda x: x.discarded_weight)
+
+
+def _by_rivals(outcome: Outcome, network: Network, arrays: Arrays) -> Report:
+    """A sum with no negative term is no less than some of its terms."""
+    xp, (result, report) = backend_owning(arrays[0]), outcome
+    if report.least_overlap > _LOW_OVERLAP and report.median_overlap < _FAIR_OVERLAP:
+        return report
+    if not (tensors := without_signs(network, [*map(xp.to_numpy, arrays)])):
+        return report
+    rounding = 10 * np.finfo(tensors[0].dtype).eps * len(tensors)
+    with np.errstate(divide="ignore"):
+        found = np.log(float(abs(xp.to_numpy(result)).sum())) + report.exponent * np.log(10)
+    if (bound := log_lower_bound(network, tensors, found)) <= found + rounding:
+        return report
+    return _with_error(report, expm1(min(bound - found, 18)), "a sum of a few of its terms", True)
 
 
 def _with_error(report: Report, error: float, witness: str, may_raise: bool) -> Report:

@@ -5,12 +5,14 @@ series. These rules leave out all that the contraction cannot see, such as the b
 keep their digits however small a kept value is.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 from math import sqrt
 
 import numpy as np
 
-from tnad._backends.operation import Array, Arrays, ArrayType
+from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_named
 from tnad.linalg._algorithms import spectra_of
 from tnad.linalg._matrices import adjoint, conj
@@ -21,53 +23,38 @@ def weight(matrix: Array) -> Array:
     xp = backend_named("numpy")
     if not xp.is_differentiated(matrix):
         return np.linalg.qr(matrix, mode="r")
-    return xp.apply(_Weight(xp.stop_gradient(matrix)), [matrix])[0]
-
-
-class _Weight:
-    has_one_output = True
-
-    def __init__(self, matrix: np.ndarray) -> None:
-        self.q, self.r = np.linalg.qr(matrix)
-
-    def evaluate(self, xs: Arrays) -> Arrays:
-        return [self.r]
-
-    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
-        return [(self.r.shape, self.r.dtype.name)]
-
-    def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
-        return [adjoint(self.q) @ tangents[0]]
-
-    def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
-        return [self.q @ cotangents[0]]
+    q, r = np.linalg.qr(xp.stop_gradient(matrix))
+    return xp.apply(_Linearised(r, adjoint(q).__matmul__, q.__matmul__), [matrix])[0]
 
 
 def unit(weight: Array) -> Array:
     """Of norm 1, unless it is zero. Its phase means nothing either, and does not change."""
     xp = backend_named("numpy")
-    operation = _Unit(xp.stop_gradient(weight))
-    return xp.apply(operation, [weight])[0] if xp.is_differentiated(weight) else operation.unit
+    plain = xp.stop_gradient(weight)
+    factor = 1 / (sqrt(np.vdot(plain, plain).real) or 1)
+    found = plain * factor
+
+    def across(change: Array) -> Array:
+        return (change - np.vdot(found, change) * found) * factor
+
+    return found if plain is weight else xp.apply(_Linearised(found, across, across), [weight])[0]
 
 
-class _Unit:
+@dataclass(eq=False)
+class _Linearised:
+    value: Array
+    push: Callable[[Array], Array]
+    pull: Callable[[Array], Array]
     has_one_output = True
 
-    def __init__(self, weight: np.ndarray) -> None:
-        self.factor = 1 / (sqrt(np.vdot(weight, weight).real) or 1)
-        self.unit = weight * self.factor
-
     def evaluate(self, xs: Arrays) -> Arrays:
-        return [self.unit]
+        return [self.value]
 
-    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
-        return inputs
+    def jvp(self, tangents: Arrays, *_: Arrays) -> Arrays:
+        return [self.push(tangents[0])]
 
-    def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
-        return [(tangents[0] - np.vdot(self.unit, tangents[0]) * self.unit) * self.factor]
-
-    def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
-        return self.jvp(cotangents, outputs, xs)
+    def vjp(self, cotangents: Arrays, *_: object) -> Arrays:
+        return [self.pull(cotangents[0])]
 
 
 class Product:
@@ -100,9 +87,6 @@ class Product:
 
     def evaluate(self, xs: Arrays) -> Arrays:
         return [self.pt, self.q, np.diag(self.root[:, 0]).astype(self.u.dtype, copy=False)]
-
-    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
-        return [(y.shape, y.dtype.name) for y in self.evaluate([])]
 
     def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
         pairs = zip(tangents, (self.left, self.right), strict=True)

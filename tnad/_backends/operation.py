@@ -18,14 +18,12 @@ class Operation(Protocol):
     jax reaches `vjp` only through the linear operations that `jvp` applies, and gives it None for
     their outputs and for the wanted inputs. An operation whose `broadcasts` is true is given a
     whole batch at once, on leading axes. One with `once_differentiated` is replaced by that for
-    jax's outer transforms. `has_one_output` spares numpy some time.
+    jax's outer transforms. `has_one_output` spares numpy some time. To be traced, one whose
+    outputs are not just one array like its first input needs `output_types(input_types)`.
     """
 
     def evaluate(self, xs: Arrays) -> Arrays:
         """The outputs, for inputs that are neither differentiated nor batched."""
-
-    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
-        """What `evaluate` would return, for a backend that is tracing."""
 
     def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
         """A tangent for each output."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Array, Arrays, ArrayType, Scalar
+from tnad._backends.operation import Array, Arrays, Scalar
 from tnad._config import settings, transforming
 from tnad._errors import DerivativeError
 from tnad._flags import note
@@ -177,9 +177,6 @@ class _Inverse:
             return self.jacobian.backend.stop_gradient(image)
 
         return [self.solver(matvec, xs[0])]
-
-    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
-        return inputs
 
     def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
         same = _Inverse(self.jacobian, self.solver, self.adjoint)

@@ -26,7 +26,7 @@ from tnad._transforms.arguments import (
 )
 from tnad._transforms.closures import Snapshot
 from tnad._transforms.containers import Tree, is_leaf, leaves, rebuild
-from tnad._transforms.packing import Packing
+from tnad._transforms.packing import packed
 from tnad._transforms.ties.limits import settled
 from tnad._transforms.ties.recording import Recording
 from tnad._transforms.ties.reruns import Derivative
@@ -225,7 +225,7 @@ def _settled_along(
     """A `jvp` is the derivative by the distance along a line, here in the arguments' own units."""
     backend, point = record.backend, constant(f.inputs)
     with transforming(backend.name):
-        speed, size = (abs(Packing(x).pack(x)).max() for x in (constant(directions), point))
+        speed, size = (abs(packed(x)).max() for x in (constant(directions), point))
         unit = 2 ** tnp.floor(tnp.log2((speed + (speed == 0)) / tnp.maximum(size, 1)))
 
         def times(factor: Array, arrays: Arrays) -> Arrays:

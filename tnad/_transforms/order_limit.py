@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Array, Arrays, ArrayType
+from tnad._backends.operation import Array, Arrays
 
 
 def limit_order(backend: Backend, x: Array, order: int, message: str) -> Array:
@@ -25,9 +25,6 @@ class _Ones:
 
     def evaluate(self, xs: Arrays) -> Arrays:
         return [tnp.ones_like(xs[0])]
-
-    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
-        return inputs
 
     def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
         return [tangents[0] * self._slope(xs[0])]

@@ -41,3 +41,7 @@ class Packing:
                 x = x[: len(x) // 2] + 1j * x[len(x) // 2 :]
             arrays.append(tnp.astype(tnp.reshape(x, kind.shape), kind.dtype))
         return arrays
+
+
+def packed(arrays: Arrays) -> Array:
+    return Packing(arrays).pack(arrays)

@@ -44,7 +44,8 @@ def _evaluate(*xs: Array, operation: _Held) -> Arrays:
 
 
 def _output_types(*inputs: Any, operation: _Held) -> list[Any]:
-    types = operation().output_types([(x.shape, x.dtype.name) for x in inputs])
+    of_inputs = getattr(operation(), "output_types", lambda types: types[:1])
+    types = of_inputs([(x.shape, x.dtype.name) for x in inputs])
     return [type_like(inputs, shape, jax.dtypes.canonicalize_dtype(t)) for shape, t in types]
 
 

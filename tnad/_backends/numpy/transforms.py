@@ -21,7 +21,6 @@ from tnad._backends.numpy.functions import astype, broadcast_to, copy, stack
 from tnad._backends.operation import (
     Array,
     Arrays,
-    ArrayType,
     Function,
     FunctionWithAux,
     Operation,
@@ -220,9 +219,6 @@ class _Recomputed:
 
     def evaluate(self, xs: Arrays) -> Arrays:
         return self.outputs
-
-    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
-        return [(y.shape, y.dtype.name) for y in self.outputs]
 
     def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
         return pushed_through(self.backend, self.f, xs, tangents)

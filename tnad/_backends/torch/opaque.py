@@ -28,7 +28,7 @@ def _run(xs: Arrays, number: int) -> Arrays:
 
 @_run.register_fake
 def _outputs(xs: Arrays, number: int) -> Arrays:
-    types = _operations[number].output_types([])
+    types = _operations[number].output_types([])  # type: ignore[attr-defined]
     return [xs[0].new_empty(shape, dtype=native_dtype(dtype)) for shape, dtype in types]
 
 

@@ -111,7 +111,7 @@ class _Check:
         is_plain = ~is_at_least(flag, least) & (not self.record.is_second_order)
         stands = start.is_settled | (is_shut & (is_plain | is_probing()))
         tries = tnp.maximum(is_shut * (1 if self.record.is_second_order else 2), 1 * may_turn)
-        stands = reruns.repeat(lambda number, x: ~x & (number < tries), by_values, stands)[1]
+        stands = reruns.repeat(lambda number, x: ~x & (number < tries), by_values, stands)
         start = start._replace(is_settled=stands)
         return reruns.when(~stands, lambda: self._by_derivatives(start), start)
 
@@ -135,7 +135,7 @@ class _Check:
         if self.record.has_high_cutoff or self.record.is_compiled:
             self.rates = self.rates._replace(cut=self.reruns.rates(None, ("cut",)).cut)
         tries = len(self.precision.steps)
-        return self.reruns.repeat(lambda n, x: ~x.is_settled & (n < tries), self._attempt, start)[1]
+        return self.reruns.repeat(lambda n, x: ~x.is_settled & (n < tries), self._attempt, start)
 
     def _attempt(self, number: Any, before: Outcome) -> Outcome:
         reruns, steps = self.reruns, self._steps(number, before.slowest)

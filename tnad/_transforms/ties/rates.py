@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tnad._backends.operation import Array, Arrays, ArrayType
+from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
 from tnad._config import settings
 from tnad._flags import running
@@ -67,9 +67,6 @@ class _Measurement:
 
     def evaluate(self, xs: Arrays) -> Arrays:
         return xs[:1]
-
-    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
-        return inputs[:1]
 
     def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
         xp = backend_owning(xs[0])

@@ -1,8 +1,9 @@
 """A function at nearby points: its values, derivatives and rates, as constant real arrays."""
 
-import math
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from tnad._config import config, settings, transforming
 from tnad._flags import Recorder, running
 from tnad._transforms.containers import leaves, rebuild
 from tnad._transforms.norms import epsilon
-from tnad._transforms.packing import Packing
+from tnad._transforms.packing import Packing, packed
 from tnad._transforms.ties.rates import Rates, restart_noise
 from tnad._transforms.ties.recording import Recording
 
@@ -46,7 +47,7 @@ class Reruns:
         self.failure: Exception | None = None  # as the function may raise outside its domain
         with self.at_home():
             self.outputs, self.arguments = self._brought(outputs), Packing(self._brought(xs))
-            self.dtype = _packed(self._brought([*xs, *outputs])).dtype
+            self.dtype = packed(self._brought([*xs, *outputs])).dtype
             self.point, self.output = self._vector(xs), self._value(outputs)[0]
             self.layout, self.first = Packing(self._brought(found)), self._matrix(found)
             self.flag = self.home.asarray(record.worst, like=self.output)
@@ -110,21 +111,21 @@ class Reruns:
     def _value(self, outputs: Arrays) -> Arrays:
         found = self._brought(outputs)
         if not Packing(self.outputs).fits(found):
-            found = [y * math.nan for y in self.outputs]
+            found = [y * np.nan for y in self.outputs]
         moved, resized, norm = 0, 0, tnp.linalg.norm
         for new, old in zip(map(tnp.ravel, found), map(tnp.ravel, self.outputs), strict=True):
             moved += norm(new - old)
             resized += abs(norm(new) - norm(old)) if len(old) > 1 else norm(new - old)
-        vector = _packed(found)
+        vector = packed(found)
         if self.of.cotangents is not None:
-            vector = tnp.sum(vector * _packed(self._brought(self.of.cotangents)), keepdims=True)
+            vector = tnp.sum(vector * packed(self._brought(self.of.cotangents)), keepdims=True)
         return [tnp.astype(x, self.dtype) for x in (vector, resized / moved)]
 
     def _matrix(self, derivative: Arrays) -> Array:
         return self._vector(derivative).reshape(len(self.output), -1)
 
     def _vector(self, arrays: Arrays) -> Array:
-        return tnp.astype(_packed(self._brought(arrays)), self.dtype)
+        return tnp.astype(packed(self._brought(arrays)), self.dtype)
 
     def _brought(self, arrays: Arrays) -> Arrays:
         bring = self.backend.known_value if self.is_on_host else self.backend.stop_gradient
@@ -133,24 +134,22 @@ class Reruns:
     def constant(self, values: Any) -> Array:
         return self.home.asarray(np.asarray(values), self.dtype, like=self.output)
 
-    def repeat(self, proceed: Callable[..., Any], body: Callable[..., Any], start: Any) -> Any:
-        """`state = body(count, state)` while `proceed(count, state)`. It gives both."""
-
-        def turn(pair: tuple[Any, Any]) -> tuple[Any, Any]:
-            return pair[0] + 1, body(*pair)
-
+    def repeat(self, proceed: Callable[..., Any], body: Callable[..., Any], state: Any) -> Any:
+        """`state = body(count, state)` while `proceed(count, state)`."""
         if self.is_traced:
-            return self.backend.tracing.while_loop(lambda pair: proceed(*pair), turn, (0, start))
-        count, state = 0, start
-        while self.home.known_value(go := self.home.asarray(proceed(count, state)), True).any():
-            old, (count, state) = state, turn((count, state))
+            loop = self.backend.tracing.while_loop
+            return loop(lambda x: proceed(*x), lambda x: (x[0] + 1, body(*x)), (0, state))[1]
+        for count in itertools.count():
+            if not self.home.known_value(
+                go := self.home.asarray(proceed(count, state)), True
+            ).any():
+                return state
+            old, state = state, body(count, state)
             if not self.is_on_host:  # under vmap, an entry that has finished keeps its state
-                pairs = zip(leaves(state), leaves(old), strict=True)
-                state = rebuild(state, [tnp.where(go, *pair) for pair in pairs])
-        return count, state
+                state = rebuild(state, [*map(partial(tnp.where, go), leaves(state), leaves(old))])
 
     def when(self, is_wanted: Array, f: Callable[[], Any], otherwise: Any) -> Any:
-        return self.repeat(lambda count, _: is_wanted & (count == 0), lambda *_: f(), otherwise)[1]
+        return self.repeat(lambda count, _: is_wanted & (count == 0), lambda *_: f(), otherwise)
 
     def sampled(
         self, f: Callable, shifts: Array, like: Arrays, count: int, is_enough: Any = None
@@ -165,8 +164,4 @@ class Reruns:
         def proceed(k: Any, stacks: Arrays) -> Any:
             return (k < count) & ((k != 2) | ~is_enough(stacks[0]) if is_enough else True)
 
-        return self.repeat(proceed, add, [tnp.stack([x] * len(shifts)) for x in like])[1]
-
-
-def _packed(arrays: Arrays) -> Array:
-    return Packing(arrays).pack(arrays)
+        return self.repeat(proceed, add, [tnp.stack([x] * len(shifts)) for x in like])

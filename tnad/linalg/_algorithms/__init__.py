@@ -21,10 +21,7 @@ ALGORITHMS: dict[str, Any] = {
 
 
 def spectra_of(
-    matrices: Arrays,
-    counts: Sequence[int] = (),
-    method: str = "auto",
-    which: str | None = None,
+    matrices: Arrays, counts: Sequence[int] = (), method: str = "auto", which: str | None = None
 ) -> list[Spectrum]:
     """So many singular values of each matrix, or all; with `which`, eigenvalues in that order."""
     xp, name, ranked = (

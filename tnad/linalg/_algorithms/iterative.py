@@ -15,17 +15,8 @@ from tnad.linalg._ties.resolution import are_tied, noise_floor, ranking
 _SMALLEST_GAP = 1e-3
 
 
-def svd(a: Array, count: int, is_forced: bool) -> Spectrum | None:
-    """At least `count` singular triples, and on to the end of a multiplet."""
-    return _leading(a, count, is_forced, None)
-
-
-def eigh(a: Array, count: int, is_forced: bool, which: str) -> Spectrum | None:
-    """Likewise, the most wanted eigenpairs of a Hermitian matrix."""
-    return _leading(a, count, is_forced, which)
-
-
-def _leading(a: Array, count: int, is_forced: bool, which: str | None) -> Spectrum | None:
+def _leading(a: Array, count: int, is_forced: bool, which: str | None = None) -> Spectrum | None:
+    """At least `count` singular triples, or eigenpairs by `which`, up to the end of a multiplet."""
     # A block finds at most as many members of a multiplet as it is wide.
     width = count + max(8, count // 8)
     # The first steps, which tell whether to go on, must cost a small part of what LAPACK does.
@@ -40,6 +31,9 @@ def _leading(a: Array, count: int, is_forced: bool, which: str | None) -> Spectr
     if found and is_wide:
         found = found._replace(u=adjoint(found.vh), vh=adjoint(found.u))
     return found if not found or host is a else Spectrum(*(xp.asarray(x, like=a) for x in found))
+
+
+svd = eigh = _leading
 
 
 def _search(

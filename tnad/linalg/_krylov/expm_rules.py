@@ -53,9 +53,6 @@ class Exponential:
             image = None if self.image is None else taken(self.image)
             return [self._checked(flow, *flow.evolved(taken(xs[0]), image))]
 
-    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
-        return inputs[:1]
-
     def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
         along, directions = _present(range(len(xs)), tangents)
         return self._for_derivatives().tangent(along, xs, directions)

@@ -62,7 +62,8 @@ def whole(
 def _remainder(a: Array, spectrum: Spectrum, count: int, is_signed: bool) -> Remainder:
     """What stands for the values that are not listed."""
     xp, (u, values, vh, following) = backend_owning(a), spectrum
-    a, floor, kept = xp.stop_gradient(a), noise_floor(values, max(a.shape)), values[:count]
+    a, kept = xp.stop_gradient(a), values[:count]
+    floor = noise_floor(xp.maximum(abs(values), abs(a).max()), max(a.shape))
     if is_signed:
         return Remainder(a, u, kept, ~are_tied(kept, following, 0, floor), floor)
     v = adjoint(vh)

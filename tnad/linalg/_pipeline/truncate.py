@@ -82,9 +82,12 @@ class Pipeline:
     def _spectra(self) -> list[Spectrum]:
         """Each with the values that `cutoff` drops last."""
         truncation, xp = self.truncation, self.xp
-        # A cutoff is a share of the largest magnitude, which the leading values need not include.
-        is_scattered = truncation.cutoff is not None and self.which in ("smallest", "largest")
-        needs_all = is_scattered or (truncation.return_info and truncation.method == "auto")
+        # Cutoffs and ties are measured by the largest magnitude, which is at either end.
+        is_by_sign = self.which in ("smallest", "largest")
+        is_scattered = is_by_sign and truncation.cutoff is not None
+        needs_all = is_scattered or (
+            truncation.method == "auto" and (is_by_sign or truncation.return_info)
+        )
         counts = self.shares or [truncation.max_rank or len(a) for a in self.matrices]
         counts = [] if needs_all else [n or 1 for n in counts]
         spectra = spectra_of(self.matrices, counts, truncation.method, self.which)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Array, Arrays, ArrayType
+from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_named, backend_owning
 from tnad.linalg._algorithms.lanczos import Bases, Map, lengths, outside, overlaps
 from tnad.linalg._matrices import precision, reciprocal
@@ -48,9 +48,6 @@ class _Resolvent:
         types = [(xs[0].shape, self.backend.dtype_name(xs[0]))]
         return self.backend.tracing.call_on_host(_solved, xs, types)
 
-    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
-        return inputs[:1]
-
     def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
         return self.of(tangents[0], xs[1:])
 
@@ -60,7 +57,7 @@ class _Resolvent:
 
 def _solved(xs: Arrays) -> Arrays:
     b, a, vectors, values, solved, _ = xs
-    xp, rows, count = backend_owning(b), len(a), len(values)
+    xp, rows, count = backend_owning(b), len(a), vectors.shape[1] // 2
     sizes = xp.max(abs(b), axis=(0,), keepdims=False) * solved
     if not 0 < float(sizes.max()) < math.inf:
         return [b * sizes]

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tnad._backends.operation import Array, Arrays, ArrayType, pushed_through
+from tnad._backends.operation import Array, Arrays, pushed_through
 from tnad._backends.selection import backend_owning
 from tnad.linalg._matrices import (
     adjoint,
@@ -65,8 +65,9 @@ def svd_series(
     kept = None if rank is None else positions(count, u) < rank
     shift: Any = None
     if order:
-        divisors = _divisors(u, values, vh, how, count, rank, remainder, carries)
-        inverse_gaps, inverse_sums, inverse_values, multiplets, floor = divisors
+        floor = remainder.floor if remainder else noise_floor(values, max(len(u), vh.shape[1]))
+        divisors = _divisors(values, floor, how, count, rank, carries)
+        inverse_gaps, inverse_sums, inverse_values, multiplets = divisors
     for _ in range(order):
         on_left = left.residual(change @ right.columns, shift)
         on_right = right.residual(
@@ -112,21 +113,13 @@ def svd_series(
 
 
 def _divisors(
-    u: Array,
-    values: Array,
-    vh: Array,
-    how: Resolution,
-    count: int,
-    rank: Any = None,
-    remainder: Remainder | None = None,
-    carries: bool = False,
+    values: Array, floor: Array, how: Resolution, count: int, rank: Any, carries: bool
 ) -> tuple[Array, ...]:
-    """1 / gaps, 1 / sums and 1 / values where they count; the multiplets; and the noise floor."""
+    """1 / gaps, 1 / sums and 1 / values where they count; and the multiplets."""
     first, every = values[:count], values[:, None]
-    floor = remainder.floor if remainder else noise_floor(values, max(len(u), vh.shape[1]))
     least = floor + how.tiny * values[0] * carries  # that may be divided by
     has_size = (first > least) | (every > least)
-    is_kept = positions(len(values), u)[:, None] < (count if rank is None else rank)
+    is_kept = positions(len(values), values)[:, None] < (count if rank is None else rank)
     tied = are_tied(first, every, how.multiplet, floor) & is_kept
     tied = tied | are_tied(first, every, how.tie, floor) | ~has_size
     share = lower_share(len(values), count, values) / 2
@@ -134,7 +127,7 @@ def _divisors(
     inverse_sums = share * reciprocal(first + every, has_size)
     inverse_values = reciprocal(first, first > least)
     multiplets = tied[:count] if rank is None else (tied & is_kept & is_kept[:count].T)[:count]
-    return inverse_gaps, inverse_sums, inverse_values, multiplets, floor
+    return inverse_gaps, inverse_sums, inverse_values, multiplets
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,16 +144,16 @@ class _FirstOrder:
         constants = self.u, self.values, self.vh, self.how
         return list(svd_series(xs[0], order, *constants, count=self.count, is_recorded=True))
 
-    def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
-        return [(x.shape, x.dtype.name) for x in self.evaluate([None])]
-
     def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
         return pushed_through(backend_owning(self.u), partial(self.evaluate, order=1), xs, tangents)
 
     def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
         """The series' steps, transposed and in reverse."""
         u, v, count, size = self.u, adjoint(self.vh), self.count, len(self.values)
-        gaps, sums, inverses, multiplets, _ = _divisors(u, self.values, self.vh, self.how, count)
+        floor = noise_floor(self.values, max(len(u), len(v)))
+        gaps, sums, inverses, multiplets = _divisors(
+            self.values, floor, self.how, count, None, False
+        )
         kept_u, kept_v, first = u[:, :count], v[:, :count], self.values[:count]
         phases = standard_phases(kept_u)
         of_u, of_v = cotangents[0] * phases.conj(), adjoint(cotangents[2]) * phases.conj()
