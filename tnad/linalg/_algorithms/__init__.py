@@ -24,11 +24,7 @@ def spectra_of(
     matrices: Arrays, counts: Sequence[int] = (), method: str = "auto", which: str | None = None
 ) -> list[Spectrum]:
     """So many singular values of each matrix, or all; with `which`, eigenvalues in that order."""
-    xp, name, ranked = (
-        backend_owning(matrices[0]),
-        "eigh" if which else "svd",
-        [which] * bool(which),
-    )
+    xp, (name, *ranked) = backend_owning(matrices[0]), ("eigh", which) if which else ("svd",)
     tried = ALGORITHMS.values() if method == "auto" else (ALGORITHMS[method], lapack)
     functions = [getattr(x, name) for x in tried if hasattr(x, name)]
     plain = [xp.stop_gradient(a) for a in matrices]
