@@ -139,6 +139,7 @@ class _Check:
 
     def _attempt(self, number: Any, before: Outcome) -> Outcome:
         reruns, steps = self.reruns, self._steps(number, before.slowest)
+        (first, *_), least, opens, *_ = self.precision
         # A second derivative may pass through an argument that reaches a matrix at second order.
         moves = self.counts | (number == 0) | self.record.is_second_order
         shifts, count = self.directions * steps * moves, 7 if len(steps) > 1 else 5
@@ -147,8 +148,9 @@ class _Check:
         # With no flag left the rules are right, even if the function differs from them on purpose.
         is_sure, none = flags[:4].max() == 0, Rates(*[tnp.zeros_like(steps)] * 3)
         nearby = reruns.when(~is_sure, lambda: self._rates(shifts[0]), none)
-        whole = tnp.maximum(self.rates.whole, self.precision.least / self.size)
-        harmless = 10 * self.precision.opens * tnp.minimum(nearby.whole, whole)
+        whole = tnp.minimum(nearby.whole, tnp.maximum(self.rates.whole, least / self.size))
+        # A long step lifts all but the slowest zeros, and what they lose is rounding.
+        harmless = tnp.where(self._step(number) > 2 * first, opens ** (1 / 3), 10 * opens) * whole
         is_open = ~(nearby.lost <= harmless + self.rounding / self.size * (number >= _BY_RATES))
 
         found = self._limit(number, Slopes.of(slopes), steps * self.counts, before)
@@ -161,7 +163,7 @@ class _Check:
         is_good = (is_good | (is_rounding & (number == _BY_RATES))) & ~is_open.any()
         return found._replace(
             is_settled=is_good & ~is_at_least(flags[:4].max(), Severity.CONSTANT),
-            slowest=tnp.where(is_open & (nearby.whole > 0), nearby.whole, before.slowest),
+            slowest=tnp.where(nearby.lost > 0.1 * whole, nearby.whole, before.slowest),
         )
 
     def _limit(self, number: Any, slopes: Slopes, steps: Array, before: Outcome) -> Outcome:
@@ -176,7 +178,7 @@ class _Check:
         ratio = tnp.maximum(self._step(number), 3e-3 * (curvature > 3e-3 * largest))
         is_shortest = number == len(self.precision.steps) - 2  # it may meet a jump in curvature
         scale = size + spread(tnp.where(lost < np.inf, lost, 0), steps) + is_shortest * largest
-        allowed = rtol * scale + 10 * ratio * curvature + floor / self.precision.steps[1] ** 2
+        allowed = rtol * scale + 30 * ratio * curvature + floor / self.precision.steps[1] ** 2
         has_kink = kink > KINK * size + rtol * change + tnp.where(size > noise, noise / 8, noise)
         has_kink = has_kink | ((kink + 3 * jitter > before.kinks / 3) & (number > _BY_RATES))
         is_single = sideways <= 10 * (KINK * size + 10 * (change + curvature) + noise)

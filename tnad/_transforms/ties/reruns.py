@@ -29,10 +29,7 @@ class Derivative(NamedTuple):
 
 
 class Reruns:
-    """The arrays are numpy's if the values are known, as small steps cost least there.
-
-    `point` and `output` are vectors, and `first`, the derivative that is flagged, is a matrix.
-    """
+    """`point` and `output` are vectors, and `first`, the flagged derivative, is a matrix."""
 
     def __init__(
         self, record: Recording, of: Derivative, xs: Arrays, outputs: Arrays, found: Arrays
@@ -42,6 +39,7 @@ class Reruns:
         arrays = [*xs, *outputs, *found, *[record.worst] * (type(record.worst) is not int)]
         self.is_traced = any(backend.known_value(x, whole_batch=True) is None for x in arrays)
         self.is_on_host = all(backend.known_value(x) is not None for x in arrays)
+        # Small steps cost least on numpy.
         self.backend, self.home = backend, backend_named("numpy") if self.is_on_host else backend
         self.samples: list[Arrays] = []  # the latest derivatives, as the backend gave them
         self.failure: Exception | None = None  # as the function may raise outside its domain
