@@ -202,12 +202,9 @@ class Truncation:
             size: The longer side of their matrix, which sets the level of its rounding noise.
             unlisted_norm: The 2-norm of any further values, which are all dropped.
         """
-        xp = backend_owning(values)
-        known = xp.known_value(values)
-        if not all(
-            x is None or isinstance(x, numbers.Real) for x in (self.old_rank, self.zero_level)
-        ):
-            known = None
+        limits = self.old_rank, self.zero_level
+        is_traced = not all([x is None or isinstance(x, (int, float)) for x in limits])
+        known = None if is_traced else backend_owning(values).known_value(values)
         if known is None and self.depends_on_values and not self.pad:
             raise ValueError(
                 "under jit or vmap the values are not known, so neither is the rank that cutoff, "
@@ -215,11 +212,15 @@ class Truncation:
             )
         values = values if known is None else known
         floor = noise_floor(values, size)
+        rank = self._rank_allowed(values, floor, unlisted_norm)
+        columns = (self.max_rank or len(values)) if self.pad else None
+        if known is not None:  # the usual case, of a cut at a clear gap, needs no more
+            pair, width = values[(rank := int(rank)) - 1 : rank + 1].tolist(), self.width(values)
+            if len(pair) < 2 or not are_tied(pair[0], pair[1], width, float(floor)):
+                return Cut(rank, columns or rank, False)
         ranks = positions(len(values), values) + 1
         # A cut among zeros loses nothing, if only zeros follow.
         before_zeros = ranks[:-1] < ((abs(values) > 32 * floor) * ranks).max()
-
-        rank = self._rank_allowed(values, floor, unlisted_norm)
         if self.keep_multiplets and len(values) > 1:
             apart = ~are_tied(values[:-1], values[1:], self.width(values), floor)
             lower = (apart * (ranks[:-1] <= rank) * ranks[:-1]).max()
@@ -228,9 +229,8 @@ class Truncation:
             is_lowered = (rank < len(values)) & (rank - lower <= self.most_lowered)
             rank = rank + (lower - rank) * is_lowered
         rank = rank if known is None else int(rank)
-        columns = (self.max_rank or len(values)) if self.pad else rank
         tied = are_tied(values[:-1], values[1:], self.resolution(values).tie, floor)
-        return Cut(rank, columns, (tied & before_zeros & (ranks[:-1] == rank)).any())
+        return Cut(rank, columns or rank, (tied & before_zeros & (ranks[:-1] == rank)).any())
 
     def _rank_allowed(self, values: Array, floor: Array, unlisted_norm: float) -> Any:
         """The rank that the limits give. It is at least 1."""

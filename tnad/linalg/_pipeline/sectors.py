@@ -28,8 +28,7 @@ def sectors_of(
     a: Any, caller: str, axes: tuple[Axes, ...] = (), is_hermitian: bool = False
 ) -> "DenseSectors | TensorSectors":
     """Checked. `axes` are those of the rows and of the columns, unless `a` is a matrix."""
-    kind = TensorSectors if isinstance(a, Tensor) else DenseSectors
-    return kind(a, caller, axes, is_hermitian)
+    return (TensorSectors if isinstance(a, Tensor) else DenseSectors)(a, caller, axes, is_hermitian)
 
 
 class DenseSectors:

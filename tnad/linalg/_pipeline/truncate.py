@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from itertools import accumulate, pairwise
 from operator import matmul, sub
 from typing import Any, NamedTuple
@@ -50,6 +50,7 @@ def truncated(
     return *sectors.joined(factors, roles, sizes, truncation.bond), *[info] * bool(info)
 
 
+@cache
 def _roles(which: str | None, absorb: str | None) -> tuple[Role, ...]:
     return Role.COLUMNS, *[Role.MATRIX] * (not absorb), *[Role.ROWS] * (not which)
 
