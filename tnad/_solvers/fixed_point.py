@@ -135,15 +135,8 @@ class _Iteration:
 
             # The last result is differentiated if `step` closes over anything that is.
             sources = [*split_arrays(params)[0], *last_result]
-            if settings.rerun.measures_rates:
-                # A few steps show the rates. The adjoint may have no solution for a random
-                # cotangent, which is not invariant under the gauge of x.
-                for _ in range(3):
-                    change = residual(vector, params)
-                    vector = vector + (change - constant(change))
-            else:
-                solver = self._solver(vector, packing)
-                vector = with_implicit_derivative(residual, vector, params, sources, solver)
+            solver = self._solver(vector, packing)
+            vector = with_implicit_derivative(residual, vector, params, sources, solver)
             return template(packing.unpack(vector)), info
 
     def _iterate(self, x: Tree, params: Tree) -> tuple[Tree, Arrays, Progress, Sequence[Scalar]]:

@@ -10,7 +10,7 @@ from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, Scalar
 from tnad._config import settings, transforming
 from tnad._errors import DerivativeError
-from tnad._flags import note
+from tnad._flags import note, running
 from tnad._solvers.krylov import LinearMap, Space
 from tnad._solvers.linear_systems import RESTART, solved
 from tnad._transforms.arguments import constant
@@ -42,13 +42,20 @@ class AdjointSolver:
     goal: float | None = None  # a residual below `rtol` to aim for, which rounding may not allow
     try_cg_first: bool = False
     parts: tuple[slice, ...] = ()  # of the vector, which may be in very different units
+    is_for_rates: bool = False
 
     def __call__(self, matvec: LinearMap, b: Array) -> Array:
+        # A whole matrix's random cotangent is not gauge invariant, so it may have no solution.
+        # One step of the iteration, which takes the Jacobian for −1, shows the size of its rate.
+        if self.is_for_rates and running.rate == "whole":
+            return -b
         with transforming(self.backend.name):
             space, goal = Space.of(self.backend, [b], self.hermitian), self.goal or self.rtol
             how = goal, self.max_steps, self.sizes, None, self.try_cg_first
             solve = partial(solved, space, space.for_solver(matvec))
             x, error, steps = solve(b, *how)
+            if self.is_for_rates:
+                return tnp.where(error < 1e-3, x, -b)
             if len(self.parts) > 1:
                 x = self._refined(matvec, lambda rest: solve(rest, *how)[0], b, x)
             return checked(self.backend, x, self._check, error, steps)
@@ -95,9 +102,7 @@ def with_implicit_derivative(
         return _differentiable(residual, x, params, sources, solver)
     # Measuring rates would make the Jacobian's solve nonlinear, so only the last call does it.
     unmeasured = solver.backend.rerunning(measures_rates=False)(residual)
-    x = _differentiable(
-        unmeasured, x, params, sources, replace(solver, goal=solver.rtol, rtol=1e-2)
-    )
+    x = _differentiable(unmeasured, x, params, sources, replace(solver, is_for_rates=True))
     return x + 0 * residual(x, params)
 
 

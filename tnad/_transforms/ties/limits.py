@@ -98,7 +98,8 @@ class _Check:
 
     def outcome(self, start: Outcome) -> Outcome:
         reruns, flag = self.reruns, self.reruns.flag
-        is_shut = (self.rates.lost <= self.precision.opens * self.rates.whole).all()
+        opens = self.precision.opens ** (2 / 3 if self.record.has_solver else 1)  # which amplifies
+        is_shut = (self.rates.lost <= opens * self.rates.whole).all()
         is_shut = is_shut & ~is_at_least(flag, Severity.CONSTANT)
         may_turn = ~is_at_least(flag, Severity.MILD) & any(tnp.size(y) > 1 for y in reruns.outputs)
 
