@@ -244,7 +244,8 @@ def log_z_by_boundary(couplings, chi, canonise):
 @pytest.mark.parametrize(
     ("name", "side", "chi", "canonise"),
     [
-        ("numpy", 12, 16, qr),
+        ("numpy", 8, 16, qr),
+        slow("numpy", 12, 16, qr),
         slow("numpy", 12, 32, STEPS[-1]),
         slow("torch", 12, 32, qr),
         slow("torch", 12, 16, STEPS[-1]),

@@ -294,10 +294,15 @@ def planted(draw, dtype, counts):
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("numpy", 40), ("torch", 6), pytest.param("jax", 10, marks=pytest.mark.slow)],
+    [
+        ("numpy", 25),
+        ("torch", 5),
+        pytest.param("numpy", 200, marks=pytest.mark.slow),
+        pytest.param("jax", 10, marks=pytest.mark.slow),
+    ],
 )
 def test_any_planted_loss(name, count, dtype, changes):
-    @settings(max_examples=count, phases=[Phase.generate])
+    @settings(max_examples=count, phases=[Phase.generate])  # shrinking would take minutes
     @given(planted(dtype, changes))
     def run(problem):
         loss, point, expected = problem

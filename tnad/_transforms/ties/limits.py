@@ -139,8 +139,8 @@ class _Check:
         return self.reruns.repeat(lambda n, x: ~x.is_settled & (n < tries), self._attempt, start)
 
     def _attempt(self, number: Any, before: Outcome) -> Outcome:
-        reruns, steps = self.reruns, self._steps(number, before.slowest)
-        (first, *_), least, opens, *_ = self.precision
+        reruns, ((first, *_), least, opens, *_) = self.reruns, self.precision
+        steps, is_long = self._steps(number, before.slowest), self._step(number) > 2 * first
         # A second derivative may pass through an argument that reaches a matrix at second order.
         moves = self.counts | (number == 0) | self.record.is_second_order
         shifts, count = self.directions * steps * moves, 7 if len(steps) > 1 else 5
@@ -151,7 +151,7 @@ class _Check:
         nearby = reruns.when(~is_sure, lambda: self._rates(shifts[0]), none)
         whole = tnp.minimum(nearby.whole, tnp.maximum(self.rates.whole, least / self.size))
         # A long step lifts all but the slowest zeros, and what they lose is rounding.
-        harmless = tnp.where(self._step(number) > 2 * first, opens ** (1 / 3), 10 * opens) * whole
+        harmless = tnp.where(is_long, opens ** (1 / 3) * nearby.whole, 10 * opens * whole)
         is_open = ~(nearby.lost <= harmless + self.rounding / self.size * (number >= _BY_RATES))
 
         found = self._limit(number, Slopes.of(slopes), steps * self.counts, before)
