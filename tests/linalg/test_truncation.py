@@ -219,3 +219,8 @@ def test_the_iterative_method_on_the_sectors_of_a_tensor(how):
     found, expected = (tnad.value_and_grad(loss)(a, x) for x in ("iterative", "dense"))
     assert_close(found[0], expected[0])
     assert_close(found[1].data, expected[1].data, 1e-9)
+
+
+def test_the_default_method_keeps_the_dense_methods_part_of_a_multiplet():
+    a = np.diag(np.pad([3.0, 2, 1, 1, 1, 1, 1], (0, 393)))
+    assert_close(tnp.matmul(*split(a, [0], 4)), np.diag(np.pad([3.0, 2, 1, 1], (0, 396))))

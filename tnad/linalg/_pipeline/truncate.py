@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, reduce
 from itertools import accumulate, pairwise
 from operator import matmul, sub
@@ -73,11 +73,15 @@ class Pipeline:
         self.is_differentiated = any([self.xp.orders(a) for a in self.matrices])
         self.spectra = self._spectra()
         self.cuts = self._cuts()
+        is_partial = any([x.following is not None for x in self.spectra])
+        if is_partial and self.truncation.method == "auto" and any(x.splits_tie for x in self.cuts):
+            # Which part of the multiplet is kept must not depend on the algorithm.
+            return replace(self, truncation=replace(self.truncation, method="dense")).run()
         self.sizes = [cut.columns for cut in self.cuts]
         bonds = self._bonds() if self.is_differentiated else [None] * len(self.cuts)
         matrices = self._watched(bonds) if self.is_differentiated else self.matrices
         factors = [*map(self._factors, matrices, self.spectra, self.cuts, bonds)]
-        info = self._info(factors) if self.truncation.return_info else None
+        info = self._info(factors, is_partial) if self.truncation.return_info else None
         return Truncated(factors, self.sizes, info)
 
     def _spectra(self) -> list[Spectrum]:
@@ -174,9 +178,8 @@ class Pipeline:
     def _order(self) -> Array:
         return self.truncation.order(self._values(), self.which or "magnitude", self.size)
 
-    def _info(self, factors: list[Factors]) -> TruncationInfo:
+    def _info(self, factors: list[Factors], is_partial: bool) -> TruncationInfo:
         xp, is_signed, values = self.xp, bool(self.which), self._values()
-        is_partial = any(x.following is not None for x in self.spectra)
         if self.is_differentiated:
             pairs = zip(self.matrices, self.spectra, strict=True)
             values = xp.concatenate([whole(self.name, *x, is_signed, True)[1] for x in pairs], 0)
