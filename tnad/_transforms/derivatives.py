@@ -101,7 +101,7 @@ def value_and_grad(
                 return _real_scalar(backend, loss), [backend.asarray(x) for x in aux_arrays]
 
         def both(arrays: Arrays) -> tuple[Arrays, Arrays, Arrays]:
-            (loss,), aux, pull_back = record.backend.vjp(flat, arrays, once=True)
+            (loss,), aux, pull_back = backend.vjp(flat, arrays, once=True)
             with transforming(backend.name):
                 one = backend.asarray(np.ones(()), backend.dtype_name(loss), like=loss)
                 return [loss], pull_back([one]), aux
@@ -158,13 +158,13 @@ def vjp(f: Callable[..., Tree], *primals: Tree) -> tuple[Tree, Callable[[Tree], 
     inputs, record.needs_guards = _in_new_memory(backend, flat.inputs), True
 
     def recorded(xs: Arrays) -> tuple[Arrays, Function]:
-        return record.backend.vjp(lambda xs: (flat(xs), []), xs)[::2]
+        return backend.vjp(lambda xs: (flat(xs), []), xs)[::2]
 
     outputs, pull_back = record.run(recorded, inputs)
     closure = Snapshot(f, is_thorough=True)
 
     def pullback(cotangent: Tree) -> tuple[Tree, ...]:
-        if closure.arrays_have_changed() and not record.backend.copies_constants:
+        if closure.arrays_have_changed() and not backend.copies_constants:
             raise RuntimeError(
                 "a numpy array that the function closes over was changed in place between vjp and "
                 "its pullback; pass it as an argument, or change a copy"

@@ -41,13 +41,10 @@ def whole(
 ) -> tuple[Array, ...]:
     """`(v, w)` or `(u, s, vh)`, with the values as a vector, which has no room for their mixing."""
     xp, how, values = backend_owning(a), resolution(a), spectrum.values
-    bond = (
-        Bond(Form(name, max(a.shape), how, is_signed=is_signed), values) if xp.orders(a) else None
-    )
-    a, how = (
-        bond.watched(a, spectrum) if bond else a,
-        how._replace(multiplet=how.tie * (not is_signed)),
-    )
+    form = Form(name, max(a.shape), how, is_signed=is_signed)
+    bond = Bond(form, values) if xp.orders(a) else None
+    a = bond.watched(a, spectrum) if bond else a
+    how = how._replace(multiplet=0.0 if is_signed else how.tie)
     u, s, *vh = leading_factors(a, spectrum, how, len(values), None, is_signed)
     if not bond:
         return u, values, *vh

@@ -135,10 +135,8 @@ class Pipeline:
         # The largest value of all stands behind a sector's own, to set what is tiny there.
         largest = [2 * abs(self._values()).max().reshape(1)] if len(sectors) > 1 else []
         for i, (a, x, cut) in enumerate(sectors):
-            (rows, columns), most = (
-                a.shape,
-                min(cut.columns + room, *a.shape, *self.ranks[i : i + 1]),
-            )
+            rows, columns = a.shape
+            most = min(cut.columns + room, rows, columns, *self.ranks[i : i + 1])
             is_exact = is_whole and not self.absorb and rows == columns
             is_exact = is_exact or bool(self.which and not largest and x.following is None)
             carries = min(a.shape) == {"right": rows, "left": columns}.get(self.absorb or "")
