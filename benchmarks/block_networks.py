@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import symmray
-from tenpy.linalg import np_conserved as npc
 
 import tnad
 from tnad.symmetric import Leg, Symmetry, Tensor, random
@@ -37,7 +35,9 @@ def load() -> list[BlockNetwork]:
     return networks
 
 
-def in_tenpy(tensor: Tensor) -> npc.Array:
+def in_tenpy(tensor: Tensor) -> Any:
+    from tenpy.linalg import np_conserved as npc
+
     info = npc.ChargeInfo([n or 1 for n in tensor.legs[0].symmetry.moduli])
     legs = [
         npc.LegCharge.from_qind(
@@ -55,6 +55,8 @@ def in_tenpy(tensor: Tensor) -> npc.Array:
 
 
 def in_symmray(tensor: Tensor, convert: Callable = np.asarray) -> Any:
+    import symmray
+
     moduli = tensor.legs[0].symmetry.moduli
     plain = (lambda q: q[0]) if len(moduli) == 1 else tuple
     return symmray.AbelianArray(

@@ -1,7 +1,7 @@
 """An accelerator for torch that computes on the CPU, and is as strict as the real ones.
 
 It refuses CPU tensors beside its own, copies of over 16 axes, products of integer matrices and,
-unless told otherwise, double precision. It counts the times that the host waits for a value.
+unless told otherwise, double precision. It counts launches, uploads and waits.
 """
 
 from itertools import pairwise
@@ -18,11 +18,14 @@ aten = torch.ops.aten
 MOST_AXES = 16
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 READS = {aten._local_scalar_dense, aten.equal, aten.nonzero, aten.allclose}
+ALLOCATIONS = {aten.empty, aten.empty_strided, aten.empty_like, aten.new_empty}
 
 
 class State:
     has_doubles = False
-    reads = 0
+    reads = 0  # the times that the host waits for a value
+    launches = 0  # operations other than views and allocations
+    uploaded = 0  # bytes
 
 
 class Simulated(torch.Tensor):
@@ -61,6 +64,9 @@ def run(op, *args, **kwargs):
     stays = torch.device(kwargs.get("device") or DEVICE).type != "cpu"
     is_download = not stays or (kind is aten.copy_ and not isinstance(args[0], Simulated))
     State.reads += kind in READS or is_download
+    State.launches += not (op.is_view or kind is aten._unsafe_view or kind in ALLOCATIONS)
+    if not is_download and (kind is aten.copy_ or kind in INDEXING):
+        State.uploaded += sum(x.nbytes for x in tensors if not isinstance(x, Simulated))
     checked = args[:1] + args[2:3] if kind in INDEXING else () if kind is aten.copy_ else tensors
     if any(type(x) is torch.Tensor and x.ndim and x.is_cpu for x in checked):
         raise RuntimeError(f"{op} expected all tensors to be on the same device, but found cpu")
