@@ -12,13 +12,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 _forms: dict[Callable, Callable] = {}
 
 
-def overloaded(f: F) -> F:
+def overloaded(f: F, in_list: bool = False) -> F:
+    """With `in_list`, the first argument is a list, whose first item decides."""
     original = unwrap(f)
     first = original.__code__.co_varnames[0]
 
     @wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if isinstance(args[0] if args else kwargs.get(first), BlockSparse):
+        x = args[0] if args else kwargs.get(first)
+        if in_list:
+            x = x[0] if isinstance(x, list | tuple) and x else None
+        if isinstance(x, BlockSparse):
             return _forms.get(original, f)(*args, **kwargs)
         return f(*args, **kwargs)
 

@@ -155,5 +155,7 @@ if not _TYPE_CHECKING:  # type checkers take each `x as x` for public
 for _name in (
     *("asarray", "astype", "conj", "conjugate", "copy", "imag", "iscomplexobj", "matmul", "ndim"),
     *("real", "shape", "tensordot", "transpose", "vdot", "zeros_like"),
+    *("allclose", "expand_dims", "squeeze"),
 ):
     globals()[_name] = _overloaded(globals()[_name])
+globals()["concatenate"] = _overloaded(concatenate, in_list=True)

@@ -29,6 +29,12 @@ overloads(tnp.matmul)(lambda a, b: a @ b)
 overloads(tnp.vdot)(lambda a, b: tnp.vdot(*data_of_both("take the inner product of", a, b)))
 
 
+@overloads(tnp.allclose)
+def _allclose(a: Tensor, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
+    first, second = data_of_both("compare", a, b)
+    return tnp.allclose(first, second, rtol, atol)
+
+
 @overloads(tnp.astype)
 def _astype(x: Tensor, dtype: Any) -> Tensor:
     converted = x._with(tnp.astype(x.data, dtype))
