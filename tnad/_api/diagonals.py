@@ -32,6 +32,7 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return backend.fresh(_diagonal(backend, a, offset, axis1, axis2))
 
 
+@overloaded
 def diag(a: Any, k: int = 0) -> Array:
     """The `k`-th diagonal of a matrix, or the matrix with a vector on that diagonal."""
     backend, a = _operand(a)

@@ -12,6 +12,7 @@ from tnad._backends.backend import Backend
 from tnad._backends.containers import introduce_containers
 from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array
+from tnad._backends.refusals import TensorRefused
 from tnad._blocks.structure import BlockSparse
 from tnad._config import BACKENDS, checked_backend_name, get_backend, settings
 
@@ -104,10 +105,11 @@ def _owners(operands: Iterable[Any]) -> set[str]:
         elif (owner := owner_of(type(operand))) is not None:  # type: ignore[arg-type]
             owners.add(owner)
         elif library := foreign_library(operand):
-            other_way = "their data or blocks" if library == SYMMETRIC else "their own library"
+            if library == SYMMETRIC:
+                raise TensorRefused
             raise TypeError(
                 f"this function does not take {library} arrays, and will not make them dense "
-                f"unasked; use {other_way}, or convert them with tnad.to_numpy"
+                "unasked; use their own library, or convert them with tnad.to_numpy"
             )
     return owners
 

@@ -7,6 +7,7 @@ import numpy as np
 import tnad.numpy as tnp
 from tnad._backends.operation import Array
 from tnad._backends.overloads import overloads
+from tnad._backends.refusals import refusal
 from tnad._blocks.layout import Places
 from tnad._blocks.leg import dense_positions, difference
 from tnad._blocks.tables import entry_positions
@@ -18,6 +19,7 @@ from tnad.symmetric._data import data_of, scattered
 from tnad.symmetric._tensor import Tensor, data_of_both, twist
 
 overloads(tnp.conj)(Tensor.conj)
+overloads(tnp.diag)(refusal("diag"))
 overloads(tnp.shape)(lambda a: a.shape)
 overloads(tnp.ndim)(lambda a: a.ndim)
 overloads(tnp.iscomplexobj)(lambda x: tnp.iscomplexobj(x.data))

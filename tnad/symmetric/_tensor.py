@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Number
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tnad._backends.containers import introduce_containers
 from tnad._backends.host import NUMBERS
 from tnad._backends.operation import Array
+from tnad._backends.refusals import ADVICE, refusal
 from tnad._backends.selection import backend_for
 from tnad._blocks.charges import ByCharge, Charge, spelled
 from tnad._blocks.checks import structure_fault
@@ -181,10 +182,19 @@ class Tensor(BlockSparse):
         first = self if self.legs[-1].dual else twist(self, -1)
         return contract(read_sublists, labels, [first, other])
 
+    __getitem__, __pow__, __abs__ = map(refusal, ["indexing", "**", "abs"])
+    __rtruediv__ = refusal("division")
+
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         raise TypeError(
             "a symmetric Tensor is not made dense unasked; use to_dense or tnad.to_numpy"
         )
+
+    if not TYPE_CHECKING:  # which would then allow any attribute
+
+        def __getattr__(self, name: str) -> NoReturn:
+            advice = f"; {ADVICE[name]}" if name in ADVICE else ""
+            raise AttributeError(f"a symmetric Tensor has no attribute {name!r}{advice}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self._structure, self._data)
