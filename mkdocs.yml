@@ -15,6 +15,7 @@ nav:
       - decompositions.md
       - ties.md
       - symmetric.md
+      - saving.md
       - large-networks.md
       - approximate.md
       - other-arrays.md

@@ -10,9 +10,9 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "tnad"
 PLANNING = ["_network", "_notation", "_program", "_planner", "_schedule", "_kernel"]
 LAYERS = [
-    *("_errors", "_config", "_flags", "_cache"),
+    *("_errors", "_config", "_flags", "_cache", "_atomic"),
     *PLANNING,
-    *("_blocks", "_backends", "_run", "_api", "numpy", "symmetric"),
+    *("_blocks", "_backends", "_run", "_api", "numpy", "symmetric", "_files"),
     *("_transforms", "_solvers", "linalg", "_approximate"),
 ]
 FOLDERS = {

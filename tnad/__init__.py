@@ -15,6 +15,8 @@ from tnad._approximate.approximate import approximate
 from tnad._backends.workspace import release_workspaces
 from tnad._config import config, get_backend, set_backend
 from tnad._errors import DerivativeError, NetworkError
+from tnad._files.load import load
+from tnad._files.save import save
 from tnad._schedule.search.optimizer import OrderSearch
 from tnad._solvers.fixed_point import fixed_point
 from tnad._solvers.minimize import minimize
@@ -50,12 +52,14 @@ __all__ = [
     "jit",
     "jvp",
     "linalg",
+    "load",
     "minimize",
     "ncon",
     "numpy",
     "operator",
     "plan",
     "release_workspaces",
+    "save",
     "scatter",
     "set_backend",
     "show_config",

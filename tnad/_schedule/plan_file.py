@@ -3,13 +3,12 @@
 import hashlib
 import json
 import os
-import secrets
-import shutil
 from collections import Counter
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from tnad._atomic import replacing
 from tnad._errors import NetworkError
 from tnad._network.network import Network
 from tnad._schedule.limits import UNLIMITED, Limit
@@ -53,7 +52,8 @@ def write_plan(file: File, plan: SavedPlan) -> None:
     lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in fields.items())
     text = "{\n" + ",\n".join(lines) + "\n}\n"
     if isinstance(file, str | os.PathLike):
-        _write_atomically(Path(file), text)
+        with replacing(Path(file)) as stream:
+            stream.write(text.encode())
     else:
         file.write(text)
 
@@ -72,26 +72,6 @@ def checksum(fields: dict[str, Any]) -> str:
     """The same for any spacing, encoding or order of keys."""
     meaning = {key: value for key, value in fields.items() if key != "checksum"}
     return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _write_atomically(path: Path, text: str) -> None:
-    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
-        path.write_text(text)
-        return
-    target = path.resolve()
-    temporary = target.with_name(f".tnad-{secrets.token_hex(8)}.tmp")
-    try:
-        with open(temporary, "x", encoding="ascii") as stream:
-            stream.write(text)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if target.exists():
-            shutil.copymode(target, temporary)
-        os.replace(temporary, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _fields(content: str | bytes) -> dict[str, Any]:

@@ -135,11 +135,11 @@ def _joined(tensors: Sequence[Tensor], axes: tuple[int, ...], caller: str) -> Te
     data = promoted([x._checked_data() for x in tensors])[1]
     tensors = [x._with(entries) for x, entries in zip(tensors, data, strict=True)]
     for axis in axes[1:]:
-        leg, starts = _joined_leg(tensors, axis), Counter[int]()
+        leg, starts = joined_leg([x.legs[axis] for x in tensors]), Counter[int]()
         for i, x in enumerate(tensors):
             tensors[i] = _placed(x, axis, leg, starts)
             starts.update(_sizes(x.legs[axis]))
-    leg, parts = _joined_leg(tensors, axes[0]), dict[int, list[Array]]()
+    leg, parts = joined_leg([x.legs[axes[0]] for x in tensors]), dict[int, list[Array]]()
     for x in tensors:
         view = SectorMatrices(x, axes[:1], _others(x, axes[0]))
         for code, matrix in zip(view.row_codes.tolist(), view.matrices, strict=True):
@@ -164,8 +164,7 @@ def _join_fault(first: Tensor, second: Tensor, axes: tuple[int, ...]) -> str | N
     return None
 
 
-def _joined_leg(tensors: Sequence[Tensor], axis: int) -> Leg:
-    legs = [x.legs[axis] for x in tensors]
+def joined_leg(legs: Sequence[Leg]) -> Leg:
     runs = groupby([run for leg in legs for run in leg._key[1]], lambda run: run[0])
     merged = tuple([(code, sum(size for _, size in run)) for code, run in runs])
     return leg_of(legs[0].symmetry, merged, legs[0].dual)
