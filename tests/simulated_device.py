@@ -114,7 +114,8 @@ library.impl(
     lambda size, **k: run(aten.zeros.default, size, **k | {"device": DEVICE}),
     "PrivateUse1",
 )
-for factory in (aten.empty.memory_format, aten.empty_strided.default, aten.arange.start_step):
+RANGES = aten.arange.default, aten.arange.start, aten.arange.start_step
+for factory in (aten.empty.memory_format, aten.empty_strided.default, *RANGES):
     library.impl(
         factory, lambda *a, op=factory, **k: run(op, *a, **k | {"device": DEVICE}), "PrivateUse1"
     )

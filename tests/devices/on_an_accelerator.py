@@ -5,6 +5,7 @@
 
 import os
 from functools import partial
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -12,14 +13,16 @@ import pytest
 import torch
 from accelerators import device_named
 from checks import assert_close
-from device_calls import CALLS, CHAIN, DECOMPOSITIONS, HOST, loss, size
+from device_calls import CALLS, CHAIN, DECOMPOSITIONS, FERMIONS, HOST, loss, size
 from networks import random_array
 from slicing_cases import torus
 
 import tnad
 import tnad.numpy as tnp
 from tnad._backends.torch.arrays import has_doubles
+from tnad._backends.workspace import on_devices
 from tnad._schedule.limits import Limit
+from tnad.symmetric import Leg, random
 
 NAME = os.getenv("TNAD_TEST_DEVICE", "simulated")
 NEED_NO_CALL = {"config", "get_backend", "set_backend", "show_config", "release_workspaces"}
@@ -33,18 +36,23 @@ def put():
 
 
 @pytest.fixture
-def reads():
+def counts():
     if NAME != "simulated":
         pytest.skip("only the simulated device counts")
     from simulated_device import State
 
     def count(call):
+        before = dict(vars(State))
         call()
-        before = State.reads
-        call()
-        return State.reads - before
+        names = "reads", "launches", "uploaded"
+        return SimpleNamespace(**{x: getattr(State, x) - before[x] for x in names})
 
     return count
+
+
+@pytest.fixture
+def reads(counts):
+    return lambda call: [counts(call).reads for _ in range(2)][1]
 
 
 def test_no_function_is_left_out():
@@ -190,6 +198,51 @@ def test_contractions_wait_only_to_hear_of_an_underflow(put, reads):
         each_pass = int("strip_exponent" in options)
         assert reads(partial(contract, tensors)) == each_pass
         assert reads(partial(gradient, tensors)) == 2 * each_pass
+
+
+def blocks_of_a_step(put, sizes, dtype="float32"):
+    """A step of DMRG on fermions, with bonds of these sectors: on the host, and on the device."""
+    bond, site = Leg(FERMIONS, dict(enumerate(sizes))), Leg(FERMIONS, [0, 1, 1, 2])
+    legs = [[bond, site, bond.conj()]] * 2 + [[site, site, site.conj(), site.conj()]]
+    tensors = [random(x, 0, dtype, seed=i) for i, x in enumerate(legs)]
+    with tnad.config(backend="torch", device=put(HOST).device):
+        return tensors, [tnp.copy(x) for x in tensors]
+
+
+STEP = [[-4, 1, 3], [3, 2, -2], [-1, -3, 1, 2]]
+
+
+def blocks_and_gradients(tensors):
+    found, pull_back = tnad.vjp(lambda *xs: tnad.ncon(xs, STEP), *tensors)
+    return [x.data for x in (found, *pull_back(found))]
+
+
+@pytest.mark.parametrize("large", [1, 60, 10**6])  # all sectors alone, some, and none
+def test_blocks_are_expanded_on_the_device(put, monkeypatch, fresh_runners, large):
+    for name, value in {"_FEW": 0, "_AT_ONCE": 100, "TorchGathers.padding": 20}.items():
+        monkeypatch.setattr(f"tnad._backends.torch.gathers.{name}", value)
+    monkeypatch.setattr("tnad._blocks.gathers.LARGE", large)
+    host, placed = blocks_of_a_step(put, [1, 5, 2, 0, 3, 1, 2], "complex64")
+    expected = blocks_and_gradients(host)
+    for a, b in zip(blocks_and_gradients(placed), expected, strict=True):
+        assert_close(a, b, 1e-5)
+
+    def of_first(x):
+        return tnad.ncon([placed[0]._of(placed[0]._structure, x), *placed[1:]], STEP).data
+
+    batch = torch.stack([placed[0].data] * 2)
+    assert_close(torch.func.vmap(of_first)(batch)[1], expected[0], 1e-5)
+
+
+@pytest.mark.parametrize("room", [1 << 30, 1 << 16])
+def test_blocks_upload_little_and_only_once(put, counts, monkeypatch, fresh_runners, room):
+    monkeypatch.setattr("tnad._backends.torch.gathers._room", lambda _: room)
+    tnad.release_workspaces()
+    _, placed = blocks_of_a_step(put, [10, 50, 90, 50, 10])
+    first, again = (counts(partial(blocks_and_gradients, placed)) for _ in range(2))
+    assert 0 < first.uploaded < sum(x.data.nbytes for x in placed) / 4
+    assert (again.uploaded, again.reads) == (0, 0)
+    assert (len(on_devices) > 2) == (again.launches < first.launches / 2) == (room > 1 << 16)
 
 
 def test_krylov_steps_do_not_wait(put, reads):

@@ -16,6 +16,14 @@ from tnad.symmetric import Leg, Symmetry, Tensor, from_dense, random
 
 symmetries, dtypes = st.sampled_from(BOSONS + FERMIONS), st.sampled_from([float, complex])
 generators = st.integers(0, 1 << 30).map(np.random.default_rng)
+sizes = st.sampled_from([1, 4, 16, 1000])  # from which size a sector is multiplied alone
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch, fresh_runners):
+    from tnad._backends.jax import backend
+
+    monkeypatch.setattr(backend, "_DEVICE", backend._DEVICE._replace(is_host=False, kernel_below=0))
 
 
 def check_value(rng, symmetry, dtype):
@@ -57,10 +65,33 @@ def test_many_networks(rng, symmetry, dtype):
     check_gradient(rng, symmetry, dtype)
 
 
-@given(generators, symmetries, dtypes)
-def test_without_the_kernel(monkeypatch, fresh_runners, rng, symmetry, dtype):
+@pytest.mark.slow_on_jax
+@pytest.mark.parametrize("backend", ["jax"], indirect=True)
+@settings(max_examples=4)
+@given(generators, symmetries, dtypes, sizes)
+def test_as_jax_does_on_a_gpu(backend, as_on_a_gpu, monkeypatch, rng, symmetry, dtype, large):
+    monkeypatch.setattr("tnad._blocks.gathers.LARGE", large)
+    check_value(rng, symmetry, dtype)
+    check_gradient(rng, symmetry, dtype)
+
+
+@pytest.mark.parametrize("backend", ["jax"], indirect=True)
+def test_eager_jax_uploads_no_tables_again(backend, as_on_a_gpu):
+    import jax
+
+    tensors, labels = ring(Symmetry(0, parity=0), float, count=2)
+    tnad.ncon(tensors, labels)
+    with jax.transfer_guard_host_to_device("disallow_explicit"):
+        found = tnad.ncon(tensors, labels)
+    assert_close(found, judged(tensors, labels))
+
+
+@given(generators, symmetries, dtypes, sizes)
+def test_without_the_kernel(monkeypatch, fresh_runners, rng, symmetry, dtype, large):
     from tnad._backends.numpy import backend
 
+    monkeypatch.setattr("tnad._blocks.gathers.LARGE", large)
+    monkeypatch.setattr("tnad._backends.gathers.Gathers.padding", large)
     monkeypatch.setattr(backend, "_CPU", backend._CPU.without_kernel())
     monkeypatch.setattr(requests, "VECTOR_BYTES", 0)
     check_value(rng, symmetry, dtype)

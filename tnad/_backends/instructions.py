@@ -14,6 +14,7 @@ import numpy as np
 
 from tnad._backends import blocks
 from tnad._backends.exponents import Exponents, HostExponents, extremes
+from tnad._backends.gathers import Gathers
 from tnad._backends.operation import Array
 from tnad._program.program import Instruction, Program, View
 from tnad._program.table import Call, Mode, Output
@@ -105,14 +106,18 @@ class Instructions:
     # Block-sparse arrays. Where there is a kernel, `product` takes the place of the first two.
 
     def copy_blocks(self, instruction: Instruction) -> Call:
-        return Call(partial(blocks.copy_by_gather, self.xp, instruction.how))
+        return Call(partial(self.gathers.copy, instruction.how))
 
     def multiply_blocks(self, instruction: Instruction) -> Call:
-        return Call(partial(blocks.multiply_in_batches, self.xp, instruction.how))
+        return Call(partial(self.gathers.multiply, instruction.how))
 
     def differentiable_blocks(self, instruction: Instruction) -> Call:
         """Either of them, under any transform."""
         return Call(blocks.BlockStep(self.xp, instruction.how, self.program.dtype_of(instruction)))
+
+    @cached_property
+    def gathers(self) -> Gathers:
+        return Gathers(self.xp)
 
     # Slices
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from tnad._backends.host import aligned_bytes
 from tnad._backends.operation import Array
+from tnad._cache import BoundedCache
 from tnad._program.generate import generated
 from tnad._program.memory import place, reused_donors
 from tnad._program.table import Table
@@ -20,6 +21,8 @@ from tnad._schedule.limits import machine_limit
 
 _MOST_BLOCKS = 16  # for each thread and purpose
 MOST_BYTES = min(machine_limit().nbytes // 5, 4 << 30)  # kept by all threads together
+SHARES = 4096  # of the room that accelerators give to tables of positions; each takes at least one
+on_devices = BoundedCache(SHARES)
 
 
 class _Block:
@@ -83,7 +86,8 @@ def kept_bytes() -> int:
 
 
 def release_workspaces() -> None:
-    """Free the memory that tnad keeps, in any thread, for the intermediates of later calls."""
+    """Free the memory that tnad keeps, in any thread, for later calls' intermediates and tables."""
+    on_devices.clear()
     with _lock:
         for pool in _pools:
             pool.blocks = []

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tnad._backends.blocks import gathers
+from tnad._backends.gathers import Gathers
 from tnad._backends.instructions import Instructions
 from tnad._backends.numpy.instructions import NumpyInstructions
 from tnad._backends.selection import backend_named
+from tnad._blocks.gathers import matrices_of
 from tnad._blocks.tables import Copy, Products
 from tnad._program.program import Instruction, Program
 from tnad._program.table import Call, Mode
@@ -97,18 +98,20 @@ def _matmul(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
 
 
 def block_step(how: Copy | Products, *xs: np.ndarray) -> np.ndarray:
-    """As `copy_by_gather` or `multiply_in_batches`."""
-    order, *rest = gathers(backend_named("numpy"), how, xs[0])
+    """As `Gathers.copy` or `Gathers.multiply`."""
     if isinstance(how, Copy):
-        found = xs[0][order]
-        found["mantissa"] *= 1 if rest[0] is None else rest[0]
+        gathers = Gathers(backend_named("numpy"))
+        positions, *signs = gathers.gather(how, how.moves.table, how.size, xs[0])
+        found = xs[0][positions]
+        found["mantissa"] *= signs[0] if signs else 1
         return found
-    parts, zero = [], wide(np.zeros(1, xs[0].dtype["mantissa"]))
-    a, b = (np.concatenate([x, zero]) for x in (xs[::-1] if how.is_reversed else xs))
-    for left, right in zip(rest[::2], rest[1::2], strict=True):
-        parts.append(np.empty(left.shape[:-1] + right.shape[-1:], a.dtype))
-        _matmul(a[left], b[right], parts[-1])
-    return np.concatenate([*parts, zero], None)[order]
+    found = wide(np.zeros(how.size, xs[0].dtype["mantissa"]))
+    for sector in how.sectors():
+        m, n, k, _, _, start, *_ = sector
+        if k:
+            a, b = matrices_of(sector, *(xs[::-1] if how.is_reversed else xs))
+            _matmul(a, b, found[start : start + m * n].reshape(m, n))
+    return found
 
 
 class WideArithmetic:

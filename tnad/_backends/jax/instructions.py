@@ -10,8 +10,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from tnad._backends.exponents import ArrayExponents, Exponents
+from tnad._backends.gathers import Gathers
 from tnad._backends.instructions import Cuts, Instructions
 from tnad._backends.jax import kernel, products
+from tnad._backends.jax.gathers import JaxGathers
 from tnad._backends.jax.meshes import varying_like
 from tnad._backends.operation import Array
 from tnad._program.program import Instruction, View
@@ -85,6 +87,10 @@ class JaxInstructions(Instructions):
             return (total, common) if is_scaled else total
 
         return Call(add)
+
+    @cached_property
+    def gathers(self) -> Gathers:
+        return super().gathers if self.xp.device().is_host else JaxGathers(self.xp)
 
     @cached_property
     def exponents(self) -> Exponents:

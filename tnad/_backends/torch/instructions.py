@@ -9,12 +9,14 @@ from typing import Any
 import torch
 
 from tnad._backends.exponents import ArrayExponents, Exponents, extremes
+from tnad._backends.gathers import Gathers
 from tnad._backends.host import aligned_bytes
 from tnad._backends.instructions import Instructions
 from tnad._backends.operation import Array
 from tnad._backends.torch import internals
 from tnad._backends.torch.arrays import has_doubles, native_dtype
 from tnad._backends.torch.functions import matmul
+from tnad._backends.torch.gathers import TorchGathers
 from tnad._kernel import requests
 from tnad._kernel.teams import team_of
 from tnad._program.program import Instruction, Program, View
@@ -150,6 +152,10 @@ class TorchInstructions(Instructions):
 
     def put_add(self, x: Array, out: Array) -> None:
         out.add_(x if out.is_complex() else x.real)
+
+    @cached_property
+    def gathers(self) -> Gathers:
+        return TorchGathers(self.xp, self.mode is Mode.TRACED) if self.place else super().gathers
 
     @cached_property
     def exponents(self) -> Exponents:
