@@ -58,7 +58,7 @@ class Report(NamedTuple):
             sum(cut.volume for cut in cuts),
             min(overlaps),
             median(overlaps),
-            max([0, *(sum(cut.shares) or 1 for cut in cuts)]),
+            max([0, *(cut.states or 1 for cut in cuts)]),
             is_delicate,
             worst,
             max(worst, _ZEROS * (is_delicate or has_dependent_weight)),
@@ -130,7 +130,8 @@ class Contraction:
         sides = self.weights[b][a].array, self.weights[a][b].array
         bond = (SymmetricBond if isinstance(sides[0], Tensor) else DenseBond)(*sides)
         products = [self.factors.Product(*pair) for pair in bond.pairs]
-        cut = cut_of([x.values for x in products], max(x.shape[0] for x in sides), self.truncation)
+        size, limits = max(x.shape[0] for x in sides), self.truncation.for_sectors(bond.repeats)
+        cut = cut_of([x.values for x in products], size, limits)
         parts = [x.projectors(n) if n else None for x, n in zip(products, cut.shares, strict=True)]
         if parts and not any(parts):
             parts[0] = _vanishing(bond.pairs[0][0])

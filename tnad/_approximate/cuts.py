@@ -19,6 +19,7 @@ _TIE = flag(
 
 class Cut(NamedTuple):
     shares: list[int]  # of the new bond, for each sector; all are 0 if all values are
+    states: int  # on the new bond
     discarded_weight: float
     flag: int
     is_delicate: bool  # a tiny value is kept, or there is room for one
@@ -35,15 +36,17 @@ def limits(max_bond: int, cutoff: float | None) -> Truncation:
 def cut_of(spectra: Sequence[np.ndarray], size: int, truncation: Truncation) -> Cut:
     """For each sector's singular values, of matrices with no side longer than `size`."""
     if not spectra:
-        return Cut([], 0.0, 0, False, 0.0, 0.0)
-    values = spectra[0] if len(spectra) == 1 else -np.sort(-np.concatenate(spectra))
+        return Cut([], 0, 0.0, 0, False, 0.0, 0.0)
+    each = [*map(np.repeat, spectra, truncation.repeats)] or spectra
+    values = each[0] if len(each) == 1 else -np.sort(-np.concatenate(each))
     if not (overlap := float(values[0])) > np.finfo(values.dtype).tiny:
-        return Cut([0] * len(spectra), 0.0, 0, True, 0.0, 0.0)
+        return Cut([0] * len(spectra), 0, 0.0, 0, True, 0.0, 0.0)
     cuts = truncation.cut_across(list(spectra), size)
     shares, values = [x.rank for x in cuts], values / overlap
-    allowed, dropped = values[: truncation.max_rank], values[sum(shares) :]
+    allowed, dropped = values[: truncation.max_rank], values[truncation.states(shares) :]
     return Cut(
         shares,
+        truncation.states(shares),
         float(dropped @ dropped / (values @ values)),
         _TIE * bool(cuts[0].splits_tie),
         bool(max(allowed[-1], truncation.cutoff or 0) <= _TINY[values.itemsize]),

@@ -36,7 +36,7 @@ class DenseBond:
     """The weights of a bond's two sides, as `pairs` of matrices whose columns are the bond."""
 
     def __init__(self, left: Array, right: Array) -> None:
-        self.shape = tuple(left.shape[1:])
+        self.shape, self.repeats = tuple(left.shape[1:]), [1]
         self.pairs = [[_shaped(x, (x.shape[0], prod(self.shape))) for x in (left, right)]]
 
     def joined(self, parts: Parts) -> Arrays:
@@ -57,6 +57,7 @@ class SymmetricBond:
         codes = self.found.row_codes.tolist()
         self.places = [i for i, code in enumerate(codes) if code in facing]
         self.pairs = [[self.found.matrices[i], facing[codes[i]].T] for i in self.places]
+        self.repeats = [self.found.repeats[i] for i in self.places]
 
     def _twisted(self, x: Tensor) -> Tensor:
         return x if self.leg.dual else twist(x, 1)

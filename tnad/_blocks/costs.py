@@ -6,7 +6,7 @@ from typing import Any
 
 from tnad._blocks.layout import Layout, Matrices
 from tnad._blocks.leg import Leg
-from tnad._blocks.structure import MOST_BLOCKS, Structure, most_blocks
+from tnad._blocks.structure import MOST_BLOCKS, Structure, can_recouple, most_blocks
 from tnad._network.network import Network, Tree
 from tnad._network.reduction import core_of
 from tnad._schedule.few_tensors import FEW_TENSORS, cheapest_tree_by
@@ -44,7 +44,8 @@ class Costs:
     def time(self, a: int, b: int) -> int:
         """The cost of a step. One with too many blocks is not counted, which could fill memory."""
         self._join(a, b)
-        if any(most_blocks(self.legs[x].values()) > MOST_BLOCKS for x in (a, b, a | b)):
+        tensors = [[*self.legs[x].values()] for x in (a, b, a | b)]
+        if any(most_blocks(legs) > MOST_BLOCKS or not can_recouple(legs) for legs in tensors):
             return _NEVER
         cost, entries = self.step(a, b)
         return cost + _TRAFFIC * entries

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tnad._blocks.charges import as_codes
-from tnad._blocks.layout import Places, fill_strides
+from tnad._blocks.layout import FusedLegs, Places, fill_strides
 from tnad._blocks.leg import Leg, new_leg
 from tnad._blocks.pattern import Axes, Signs
 from tnad._blocks.structure import Structure, structure_of
@@ -38,6 +38,22 @@ def _fused(parts: tuple[Leg, ...]) -> _Fused:
     return _Fused(leg, sector.reshape(sizes.shape), offset.reshape(sizes.shape))
 
 
+def coupled_leg(parts: tuple[Leg, ...]) -> Leg:
+    """The fused leg under SU(2), whose multiplets are in the order of a layout's rows."""
+    symmetry, dual = parts[0].symmetry, parts[0].dual
+    flows = as_codes(symmetry, list(sizes := FusedLegs(symmetry, parts).sizes))
+    codes = symmetry._negate(flows) if dual else flows
+    return new_leg(symmetry, codes, sizes.values(), dual, parts)
+
+
+def signs_of_fusion(legs: tuple[Leg, ...], axes: Axes) -> Signs:
+    """With these, a bond of two fused legs equals the bonds of their parts."""
+    if not legs[axes[0]].dual:
+        return Signs()
+    plain = tuple([i for i in axes if not legs[i].dual])
+    return Signs.of_reversal(axes) * Signs.of_twist(plain) * Signs(flipped=frozenset(plain))
+
+
 @lru_cache(maxsize=64)
 def fusion(structure: Structure, groups: tuple[Axes | int, ...]) -> tuple[Structure, Copy]:
     """Each group of axes becomes a leg, and a plain integer is an axis that stays as it is."""
@@ -47,12 +63,9 @@ def fusion(structure: Structure, groups: tuple[Axes | int, ...]) -> tuple[Struct
     result = structure_of(structure.symmetry, new_legs, structure.code)
     members = [x if isinstance(x, tuple) else (x,) for x in groups]
 
-    # With these signs, a bond of two fused legs equals the bonds of their parts.
     signs = Signs.of_permutation(sum(members, ()))
-    for axes, fused in made.items():
-        if fused.leg.dual:
-            plain = tuple([i for i in axes if not legs[i].dual])
-            signs *= Signs.of_reversal(axes) * Signs.of_twist(plain)
+    for axes in made:
+        signs *= signs_of_fusion(legs, axes)
 
     def table() -> np.ndarray:
         dims, places = structure.dims(), result.stored.places(result.dims())

@@ -4,6 +4,9 @@ Such a matrix is the tensor's whole coupling between those rows and columns, so 
 one product for each. The legs of either side are fused one after another, and each new charge
 takes its place as it first appears, so that a tensor and its conjugate lie alike.
 
+With SU(2) a join has a branch for each spin that it couples to, so a row is a fusion tree. An entry
+is √(2S + 1) times the reduced matrix element, which makes the basis orthonormal.
+
 Two legs with many sectors have far more pairs of sectors than the tensor has blocks. So where the
 other side allows few charges, only the pairs that give those are made. The layout is the same.
 """
@@ -32,7 +35,7 @@ class Places(NamedTuple):
     strides: np.ndarray  # [axis, block]
 
 
-class _Fused:
+class FusedLegs:
     """Legs that are fused one by one. A state is a charge that the legs so far add up to."""
 
     def __init__(
@@ -42,7 +45,7 @@ class _Fused:
         self.legs, self.sizes = legs, {0: 1}
         # By leg: state × its count + sector, the new state's number, and where they begin in it.
         self.joins: list[list[tuple[int, int, int]]] = []
-        goals = {} if ends is None else _goals(symmetry, legs, ends)
+        goals = {} if ends is None or symmetry._su2 else _goals(symmetry, legs, ends)
         for i, leg in enumerate(legs):
             numbers, totals, joins = dict[int, int](), dict[int, int](), []
             flows, sizes = leg._flows, leg._sizes.tolist()
@@ -53,19 +56,21 @@ class _Fused:
                     needed = [symmetry._subtract(goal, code) for goal in goals[i]]
                     sectors = sorted([by_flow[flow] for flow in needed if flow in by_flow])
                 for sector in sectors:
-                    base = totals.get(new := symmetry._add(code, flows[sector]), 0)
-                    number = numbers.setdefault(new, len(numbers))
-                    joins.append((state * len(flows) + sector, number, base))
-                    totals[new] = base + size * sizes[sector]
+                    for new in symmetry._coupled(code, flows[sector]):
+                        base, number = totals.get(new, 0), numbers.setdefault(new, len(numbers))
+                        joins.append((state * len(flows) + sector, number, base))
+                        totals[new] = base + size * sizes[sector]
             self.sizes = totals
             self.joins.append(joins)
 
-    def places(self, sectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def places(self, sectors: np.ndarray, branches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each block's state, and where it begins within that."""
         state = offset = np.zeros(sectors.shape[1], np.int64)
-        for leg, joins, sector in zip(self.legs, self.joins, sectors, strict=True):
+        for leg, joins, sector, branch in zip(
+            self.legs, self.joins, sectors, branches, strict=True
+        ):
             keys, states, bases = np.array(joins, np.int64).reshape(-1, 3).T
-            join = keys.searchsorted(state * len(leg._flows) + sector)
+            join = keys.searchsorted(state * len(leg._flows) + sector) + branch
             state, offset = states[join], bases[join] + offset * leg._sizes[sector]
         return state, offset
 
@@ -105,15 +110,15 @@ class Layout:
         start, height, width = next(reversed(self.matrices.values()), (0, 0, 0))
         self.size = start + height * width
 
-    def _sides(self) -> list[_Fused]:
+    def _sides(self) -> list[FusedLegs]:
         sides = [[self.legs[i] for i in axes] for axes in (self.rows, self.columns)]
         step = 1 if _most_sectors(sides[0]) >= _most_sectors(sides[1]) else -1
         more, fewer = sides[::step]
-        first = _Fused(self.symmetry, fewer)
+        first = FusedLegs(self.symmetry, fewer)
         ends = self.symmetry._shift(self.code, -1, first.sizes)
-        return [_Fused(self.symmetry, more, ends), first][::step]
+        return [FusedLegs(self.symmetry, more, ends), first][::step]
 
-    def _matrices(self, rows: _Fused, columns: _Fused) -> Matrices:
+    def _matrices(self, rows: FusedLegs, columns: FusedLegs) -> Matrices:
         matrices, start = {}, 0
         for code, height in rows.sizes.items():
             if width := columns.sizes.get(self.symmetry._subtract(self.code, code)):
@@ -121,10 +126,10 @@ class Layout:
         return matrices
 
     def places(self, dims: np.ndarray) -> Places:
-        sectors = pattern_of(self.symmetry, self.legs, self.code).sectors
-        rows, columns = self._sides()
-        state, top = rows.places(sectors.take(self.rows, 0))
-        left = columns.places(sectors.take(self.columns, 0))[1]
+        pattern, (rows, columns) = pattern_of(self.symmetry, self.legs, self.code), self._sides()
+        paths = pattern.sectors, pattern.branches((self.rows, self.columns))
+        state, top = rows.places(*[x.take(self.rows, 0) for x in paths])
+        left = columns.places(*[x.take(self.columns, 0) for x in paths])[1]
         by_state = [self.matrices.get(code, (0, 0, 0)) for code in rows.sizes]
         starts, _, widths = np.array(by_state, np.int64).reshape(-1, 3)[state].T
         strides = np.empty_like(dims)

@@ -33,17 +33,18 @@ class Leg:
     Args:
         symmetry: What the charges belong to.
         sectors: A list with each basis state's charge, or a dict with each charge's size. The dense
-            basis is in that order.
+            basis is in that order. With SU(2) both count multiplets, in each of which m falls.
         dual: Whether the leg counts its charges negatively. A bond joins a leg to its dual.
     """
 
     __module__ = "tnad.symmetric"
-    __slots__ = "__weakref__", "_dim", "_flows", "_key", "_sizes", "_words"
+    __slots__ = "__weakref__", "_dim", "_flows", "_key", "_sizes", "_spins", "_words"
     _key: tuple[Symmetry, Runs, bool, tuple["Leg", ...]]  # the last are what it was fused from
     # By sector, in the order of the charges: what each adds to a block's code, and its size.
     _flows: tuple[int, ...]
     _sizes: np.ndarray
     _dim: int
+    _spins: frozenset[tuple[int, ...]]  # that occur, if the symmetry has any
     _words: bytes  # the sectors, as block_sparse/layout.hpp reads them
 
     def __new__(cls, symmetry: Symmetry, sectors: Any, dual: bool = False) -> "Leg":
@@ -65,12 +66,12 @@ class Leg:
 
     @property
     def charges(self) -> list[Charge]:
-        """Each state's charge, in the order of the dense basis."""
+        """Each state's charge, or with SU(2) each multiplet's, in the order of the dense basis."""
         return [charge for charge, size in _spelled_runs(self) for _ in range(size)]
 
     @property
     def sectors(self) -> Mapping[Any, int]:
-        """Each charge's size, in the order in which they first stand in the dense basis."""
+        """Each charge's number of states, or of multiplets, in the order of the dense basis."""
         sizes = _sizes_by_code(self._key[1])
         charges = charges_of(self.symmetry, list(sizes))
         return ByCharge(self.symmetry, dict(zip(charges, sizes.values(), strict=True)))
@@ -106,6 +107,9 @@ def leg_of(symmetry: Symmetry, runs: Runs, dual: bool, parts: tuple[Leg, ...] = 
         leg._key, leg._sizes = key, np.array([size for _, size in sectors], np.int64)
         flows = symmetry._negate(codes) if dual else codes
         leg._flows, leg._dim = tuple(flows.tolist()), sum([size for _, size in sectors])
+        if symmetry._su2:
+            leg._dim = sum([size * symmetry._multiplet_size(code) for code, size in sectors])
+            leg._spins = frozenset(map(symmetry._spins, leg._flows))
         if symmetry._cycles is not None:
             leg._words = np.array([flows, leg._sizes, symmetry._is_odd(flows)]).T.tobytes()
         leg = _legs.setdefault(key, leg)
@@ -131,10 +135,16 @@ def codes_of(leg: Leg) -> np.ndarray:
 
 
 def dense_positions(leg: Leg) -> np.ndarray:
-    """Where the states stand in the dense basis, taken sector by sector."""
+    """Each multiplet's place in the leg's list of them, taken sector by sector."""
     runs = leg._key[1]
     codes = as_codes(leg.symmetry, [code for code, _ in runs])
     return np.argsort(np.repeat(codes, [size for _, size in runs]), kind="stable")
+
+
+def multiplet_sizes(leg: Leg) -> np.ndarray:
+    """How many states each multiplet has, in the leg's order."""
+    sizes = [leg.symmetry._multiplet_size(code) for code, _ in leg._key[1]]
+    return np.array(sizes, np.int64).repeat([count for _, count in leg._key[1]])
 
 
 def difference(first: Leg, second: Leg) -> str | None:

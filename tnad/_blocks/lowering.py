@@ -3,6 +3,9 @@
 Each step lays both operands out as one matrix for each charge that is summed over, unless they lie
 so already, and multiplies those. Fermionic signs ride on the copies; they follow the graded
 convention of Mortier et al., SciPost Phys. 18, 012 (2025).
+
+With SU(2), one operand's copy also divides by √(2S + 1). Conjugates and transposed matrices give
+signs (−1)^2j, each of which waits for the next copy of a tensor that has its label.
 """
 
 from collections.abc import Hashable
@@ -11,8 +14,9 @@ from typing import NamedTuple
 
 from tnad._blocks.layout import Layout
 from tnad._blocks.pattern import Axes, Signs
-from tnad._blocks.recipe import Multiply, Operand, Rearrange, Recipe, Split, identity_on
+from tnad._blocks.recipe import Multiply, Operand, Rearrange, Recipe, identity_on
 from tnad._blocks.structure import Structure, stored_split
+from tnad._blocks.su2 import Split
 from tnad._network.network import Labels, Network
 
 _WIDE = 4  # the size of a typical sector, from which a leg makes a good innermost loop
@@ -62,8 +66,9 @@ class _Lowering:
             label
             for labels, x in zip(network.inputs, structures, strict=True)
             for label, leg in zip(labels, x.legs, strict=True)
-            if leg.dim >= _WIDE * len(leg._flows)
+            if leg._sizes.sum() >= _WIDE * len(leg._flows)
         }
+        self.flipped: set[int] = set()  # the labels whose signs are waiting
         self.structures, self.recipe = list(structures), Recipe(network, [], [], (), [])
 
         leaves = [self._leaf(i, x) for i, x in enumerate(structures)]
@@ -77,7 +82,9 @@ class _Lowering:
             nodes.append(self._joined(nodes[left], nodes[right]))
         self.recipe = self.recipe._replace(
             output=self._stored(nodes[-1]),
-            environments=[_as_environment(leaves[i]) for i in network.environments],
+            environments=[
+                _as_environment(leaves[i], network.conj[i]) for i in network.environments
+            ],
         )
 
     def _leaf(self, i: int, structure: Structure) -> _Node:
@@ -85,7 +92,14 @@ class _Lowering:
         if self.is_graded and self.network.conj[i]:
             signs = Signs.of_reversal(tuple(range(len(labels))))
         is_odd = self.is_graded and self.symmetry._is_odd(structure.code)
-        return _Node(i, i, structure, labels, structure.stored, signs, (i,) * is_odd)
+        node = _Node(i, i, structure, labels, structure.stored, signs, (i,) * is_odd)
+        if self.network.conj[i]:
+            self._mirror(node, node.layout.rows)
+        return node
+
+    def _mirror(self, node: _Node, rows: Axes) -> None:
+        for axis in Signs.of_mirror(node.structure.legs, rows).flipped:
+            self.flipped ^= {node.labels[axis]}
 
     def _with_traces_opened(self, node: _Node) -> list[_Node]:
         """A trace is a product with an identity."""
@@ -120,8 +134,23 @@ class _Lowering:
                 on_right *= closing
             else:
                 on_left *= closing
-        left = self._as_matrices(left, rows, summed, on_left)
-        right = self._as_matrices(right, columns, summed, on_right)
+        for_left, for_right = self._split(left, rows, summed), self._split(right, columns, summed)
+        if self.symmetry._su2:
+            if for_left[0] != left.axes(rows):
+                self._mirror(left, for_left[0])
+            if for_right[1] != right.axes(columns):
+                self._mirror(right, for_right[0])
+            # The smaller operand gets the weight, unless only the larger one is copied anyway.
+            copied = (
+                self._must_copy(left, for_left, on_left),
+                self._must_copy(right, for_right, on_right),
+            )
+            if copied[0] if copied[0] != copied[1] else b is left:
+                on_left *= Signs(is_weighted=True)
+            else:
+                on_right *= Signs(is_weighted=True)
+        left = self._laid_out(left, for_left, on_left)
+        right = self._laid_out(right, for_right, on_right)
         return self._product(left, right, rows, columns)
 
     def _grouped(self, node: _Node, shared: set[int]) -> tuple[Labels, Labels]:
@@ -134,23 +163,30 @@ class _Lowering:
         return free, tuple([x for x in order if x in shared])
 
     def _worth_as_columns(self, node: _Node, labels: Labels) -> tuple[float, bool, float]:
-        width = prod([float(node.structure.shape[axis]) for axis in node.axes(labels)])
+        width = prod([float(node.structure.legs[i]._sizes.sum()) for i in node.axes(labels)])
         width /= max(len(node.layout.matrices), 1)
         is_last = bool(labels) and labels[-1:] == self.network.output[-1:]
         return min(width, _FULL_TILES), is_last, width
 
-    def _as_matrices(self, node: _Node, free: Labels, summed: Labels, signs: Signs) -> _Node:
+    def _split(self, node: _Node, free: Labels, summed: Labels) -> Split:
         groups = node.groups()
         if groups not in ((free, summed), (summed, free)):
             # The innermost loop stays innermost.
             order = sorted(groups[0] + groups[1], key=self.wide.__contains__)
             groups = (summed, free) if order[-1] in free else (free, summed)
-        return self._laid_out(node, (node.axes(groups[0]), node.axes(groups[1])), signs)
+        return node.axes(groups[0]), node.axes(groups[1])
+
+    def _must_copy(self, node: _Node, split: Split, signs: Signs) -> bool:
+        return split != node.split or (signs * node.signs).matter_to(self.symmetry)
 
     def _laid_out(self, node: _Node, split: Split, signs: Signs, copies: bool = False) -> _Node:
-        signs = signs * node.signs
-        if split == node.split and not signs.matter_to(self.symmetry) and not copies:
+        if not (copies or self._must_copy(node, split, signs)):
             return node
+        flipped = frozenset([i for i, label in enumerate(node.labels) if label in self.flipped])
+        signs, self.flipped = (
+            signs * node.signs * Signs(flipped=flipped),
+            self.flipped - {*node.labels},
+        )
         array = self._add(Rearrange(node.tensor, node.split, split, signs), node.array)
         return node._replace(array=array, layout=node.structure.layout(*split), signs=Signs())
 
@@ -171,7 +207,9 @@ class _Lowering:
         if self.is_graded:
             swaps = sum(y < x for i, x in enumerate(odd) for y in odd[i:])
             signs = Signs(Signs.of_permutation(axes).pairs, swaps % 2 == 1)
-        self._laid_out(node, stored_split(axes), signs, copies=not self.recipe.steps)
+        self._laid_out(
+            node, stored_split(axes), signs, copies=bool(self.flipped) or not self.recipe.steps
+        )
         return axes
 
     def _add(self, how: Rearrange | Multiply, *operands: int) -> int:
@@ -179,8 +217,10 @@ class _Lowering:
         return self.arguments + len(self.recipe.steps) - 1
 
 
-def _as_environment(leaf: _Node) -> Rearrange:
+def _as_environment(leaf: _Node, is_conj: bool) -> Rearrange:
     """From the derivative by a tensor's data, to the E for which [tensor, E] is the whole."""
     plain = tuple([i for i, leg in enumerate(leaf.structure.legs) if not leg.dual])
     signs = Signs.of_reversal(tuple(range(len(leaf.labels)))) * Signs.of_twist(plain)
+    if not is_conj:
+        signs *= Signs.of_mirror(leaf.structure.legs, leaf.layout.rows)
     return Rearrange(leaf.tensor, leaf.split, leaf.split, leaf.signs * signs)

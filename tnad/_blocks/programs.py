@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 
 from tnad._blocks.recipe import Step
-from tnad._blocks.requests import BlockRequest
+from tnad._blocks.requests import BlockRequest, suits_kernel
 from tnad._blocks.tables import Copy, Products
 from tnad._kernel import requests
 from tnad._planner.device import Device
@@ -14,9 +14,12 @@ Kind = Callable[[Copy | Products], tuple[str, object]]  # a step's instruction, 
 
 
 def _kind_on(device: Device) -> Kind:
-    if device.kernel_below:
-        return lambda how: ("product", BlockRequest(how))
-    return lambda how: ("copy_blocks" if isinstance(how, Copy) else "multiply_blocks", how)
+    def kind(how: Copy | Products) -> tuple[str, object]:
+        if device.kernel_below and suits_kernel(how):
+            return "product", BlockRequest(how)
+        return "copy_blocks" if isinstance(how, Copy) else "multiply_blocks", how
+
+    return kind
 
 
 def _with_rules(how: Copy | Products) -> tuple[str, object]:

@@ -10,12 +10,9 @@ from tnad._blocks.layout import Layout, Matrices
 from tnad._blocks.leg import Leg
 from tnad._blocks.pattern import Axes, Signs
 from tnad._blocks.structure import Structure, structure_of
-from tnad._blocks.tables import Copy, Factor, Products, rearrangement
+from tnad._blocks.su2 import Split
+from tnad._blocks.tables import COLUMNS, ROWS, SUMMED, Copy, Factor, Products, rearrangement
 from tnad._network.network import Network
-
-Split = tuple[Axes, Axes]  # a layout's rows and columns
-
-_ROWS, _COLUMNS, _SUMMED = range(3)
 
 
 class Rearrange(NamedTuple):
@@ -53,14 +50,14 @@ class Multiply(NamedTuple):
 
         # Matrices meet by the charge of the result's rows.
         if a.rows == rows:
-            first = Factor(a.size, a.matrices, (_ROWS, _SUMMED))
+            first = Factor(a.size, a.matrices, (ROWS, SUMMED))
         else:
-            first = Factor(a.size, _renamed(symmetry, a, left.code, -1), (_SUMMED, _ROWS))
+            first = Factor(a.size, _renamed(symmetry, a, left.code, -1), (SUMMED, ROWS))
         if b.columns == columns:
-            second = Factor(b.size, _renamed(symmetry, b, left.code, 1), (_SUMMED, _COLUMNS))
+            second = Factor(b.size, _renamed(symmetry, b, left.code, 1), (SUMMED, COLUMNS))
         else:
-            second = Factor(b.size, _renamed(symmetry, b, result.code, -1), (_COLUMNS, _SUMMED))
-        return Products((first, second, Factor(c.size, c.matrices, (_ROWS, _COLUMNS))), {})
+            second = Factor(b.size, _renamed(symmetry, b, result.code, -1), (COLUMNS, SUMMED))
+        return Products((first, second, Factor(c.size, c.matrices, (ROWS, COLUMNS))), {})
 
 
 def _renamed(symmetry: Symmetry, layout: Layout, offset: int, sign: int) -> Matrices:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tnad._blocks.recoupling import packed
 from tnad._blocks.tables import Copy, Moves, Products, work_of
 from tnad._kernel import requests
 from tnad._kernel.teams import Team
@@ -38,6 +39,13 @@ class BlockRequest(NamedTuple):
         return partial(requests.kernel().on_blocks, request, table, team)
 
 
+def suits_kernel(how: Copy | Products) -> bool:
+    """It recouples only the layouts that it can plan itself."""
+    if isinstance(how, Products) or not how.moves.layouts:
+        return True
+    return bool(how.moves.layouts[0].for_kernel) or not how.moves.recouples
+
+
 @cache
 def _numbers(dtype: str) -> tuple[int, int]:
     """The bytes of a real number, and how many of those make an entry."""
@@ -53,7 +61,8 @@ def _compiled_copy(moves: Moves, parts: int) -> bytes:
     axes = source.rows, source.columns, target.rows, target.columns
     pairs = _partners(signs.pairs, len(source.legs))
     is_negative = signs.is_negative and bool(source.symmetry.parity)
-    return kernel.plan_copy(*source.for_kernel, *axes, pairs, is_negative, parts)
+    matrices = partial(packed, source.symmetry, moves.change) if source.symmetry._su2 else None
+    return kernel.plan_copy(*source.for_kernel, *axes, pairs, is_negative, parts, matrices)
 
 
 @lru_cache(maxsize=256)

@@ -8,10 +8,11 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tnad._blocks.charges import Charge, Symmetry, charges_of, check_range, code_of
+from tnad._blocks.charges import Charge, Symmetry, charges_of, check_range, code_of, spelled
 from tnad._blocks.layout import MOST_ENTRIES, Layout
 from tnad._blocks.leg import Leg
 from tnad._blocks.pattern import Axes, Pattern, pattern_of
+from tnad._blocks.recoupling import MOST_COEFFICIENTS, coefficient_count
 from tnad._errors import NetworkError
 
 _structures: WeakValueDictionary[Hashable, "Structure"] = WeakValueDictionary()
@@ -27,6 +28,11 @@ class Structure:
         self._layouts: dict[tuple[Axes, Axes], Layout] = {}
         if code:
             check_range(symmetry, [code])
+            if any(symmetry._spins(code)):
+                raise ValueError(
+                    f"a tensor's charge has spin 0, unlike {spelled(self.charge)}; give it one "
+                    "more leg, with that spin"
+                )
         if len(legs) > _MOST_LEGS:
             raise ValueError(f"a tensor has at most {_MOST_LEGS} legs, not {len(legs)}")
         self.most_blocks = blocks = most_blocks(legs)
@@ -34,6 +40,13 @@ class Structure:
             raise NetworkError(
                 f"a tensor with {len(legs)} legs would have up to {blocks:,} blocks, and the "
                 f"limit is {MOST_BLOCKS:,}; fuse some of its legs"
+            )
+        if not can_recouple(legs):
+            axis = max(range(len(legs)), key=lambda i: max(map(max, legs[i]._spins), default=0))
+            raise NetworkError(
+                f"recoupling a tensor with {len(legs)} legs would take over {MOST_COEFFICIENTS:,} "
+                f"coefficients. Its largest spin is 2S = {max(map(max, legs[axis]._spins))}, on "
+                f"leg {axis}; fuse some of its legs, or drop the high spins"
             )
 
     @property
@@ -78,6 +91,12 @@ def most_blocks(legs: Iterable[Leg]) -> int:
     return prod(counts) // (max(counts, default=1) or 1)
 
 
+def can_recouple(legs: Sequence[Leg]) -> bool:
+    if len(legs) < 4 or not legs[0].symmetry._su2:
+        return True
+    return coefficient_count(tuple([leg._spins for leg in legs])) <= MOST_COEFFICIENTS
+
+
 def stored_split(axes: Axes) -> tuple[Axes, Axes]:
     half = (len(axes) + 1) // 2
     return axes[:half], axes[half:]
@@ -95,7 +114,9 @@ def _unpickled(symmetry: Symmetry, legs: tuple[Leg, ...], charge: Charge) -> Str
 
 def identity_data(leg: Leg) -> np.ndarray:
     """The data of the identity with the legs `[leg, leg.conj()]`."""
-    return np.concatenate([np.zeros(0), *(np.eye(size).ravel() for size in leg._sizes)])
+    weights = [leg.symmetry._multiplet_size(flow) ** 0.5 for flow in leg._flows]
+    blocks = [np.eye(size).ravel() * x for size, x in zip(leg._sizes, weights, strict=True)]
+    return np.concatenate([np.zeros(0), *blocks])
 
 
 class BlockSparse:

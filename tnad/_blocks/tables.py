@@ -10,7 +10,10 @@ import numpy as np
 
 from tnad._blocks.layout import Layout, Matrices, Places
 from tnad._blocks.pattern import Signs
+from tnad._blocks.recoupling import Change
 from tnad._blocks.structure import Structure
+
+ROWS, COLUMNS, SUMMED = range(3)  # the lengths of a product
 
 
 class Moves:
@@ -23,6 +26,21 @@ class Moves:
         """
         self.size, self.table, self.layouts = size, table, layouts
         self.forms: dict[Hashable, Any] = {}  # what backends have prepared from it
+
+    @property
+    def recouples(self) -> bool:
+        """If so there is no `table`, as blocks are mixed: see `stages.py`."""
+        if not (self.layouts and self.layouts[0].symmetry._su2):
+            return False
+        return self.change.is_weighted or self.change.source != self.change.target
+
+    @property
+    def change(self) -> Change:
+        source, target, signs = self.layouts
+        turned = set(source.columns) ^ set(target.columns)
+        flipped = signs.flipped ^ {i for i in turned if not source.legs[i].dual}
+        splits = (source.rows, source.columns), (target.rows, target.columns)
+        return Change(*splits, flipped, signs.is_weighted)
 
 
 def moves_table(

@@ -82,7 +82,8 @@ class StrippedBlocks:
             if 0 in sizes:
                 return stripped(xp.asarray(np.zeros(how.size), dtype, xs[0]))
             (y,) = blocks.BlockStep(xp, how, dtype).evaluate(list(arrays))
-            return (y, scales[0]) if isinstance(how, Copy) else stripped(y, *scales)
+            only_moves = isinstance(how, Copy) and not how.moves.recouples
+            return (y, scales[0]) if only_moves else stripped(y, *scales)
 
         with np.errstate(all="ignore"):  # underflow shows in the outcome
             found, powers = [], []

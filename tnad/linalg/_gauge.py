@@ -1,12 +1,13 @@
 """Aligning the new bond of an iteration with its old one."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
-from tnad._blocks.leg import dense_positions, difference
+from tnad._blocks.leg import dense_positions, difference, multiplet_sizes
 from tnad.linalg._algorithms import spectra_of
 from tnad.linalg._input import checked_matrix, public_linalg
 from tnad.linalg._matrices import adjoint, conj, identity, is_complex, precision
@@ -15,7 +16,8 @@ from tnad.linalg._polar import nearest_isometry
 from tnad.linalg._rules.eigh_series import eigh_series
 from tnad.linalg._ties.resolution import may_mix, resolution
 from tnad.numpy._dispatch import promoted
-from tnad.symmetric._data import dense_indices
+from tnad.symmetric._data import scattered
+from tnad.symmetric._dense import indices_in
 from tnad.symmetric._tensor import Tensor, checked_tensor
 
 # Each sweep carries the alignment across one more nonzero entry of the tensor.
@@ -67,17 +69,35 @@ def _of_tensors(values: Tensor, tensor: Any, old: Any) -> tuple[Tensor, Tensor]:
     if old._structure is not tensor._structure or not len(tensor.data):
         return values, tensor
 
-    xp, arrays = promoted([x.to_dense() for x in (values, tensor, old)])
+    (xp, data), places = promoted([x.data for x in (values, tensor, old)]), [_places(values)]
+    places += [_places(tensor)] * 2
+    arrays = [scattered(xp, x, *at) for x, at in zip(data, places, strict=True)]
+    roots = xp.asarray(multiplet_sizes(bond) ** 0.5, xp.dtype_name(data[0]), data[0])
+    arrays[0] = arrays[0][:, 0] / roots
     sectors = np.arange(len(bond._sizes)).repeat(bond._sizes)[dense_positions(bond).argsort()]
     in_one_sector = xp.constant(sectors[:, None] == sectors, arrays[0])
     order = xp.argsort(-abs(xp.diag(xp.stop_gradient(arrays[0]))), 0)
     found = _aligned(*(x[order][..., order] for x in (*arrays, in_one_sector)))
     back = xp.argsort(order, 0)
-    values, tensor = (
-        x._with(array[back][..., back].reshape(-1)[dense_indices(x._structure)])
-        for x, array in zip((values, tensor), found, strict=True)
+    matrix, edge = (x[back][..., back] for x in found)
+    return (
+        values._with((matrix * roots).reshape(-1)[places[0][0]]),
+        tensor._with(edge.reshape(-1)[places[1][0]]),
     )
-    return values, tensor
+
+
+def _places(x: Tensor) -> tuple[np.ndarray, tuple[int, ...]]:
+    """Where the data go in an array [first leg, all else, last leg], and its shape.
+
+    It has a place for each multiplet, and for each of SU(2)'s trees, which the gauge leaves alone.
+    """
+    counts = [len(multiplet_sizes(leg)) for leg in x.legs]
+    indices = indices_in(x._structure, [*map(np.arange, counts)], counts)
+    order, trees = indices.argsort(kind="stable"), np.empty_like(indices)
+    trees[order] = np.arange(len(order)) - indices[order].searchsorted(indices[order])
+    (rest, last), most = np.divmod(indices, counts[-1]), int(trees.max()) + 1
+    shape = counts[0], math.prod(counts[1:-1]) * most, counts[-1]
+    return (rest * most + trees) * counts[-1] + last, shape
 
 
 def _aligned(

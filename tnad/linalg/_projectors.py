@@ -102,8 +102,9 @@ def _of_tensors(left: Tensor, right: Any, truncation: Truncation, like: Any) -> 
     shares = [room.get(code, 0) for code in halves] if bond else None
     old = old_sectors(like, ROLES, lefts, "projectors")
     columns = [old.get(code, []) for code in halves]
-    pairs, sizes, info = projector_pairs(list(halves.values()), truncation, columns, shares)
     symmetry, codes = inner.symmetry, as_codes(inner.symmetry, list(halves))
+    truncation = truncation.for_sectors(symmetry._multiplet_size(codes).tolist())
+    pairs, sizes, info = projector_pairs(list(halves.values()), truncation, columns, shares)
     bond = bond or new_leg(
         symmetry, symmetry._negate(codes) if inner.dual else codes, sizes, inner.dual
     )

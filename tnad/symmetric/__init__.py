@@ -1,4 +1,4 @@
-"""Tensors that conserve charges of U(1) and Z_n, for bosons, spins and fermions."""
+"""Tensors that conserve charges of U(1), Z_n and SU(2), for bosons, spins and fermions."""
 
 from tnad._blocks.charges import Symmetry
 from tnad._blocks.leg import Leg

@@ -1,6 +1,8 @@
 """Making symmetric tensors."""
 
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,13 @@ from tnad._backends.host import name_of_dtype
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_for
 from tnad._blocks.charges import Charge, Symmetry, charges_of, code_of, read_charge, spelled
-from tnad._blocks.leg import Leg
+from tnad._blocks.leg import Leg, multiplet_sizes
 from tnad._blocks.structure import Structure, identity_data, structure_of
 from tnad._program.types import BLAS_DTYPES, is_complex, real_dtype
 from tnad.numpy._dispatch import promoted
 from tnad.numpy.random import default_rng
-from tnad.symmetric._data import block_keys, block_positions, dense_indices, scattered
+from tnad.symmetric._data import block_positions, block_shapes, scattered
+from tnad.symmetric._dense import left_over, projected
 from tnad.symmetric._tensor import Tensor, made
 
 _NOISE = 1000  # roundings of the largest finite entry, up to which a forbidden one counts as zero
@@ -57,7 +60,8 @@ def from_dense(array: Any, legs: Iterable[Leg], charge: Any = None) -> Tensor:
             Under `jit` the entries are not known, and the default is zero.
 
     Raises:
-        ValueError: If an entry that the symmetry forbids is more than rounding noise.
+        ValueError: If an entry that the symmetry forbids is more than rounding noise, or
+            with SU(2) if the array is not invariant.
     """
     legs, (xp, (array,)) = _legs(legs), _as_floats([array])
     if tuple(array.shape) != (shape := tuple([leg.dim for leg in legs])):
@@ -67,24 +71,29 @@ def from_dense(array: Any, legs: Iterable[Leg], charge: Any = None) -> Tensor:
     if charge is None and known is not None and known.any():
         charge = _entry(legs, int(known.argmax()))[2]
     structure = _structure(legs, charge)
-    indices = dense_indices(structure)
-    data = array.reshape(-1)[indices]
-    if len(indices) == len(sizes):
+    data = projected(xp, structure, array)
+    if len(data) == len(sizes):
         return made(structure, data)
 
     def refuse(position: int) -> None:
         index, charges, total = _entry(legs, position - 1)
+        if total == structure.charge:
+            raise ValueError(
+                f"the array is not invariant under {structure.symmetry}: it differs from its "
+                f"average over rotations at entry {index}, where "
+                + ", ".join(f"leg {i} has the charge {spelled(q)}" for i, q in enumerate(charges))
+                + ". In each multiplet m must fall, and an operator such as Sᶻ needs a further leg"
+            )
         raise ValueError(
             f"entry {index} is not zero, but the symmetry forbids it: its legs have the charges "
             f"{', '.join(map(spelled, charges))}, which give {spelled(total)}, and the tensor's "
             f"charge is {spelled(structure.charge)}"
         )
 
-    is_forbidden = np.ones(len(sizes), bool)
-    is_forbidden[indices] = False
+    rest = left_over(xp, structure, xp.stop_gradient(array), xp.stop_gradient(data))
     largest = xp.where(xp.isfinite(sizes), sizes, 0).max()
     floor = _NOISE * float(np.finfo(real_dtype(xp.dtype_name(array))).eps) * largest
-    wrong = xp.constant(is_forbidden, array) & (sizes != 0) & ~(sizes < floor)
+    wrong = (rest != 0) & ~(rest < floor)
     code = ((wrong * 1).argmax() + 1) * wrong.any()
     return made(structure, xp.raise_if(data, code, xp.unless_probing(refuse)))
 
@@ -103,21 +112,22 @@ def from_blocks(blocks: Mapping[Any, Any], legs: Iterable[Leg], charge: Any = No
     sectors = [set(leg.sectors) for leg in legs]
     keys = [_block_key(legs[0].symmetry, sectors, key) for key in blocks]
     structure = _structure(legs, _total(legs, keys[0]) if charge is None else charge)
-    shapes = structure.dims().T
-    ends = shapes.prod(1).cumsum().tolist()
-    places = {key: i for i, key in enumerate(block_keys(structure))}
+    shapes = block_shapes(structure)
+    starts = dict(zip(shapes, accumulate(map(prod, shapes.values()), initial=0), strict=False))
     (xp, arrays), entries = _as_floats(list(blocks.values())), []
     for given, key, array in zip(blocks, keys, arrays, strict=True):
-        if (i := places.pop(key, None)) is None:
+        if (start := starts.pop(key, None)) is None:
             raise ValueError(
                 f"the block {given!r} is given twice"
                 if keys.count(key) > 1
+                else f"the spins of the block {given!r} cannot add up to zero"
+                if _total(legs, key) == structure.charge
                 else f"the symmetry forbids the block {given!r}: its charges give "
                 f"{spelled(_total(legs, key))}, and the tensor's is {spelled(structure.charge)}"
             )
-        if tuple(array.shape) != (shape := tuple(shapes[i].tolist())):
+        if tuple(array.shape) != (shape := shapes[key]):
             raise ValueError(f"the block {given!r} has shape {tuple(array.shape)}, not {shape}")
-        entries.append(np.arange(ends[i - 1] if i else 0, ends[i]))
+        entries.append(start + np.arange(prod(shape)))
     values = xp.concatenate([x.reshape(-1) for x in arrays], 0)
     indices = block_positions(structure)[np.concatenate(entries)]
     return made(structure, scattered(xp, values, indices, [structure.stored.size]))
@@ -158,13 +168,14 @@ def _total(legs: tuple[Leg, ...], charges: Iterable[Charge]) -> Charge:
     for leg, charge in zip(legs, charges, strict=True):
         combined = symmetry._subtract if leg.dual else symmetry._add
         total = combined(total, code_of(symmetry, charge))
-    return charges_of(symmetry, [total])[0]
+    return charges_of(symmetry, [symmetry._without_spins(total)])[0]
 
 
 def _entry(legs: tuple[Leg, ...], position: int) -> tuple[tuple[int, ...], list[Charge], Charge]:
     """The index of a flat position, the charges there, and what they add up to."""
     index = tuple(map(int, np.unravel_index(position, [leg.dim for leg in legs])))
-    charges = [leg.charges[i] for leg, i in zip(legs, index, strict=True)]
+    pairs = zip(legs, index, strict=True)
+    charges = [x.charges[multiplet_sizes(x).cumsum().searchsorted(i, "right")] for x, i in pairs]
     return index, charges, _total(legs, charges)
 
 

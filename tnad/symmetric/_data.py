@@ -1,5 +1,6 @@
 """Working on a tensor's flat data: rearranging it, and finding its entries."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
@@ -12,8 +13,8 @@ from tnad._backends.operation import Array
 from tnad._backends.selection import backend_for
 from tnad._backends.torch.compiling import never_compiled
 from tnad._blocks.charges import Charge, charges_of
-from tnad._blocks.layout import Layout, Places, fill_strides
-from tnad._blocks.leg import codes_of, dense_positions
+from tnad._blocks.layout import Layout
+from tnad._blocks.leg import codes_of
 from tnad._blocks.pattern import Signs
 from tnad._blocks.structure import BlockSparse, Structure
 from tnad._blocks.tables import Copy, entry_positions, rearrangement
@@ -42,38 +43,27 @@ def signed(xp: Backend, structure: Structure, data: Array, signs: Signs) -> Arra
     return copied(xp, copy_between(structure, structure.stored, structure.stored, signs), data)
 
 
-def block_keys(structure: Structure) -> list[tuple[Charge, ...]]:
+def block_shapes(structure: Structure) -> dict[tuple[Charge, ...], tuple[int, ...]]:
+    """By one charge for each leg. With SU(2), a last axis runs over the trees."""
     charges = [charges_of(structure.symmetry, codes_of(leg)) for leg in structure.legs]
-    by_block = structure.pattern.sectors.T.tolist()
-    return [
-        tuple([row[i] for row, i in zip(charges, sectors, strict=True)]) for sectors in by_block
-    ]
+    trees, shapes = Counter(map(tuple, structure.pattern.sectors.T.tolist())), {}
+    for sectors, count in trees.items():
+        shape = [int(leg._sizes[i]) for leg, i in zip(structure.legs, sectors, strict=True)]
+        key = tuple([row[i] for row, i in zip(charges, sectors, strict=True)])
+        shapes[key] = (*shape, *[count] * bool(structure.symmetry._su2))
+    return shapes
 
 
 def block_positions(structure: Structure) -> np.ndarray:
-    """Where the entries are in the data, block after block."""
+    """Where the entries are in the data, in the order of `block_shapes`."""
     dims = structure.dims()
-    return entry_positions(dims, structure.stored.places(dims))
-
-
-def dense_indices(structure: Structure) -> np.ndarray:
-    """Where each entry of the data is in the flattened dense array."""
-    dims, shape = structure.dims(), structure.shape
-    strides, starts = np.empty_like(dims), np.zeros(dims.shape[1], np.int64)
-    fill_strides(strides, np.array(shape)[:, None], tuple(range(len(shape))), 1)
-    by_leg = structure.pattern.sectors
-    for leg, sectors, stride in zip(structure.legs, by_leg, strides, strict=True):
-        starts += (leg._sizes.cumsum() - leg._sizes)[sectors] * stride
-    # From the bases sorted by charge to the given ones. numpy's raveling ends below 64 axes.
-    rest, stride = entry_positions(dims, Places(starts, strides)), 1
-    given = np.zeros_like(rest)
-    for leg in reversed(structure.legs):
-        rest, state = np.divmod(rest, leg.dim)
-        given += dense_positions(leg)[state] * stride
-        stride *= leg.dim
-    indices = np.empty(structure.stored.size, np.int64)
-    indices[block_positions(structure)] = given
-    return indices
+    positions = entry_positions(dims, structure.stored.places(dims))
+    if structure.symmetry._su2:  # they come tree after tree
+        shapes = block_shapes(structure).values()
+        parts = np.split(positions, np.cumsum([*map(prod, shapes)], dtype=int))
+        for part, shape in zip(parts, shapes, strict=False):
+            part[:] = part.reshape(shape[-1], -1).T.ravel()
+    return positions
 
 
 def scattered(xp: Backend, values: Array, indices: np.ndarray, shape: Sequence[int]) -> Array:

@@ -9,7 +9,7 @@ from tnad._backends.operation import Array
 from tnad._backends.overloads import overloads
 from tnad._backends.refusals import refusal
 from tnad._blocks.layout import Places
-from tnad._blocks.leg import dense_positions, difference
+from tnad._blocks.leg import dense_positions, difference, multiplet_sizes
 from tnad._blocks.tables import entry_positions
 from tnad._notation.subscripts import read_sublists
 from tnad._run.calls import contract
@@ -95,9 +95,16 @@ def _diagonal(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Arr
     if fault := difference(*a.legs):
         raise ValueError(f"a diagonal needs two legs with the same states, but {fault}")
     (xp, data), structure, leg = data_of(a), a._structure, a.legs[0]
+    if structure.symmetry._su2 and leg.dual == a.legs[1].dual:
+        return tnp.diagonal(a.to_dense())
     dims, (rows, columns) = structure.dims(), structure.pattern.sectors
     (starts, strides), on = structure.stored.places(dims), rows == columns
     entries = entry_positions(dims[:1, on], Places(starts[on], strides.sum(0)[None, on]))
     firsts = (leg._sizes.cumsum() - leg._sizes)[rows[on]]
-    states = entry_positions(dims[:1, on], Places(firsts, np.ones_like(firsts)[None]))
-    return scattered(xp, data[entries], dense_positions(leg)[states], [leg.dim])
+    multiplets = entry_positions(dims[:1, on], Places(firsts, np.ones_like(firsts)[None]))
+    sizes = multiplet_sizes(leg)
+    found = scattered(xp, data[entries], dense_positions(leg)[multiplets], sizes.shape)
+    if structure.symmetry._su2:
+        found = found * xp.asarray(sizes**-0.5, xp.dtype_name(data), data)
+        found = found[np.arange(len(sizes)).repeat(sizes)]
+    return found

@@ -16,7 +16,10 @@ Parts = Sequence[Array | None]  # one for each matrix; None stands for zeros
 
 
 class SectorMatrices:
-    """A new bond is dual on the left factor, which carries the tensor's charge."""
+    """A new bond is dual on the left factor, which carries the tensor's charge.
+
+    With SU(2) a matrix is between multiplets, and stands for `repeats` equal ones between states.
+    """
 
     def __init__(self, tensor: Tensor, rows: Axes = (0,), columns: Axes = (1,)) -> None:
         (self.xp, self.data), structure = data_of(tensor), tensor._structure
@@ -24,9 +27,12 @@ class SectorMatrices:
         self.rows, self.columns = ([tensor.legs[i] for i in axes] for axes in (rows, columns))
         layout, signs = structure.layout(rows, columns), Signs.of_permutation(rows + columns)
         data = copied(self.xp, copy_between(structure, structure.stored, layout, signs), self.data)
-        places = layout.matrices.values()
-        self.matrices = [data[start : start + m * n].reshape(m, n) for start, m, n in places]
         self.row_codes = as_codes(self.symmetry, list(layout.matrices))
+        self.repeats: list[int] = self.symmetry._multiplet_size(self.row_codes).tolist()
+        pairs = zip(layout.matrices.values(), self.repeats, strict=True)
+        self.matrices = [
+            _times_root(data[i : i + m * n].reshape(m, n), 1 / d) for (i, m, n), d in pairs
+        ]
         self.bond_codes = self.symmetry._subtract(self.row_codes, self.code)
 
     def bond(self, sizes: Sequence[int]) -> Leg:
@@ -53,14 +59,16 @@ class SectorMatrices:
 
     def vector(self, parts: Sequence[Array]) -> Array:
         """One vector of the sectors' values, in the order of the new bond's basis."""
-        return self._joined([parts[i] for i in self.bond_codes.argsort().tolist()], real=True)
+        order = self.bond_codes.argsort().tolist()
+        return self._joined([repeated(parts[i], self.repeats[i]) for i in order], real=True)
 
     def tensor(
         self, rows: list[Leg], columns: list[Leg], code: int, row_codes: np.ndarray, parts: Parts
     ) -> Tensor:
         structure = structure_of(self.symmetry, rows + columns, code)
         axes = tuple(range(len(structure.legs)))
-        given = dict(zip(row_codes.tolist(), parts, strict=True))
+        repeats = self.symmetry._multiplet_size(row_codes).tolist()
+        given = dict(zip(row_codes.tolist(), map(_times_root, parts, repeats), strict=True))
         layout, flat = structure.layout(axes[: len(rows)], axes[len(rows) :]), []
         for row_code, (_, height, width) in layout.matrices.items():
             part = given.get(row_code)
@@ -75,6 +83,15 @@ class SectorMatrices:
         if not parts:
             return self.xp.real(self.data) if real and not len(self.data) else self.data[:0]
         return self.xp.concatenate(parts, 0)
+
+
+def repeated(values: Array, count: int) -> Array:
+    """A multiplet's value, for each of its states."""
+    return values if count == 1 else values[np.arange(len(values)).repeat(count)]
+
+
+def _times_root(x: Array, factor: float) -> Array:
+    return x if factor == 1 or x is None else x * factor**0.5
 
 
 def square_fault(structure: Structure) -> str | None:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
+from math import prod
 from numbers import Number
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -25,13 +26,12 @@ from tnad._run.calls import contract
 from tnad._run.keys import FIELDS
 from tnad.numpy._dispatch import promoted
 from tnad.symmetric._data import (
-    block_keys,
     block_positions,
+    block_shapes,
     data_of,
-    dense_indices,
-    scattered,
     signed,
 )
+from tnad.symmetric._dense import dense_of
 
 _dtype = operator.attrgetter("_data.dtype")
 
@@ -78,18 +78,17 @@ class Tensor(BlockSparse):
 
     @property
     def blocks(self) -> Mapping[Any, Array]:
-        """A copy of each block, by one charge for each leg."""
+        """A copy of each block, by one charge for each leg. With SU(2), a last axis lists trees."""
         structure, blocks, start = self._structure, {}, 0
         entries = self._checked_data()[block_positions(structure)]
-        for key, shape in zip(block_keys(structure), structure.dims().T, strict=True):
-            end = start + int(shape.prod())
-            blocks[key], start = entries[start:end].reshape(tuple(shape.tolist())), end
+        for key, shape in block_shapes(structure).items():
+            blocks[key] = entries[start : (start := start + prod(shape))].reshape(shape)
         return ByCharge(structure.symmetry, dict(sorted(blocks.items(), key=lambda x: x[0])), True)
 
     def to_dense(self) -> Array:
         """An array of the backend's, with each axis in the order of its leg's basis."""
         xp, data = data_of(self)
-        return scattered(xp, data, dense_indices(self._structure), self.shape)
+        return dense_of(xp, self._structure, data)
 
     def to_symmray(self, label: Any = None) -> Any:
         """symmray's array with these blocks. It sorts each leg's basis by charge.
@@ -99,6 +98,8 @@ class Tensor(BlockSparse):
         from tnad._backends.other import symmray_blocks as symmray
 
         symmetry = self._structure.symmetry
+        if symmetry._su2:
+            raise ValueError(f"symmray has no SU(2), so it cannot hold a tensor of {symmetry}")
         if symmetry.parity and len(symmetry.parity) < len(symmetry.moduli):
             raise ValueError(
                 f"symmray's fermions take their parity from all components, unlike {symmetry!r}"
@@ -106,14 +107,16 @@ class Tensor(BlockSparse):
         if label is None and symmetry._is_odd(self._structure.code):
             raise ValueError("symmray needs a label for an odd tensor, to give products a sign")
         sectors, charge, blocks = symmray_parts(self)
-        kind = symmray.Kind(symmetry.moduli, bool(symmetry.parity))
+        kind = symmray.Kind(tuple(map(int, symmetry.moduli)), bool(symmetry.parity))
         return symmray.new_array(kind, [*map(symmray.index_of, sectors)], charge, blocks, label)
 
     def conj(self) -> "Tensor":
         """The conjugate, in which every leg and the charge are reversed."""
         (xp, data), structure = data_of(self), self._structure
-        if structure.symmetry.parity:
-            data = signed(xp, structure, data, Signs.of_reversal(tuple(range(self.ndim))))
+        if structure.symmetry.parity or structure.symmetry._su2:
+            signs = Signs.of_reversal(tuple(range(self.ndim)))
+            signs *= Signs.of_mirror(self.legs, structure.stored.rows)
+            data = signed(xp, structure, data, signs)
         data = xp.conj(data) if is_complex(xp.dtype_name(data)) else data
         return self._of(structure.conj(), data)
 

@@ -1,7 +1,7 @@
 // The Python module.
 #include <Python.h>
 
-#include "block_sparse/layout.hpp"
+#include "block_sparse/plan.hpp"
 #include "block_sparse/request.hpp"
 #include "threads/pool.hpp"
 #include "bindings/xla.hpp"
@@ -162,14 +162,25 @@ PyObject *py_matrices(PyObject *, PyObject *const *args, Py_ssize_t count) {
 }
 
 PyObject *py_plan_copy(PyObject *, PyObject *const *args, Py_ssize_t count) {
-    if (count != 10) return PyErr_Format(PyExc_TypeError, "ten arguments are needed");
+    if (count != 11) return PyErr_Format(PyExc_TypeError, "eleven arguments are needed");
     const SymmetricTensor tensor(args);
     const Integers axes[] = {Integers(args[3]), Integers(args[4]), Integers(args[5]), Integers(args[6])};
     const Integers pairs(args[7]);
     CopyCompiler compiler(PyLong_AsLong(args[9]));
     if (PyErr_Occurred()) return nullptr;
-    plan_copy(tensor.layout(axes[0], axes[1]), tensor.layout(axes[2], axes[3]), pairs, args[8] == Py_True, compiler);
-    return bytes_of(compiler);
+    const BlockLayout source = tensor.layout(axes[0], axes[1]), target = tensor.layout(axes[2], axes[3]);
+    CopyPlan plan(source, target, pairs, args[8] == Py_True, compiler);
+    if (!has_spins(tensor.cycles)) return plan.without_spins(), bytes_of(compiler);
+    std::vector<PyObject *> held;
+    const bool is_done = plan.with_spins(tensor.cycles, [&](Items<Index> spins) {
+        PyObject *const codes = PyTuple_New(spins.count);
+        for (Index i = 0; codes && i < spins.count; i++) PyTuple_SetItem(codes, i, PyLong_FromLongLong(spins[i]));
+        held.push_back(PyErr_Occurred() ? nullptr : PyObject_CallFunctionObjArgs(args[10], codes, nullptr));
+        Py_XDECREF(codes);
+        return reinterpret_cast<const PackedRecoupling *>(held.back() ? PyBytes_AsString(held.back()) : nullptr);
+    });
+    for (PyObject *packed : held) Py_XDECREF(packed);
+    return is_done ? bytes_of(compiler) : nullptr;
 }
 
 PyObject *py_allow_cpu(PyObject *, PyObject *number) {
@@ -197,7 +208,7 @@ PyMethodDef methods[] = {
     {"matrices", reinterpret_cast<PyCFunction>(py_matrices), METH_FASTCALL,
      "matrices(cycles, legs, code, rows, columns) gives those of a layout."},
     {"plan_copy", reinterpret_cast<PyCFunction>(py_plan_copy), METH_FASTCALL,
-     "plan_copy(cycles, legs, code, *source, *target, pairs, is_negative, parts) is as compile_copy."},
+     "plan_copy(cycles, legs, code, *source, *target, pairs, is_negative, parts, recoupling) is as compile_copy."},
     {"allow_cpu", py_allow_cpu, METH_O, "Lets tnad's own threads, once started, run on this CPU."},
     {"vector_bytes", py_vector_bytes, METH_NOARGS,
      "The widest vectors that the kernels can use on this processor, or 0."},

@@ -1,73 +1,32 @@
-// Copies strided blocks from one array to another, each times a coefficient, or back again.
+// A whole copy of a symmetric tensor, as tasks of moves and recouplings.
 #pragma once
 
 #include <cstring>
 #include <utility>
 #include <vector>
 
+#include "block_sparse/recoupling.hpp"
 #include "threads/team.hpp"
 
-struct CopyAxis {
-    Index size, stride[2];  // in the source and in the target, in real numbers
-};
-
-// In memory it is followed by its axes, innermost first. There are at least two.
-struct Move {
-    Index start[2];
-    std::int32_t coefficient, axis_count;
-
-    const CopyAxis *axes() const { return reinterpret_cast<const CopyAxis *>(this + 1); }
-    const Move *next() const { return reinterpret_cast<const Move *>(axes() + axis_count); }
-
-    // FROM is the side that is read: 0 forwards, and 1 backwards.
-    template <int FROM, class Real>
-    void run(const Real *from, Real *to) const {
-        outer<FROM>(axis_count - 1, from + start[FROM], to + start[1 - FROM]);
-    }
-
-private:
-    template <int FROM, class Real>
-    void outer(Index depth, const Real *from, Real *to) const {
-        if (depth == 1) return plane<FROM>(from, to);
-        const CopyAxis axis = axes()[depth];
-        for (Index i = 0; i < axis.size; i++, from += axis.stride[FROM], to += axis.stride[1 - FROM])
-            depth == 2 ? plane<FROM>(from, to) : outer<FROM>(depth - 1, from, to);
-    }
-
-    template <int FROM, class Real>
-    __attribute__((always_inline)) void plane(const Real *from, Real *to) const {
-        typedef Real Vector __attribute__((vector_size(16), aligned(1), may_alias));
-        constexpr Index LANES = 16 / sizeof(Real), TO = 1 - FROM;
-        const CopyAxis run = axes()[0], rows = axes()[1];
-        const Real factor = coefficient;
-        const bool is_dense = run.stride[0] == 1 && run.stride[1] == 1 && run.size >= LANES;
-        for (Index j = 0; j < rows.size; j++, from += rows.stride[FROM], to += rows.stride[TO]) {
-            const auto vector = [&](Index i) {
-                *reinterpret_cast<Vector *>(to + i) = *reinterpret_cast<const Vector *>(from + i) * factor;
-            };
-            if (is_dense) {  // the last vector may overlap the one before
-                for (Index i = 0; i + LANES < run.size; i += LANES) vector(i);
-                vector(run.size - LANES);
-            } else {
-                for (Index i = 0; i < run.size; i++)
-                    to[i * run.stride[TO]] = from[i * run.stride[FROM]] * factor;
-            }
-        }
-    }
-};
-
-// In memory it is followed by where each task's moves begin and the last one's end, in words from
-// the first move; and by the moves.
+// In memory it is followed by where each task's steps begin and the last one's end, in words from
+// the first step; by the steps; and by the coefficients of the recouplings.
 struct BlockCopy {
     Index tasks;
 
     template <class Real>
-    bool run(bool is_backwards, const Real *from, Real *to, const Team &team) const {
-        const Index *const bounds = &tasks + 1, *const moves = bounds + tasks + 1;
+    bool run(bool is_backwards, const Real *from, Real *to, const Team &team, Index vector_bytes) const {
+        const Index *const bounds = &tasks + 1, *const steps = bounds + tasks + 1;
+        const auto coefficients = reinterpret_cast<const double *>(steps + bounds[tasks]);
         return !tasks || team.share(tasks, [&](Index task) {
-            const auto at = [&](Index i) { return reinterpret_cast<const Move *>(moves + bounds[i]); };
-            for (const Move *move = at(task), *end = at(task + 1); move != end; move = move->next())
-                is_backwards ? move->run<1>(from, to) : move->run<0>(from, to);
+            const auto at = [&](Index i) { return reinterpret_cast<const Move *>(steps + bounds[i]); };
+            for (const Move *move = at(task), *end = at(task + 1); move != end;) {
+                if (move->axis_count) {
+                    move->run(is_backwards, from, to), move = move->next();
+                } else {
+                    const auto step = reinterpret_cast<const Recoupling *>(move);
+                    if (!(move = step->run(is_backwards, coefficients, from, to, vector_bytes))) return false;
+                }
+            }
             return true;
         });
     }
@@ -85,19 +44,61 @@ class CopyCompiler {
 public:
     static constexpr int MOST_AXES = 66;
 
+    std::vector<double> coefficients;
+
     // An entry is `parts` real numbers.
     explicit CopyCompiler(Index parts) : parts(parts) { moves.reserve(1 << 13); }
 
     // Its starts and strides count entries.
-    void add_block(Index from, Index to, Index coefficient, const CopyAxis *given, Index rank) {
+    void add_block(Index from, Index to, double coefficient, const CopyAxis *given, Index rank) {
         CopyAxis axes[MOST_AXES];
-        Index count = 0;
-        if (parts > 1) axes[count++] = {parts, {1, 1}};
-        for (const CopyAxis *axis = given; axis < given + rank; axis++)
-            if (axis->size > 1)
-                axes[count++] = {axis->size, {axis->stride[0] * parts, axis->stride[1] * parts}};
-        count = order(axes, count);
-        add({{from * parts, to * parts}, std::int32_t(coefficient), std::int32_t(count)}, axes);
+        add({in_reals(given, rank, axes), {from * parts, to * parts}, coefficient}, axes);
+    }
+
+    // The blocks of some trees, with the two starts and the axes of each. They are mixed by the
+    // square matrix at `matrix` among the coefficients. Large ones are halved until they fit a cache.
+    void add_recoupled(Index trees, Index matrix, double sign, Index *starts, CopyAxis *given, Index rank) {
+        Index length = parts, longest = 0;
+        const auto cost_to_keep = [&](const CopyAxis &axis) {
+            const bool is_innermost = axis.size > 1 && (axis.stride[0] == 1 || axis.stride[1] == 1);
+            return (axis.size - 1) * (is_innermost ? 1 : Recoupling::SHORTEST);
+        };
+        for (Index i = 0; i < rank; i++) {
+            length *= given[i].size;
+            if (cost_to_keep(given[i]) > cost_to_keep(given[longest])) longest = i;
+        }
+        if (length > Recoupling::SHORTEST && length * trees > Recoupling::ENTRIES) {
+            const Index size = given[longest].size, half = size / 2;
+            const auto narrow = [&](Index shift, Index rest) {
+                for (Index i = 0; i < trees; i++) {
+                    CopyAxis &axis = given[i * rank + longest];
+                    axis.size = rest;
+                    for (int side : {0, 1}) starts[2 * i + side] += shift * axis.stride[side];
+                }
+            };
+            narrow(0, half), add_recoupled(trees, matrix, sign, starts, given, rank);
+            narrow(half, size - half), add_recoupled(trees, matrix, sign, starts, given, rank);
+            return narrow(-half, size);
+        }
+        // In the buffers, a block lies as it does in the target.
+        Index inside[MOST_AXES];
+        for (Index i = 0; i < rank; i++) {
+            inside[i] = 1;
+            for (Index j = 0; j < rank; j++)
+                if (given[j].stride[1] < given[i].stride[1]) inside[i] *= given[j].size;
+        }
+        const Recoupling step{0, trees, length, matrix};
+        append(step);
+        for (int side : {0, 1}) {
+            for (Index tree = 0; tree < trees; tree++) {
+                CopyAxis own[MOST_AXES], axes[MOST_AXES];
+                for (Index i = 0; i < rank; i++) own[i] = given[tree * rank + i], own[i].stride[1 - side] = inside[i];
+                Move move{in_reals(own, rank, axes), {}, side ? sign : 1};
+                move.start[side] = starts[2 * tree + side] * parts, move.start[1 - side] = tree * step.stride();
+                append(move, axes);
+            }
+        }
+        count_work(trees * (length + MOVE_COST) * (2 + trees / 8));
     }
 
     // The table has a column for each block. Its rows are the two starts, the coefficient, and for
@@ -116,14 +117,25 @@ public:
         if (std::exchange(work, 0)) bounds.push_back(moves.size());
     }
 
-    Index bytes() const { return (1 + bounds.size() + moves.size()) * sizeof(Index); }
+    Index bytes() const { return (1 + bounds.size() + moves.size() + coefficients.size()) * sizeof(Index); }
 
     void write(Index *words) const {
         *words = bounds.size() - 1;
-        std::copy(moves.begin(), moves.end(), std::copy(bounds.begin(), bounds.end(), words + 1));
+        words = std::copy(moves.begin(), moves.end(), std::copy(bounds.begin(), bounds.end(), words + 1));
+        std::copy(coefficients.begin(), coefficients.end(), reinterpret_cast<double *>(words));
     }
 
 private:
+    // Fills in a move's axes, and returns their number.
+    Index in_reals(const CopyAxis *given, Index rank, CopyAxis *axes) const {
+        Index count = 0;
+        if (parts > 1) axes[count++] = {parts, {1, 1}};
+        for (const CopyAxis *axis = given; axis < given + rank; axis++)
+            if (axis->size > 1)
+                axes[count++] = {axis->size, {axis->stride[0] * parts, axis->stride[1] * parts}};
+        return order(axes, count);
+    }
+
     static Index order(CopyAxis *axes, Index count) {
         for (Index i = 1; i < count; i++)  // there are few, and most come in order
             for (Index j = i; j && axes[j].stride[1] < axes[j - 1].stride[1]; j--) std::swap(axes[j], axes[j - 1]);
@@ -170,11 +182,23 @@ private:
             axis.size = size;
             return;
         }
-        Index head[sizeof move / sizeof(Index)];
-        std::memcpy(head, &move, sizeof move);
-        for (const Index word : head) moves.push_back(word);
-        for (const CopyAxis *axis = axes; axis < axes + move.axis_count; axis++)
-            for (const Index word : {axis->size, axis->stride[0], axis->stride[1]}) moves.push_back(word);
-        if ((work += entries + MOVE_COST) >= TASK) bounds.push_back(moves.size()), work = 0;
+        append(move, axes);
+        count_work(entries + MOVE_COST);
+    }
+
+    template <class Record>
+    void append(const Record &record) {
+        Index words[sizeof record / sizeof(Index)];
+        std::memcpy(words, &record, sizeof record);
+        for (const Index word : words) moves.push_back(word);
+    }
+
+    void append(const Move &move, const CopyAxis *axes) {
+        append(move);
+        for (Index i = 0; i < move.axis_count; i++) append(axes[i]);
+    }
+
+    void count_work(Index more) {
+        if ((work += more) >= TASK) bounds.push_back(moves.size()), work = 0;
     }
 };

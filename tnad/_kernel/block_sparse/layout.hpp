@@ -3,10 +3,11 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 #include <vector>
 
-#include "block_sparse/copy.hpp"
+#include "block_sparse/moves.hpp"
 
 template <class Item>
 struct Items {
@@ -23,18 +24,31 @@ struct Sector {
 };
 using Leg = Items<Sector>;
 
-// The digit of a code that holds a Z_n charge. `bias` keeps it and those below it positive.
+// The digit of a code that holds a Z_n charge, or with the modulus 0 twice a spin. Spins come last.
 struct Cycle {
-    Index modulus, shift, half, bias;
+    Index modulus, shift, half, bias;  // `bias` keeps it and the digits below it positive
+
+    Index digit(Index code) const { return ((code + bias) >> shift & (2 * half - 1)) - half; }
 };
 
 inline Index reduced(Items<Cycle> cycles, Index code) {
     for (const Cycle &cycle : cycles) {
-        const Index digit = ((code + cycle.bias) >> cycle.shift & (2 * cycle.half - 1)) - cycle.half;
-        const Index proper = (digit % cycle.modulus + cycle.modulus) % cycle.modulus;
+        const Index digit = cycle.digit(code), n = cycle.modulus;
+        const Index proper = n ? (digit % n + n) % n : std::abs(digit);
         code -= (digit - proper) * (Index(1) << cycle.shift);
     }
     return code;
+}
+
+inline bool has_spins(Items<Cycle> cycles) { return cycles.count && !cycles[cycles.count - 1].modulus; }
+
+// Visits the charges in the product of a and b, in rising order. `highest` is their sum.
+template <class Visit>
+void each_coupled(Items<Cycle> cycles, Index a, Index b, Index highest, const Visit &visit) {
+    if (!has_spins(cycles)) return visit(highest);
+    const Cycle &first = cycles[0];
+    for (Index step = first.modulus ? 0 : 2 * min(first.digit(a), first.digit(b)); step >= 0; step -= 2)
+        each_coupled({cycles.items + 1, cycles.count - 1}, a, b, highest - (step << first.shift), visit);
 }
 
 // Numbers distinct codes in the order in which they come.
@@ -69,6 +83,7 @@ struct FusedLegs {
     // Of a state with a sector of the next leg: the new state, and where they begin within it.
     struct Join {
         Index key, state, base;  // the key is the old state × the leg's count + the sector
+        Index branch;            // with spins, a key has a join for each charge that it couples to
     };
     using Goals = std::vector<std::vector<Index>>;  // by leg: the useful states after it, if few
 
@@ -91,7 +106,7 @@ struct FusedLegs {
     Goals goals(Items<Cycle> cycles, const Leg *legs, Index code, const FusedLegs &other) const {
         constexpr Index FEW = 8;
         const auto [first, most] = richest(legs);
-        if (axes.count < 2 || FEW * Index(other.sizes.size()) > most) return {};
+        if (has_spins(cycles) || axes.count < 2 || FEW * Index(other.sizes.size()) > most) return {};
         Goals found(axes.count);
         std::vector<Index> useful;
         for (const Index flow : other.states.codes) useful.push_back(reduced(cycles, code - flow));
@@ -114,10 +129,14 @@ struct FusedLegs {
             std::vector<Index> totals;
             joins.emplace_back().reserve(sizes.size() * (useful ? useful->size() : leg.count));
             const auto join = [&](Index i, Index sector) {
-                const size_t state = grown.add(reduced(cycles, states.codes[i] + leg[sector].flow));
-                if (state == totals.size()) totals.push_back(0);
-                joins.back().push_back({i * leg.count + sector, Index(state), totals[state]});
-                totals[state] += sizes[i] * leg[sector].size;
+                const Index a = states.codes[i], b = leg[sector].flow;
+                Index branch = 0;
+                each_coupled(cycles, a, b, reduced(cycles, a + b), [&](Index code) {
+                    const size_t state = grown.add(code);
+                    if (state == totals.size()) totals.push_back(0);
+                    joins.back().push_back({i * leg.count + sector, Index(state), totals[state], branch++});
+                    totals[state] += sizes[i] * leg[sector].size;
+                });
             };
             if (useful) {
                 each_useful(cycles, leg, *useful, join);
@@ -129,14 +148,14 @@ struct FusedLegs {
         }
     }
 
-    // The state of a block, given its sector on each axis, and where it begins within that.
-    Join place(const Leg *legs, const Index *sectors) const {
-        Join at{0, 0, 0};
+    // The state of a block, given its sector and branch on each axis, and where it begins within that.
+    Join place(const Leg *legs, const Index *sectors, const Index *branches) const {
+        Join at{};
         for (Index i = 0; i < axes.count; i++) {
             const Leg &leg = legs[axes[i]];
             const Index sector = sectors[axes[i]];
-            const Join &join = find(joins[i], at.state * leg.count + sector);
-            at = {join.key, join.state, join.base + at.base * leg[sector].size};
+            const Join &join = first_of(joins[i], at.state * leg.count + sector)[branches[axes[i]]];
+            at.state = join.state, at.base = join.base + at.base * leg[sector].size;
         }
         return at;
     }
@@ -157,9 +176,9 @@ private:
         }
     }
 
-    static const Join &find(const std::vector<Join> &joins, Index key) {
-        if (key < Index(joins.size()) && joins[key].key == key) return joins[key];
-        return *std::partition_point(joins.begin(), joins.end(), [&](const Join &x) { return x.key < key; });
+    static const Join *first_of(const std::vector<Join> &joins, Index key) {
+        if (key < Index(joins.size()) && joins[key].key == key) return &joins[key - joins[key].branch];
+        return &*std::partition_point(joins.begin(), joins.end(), [&](const Join &x) { return x.key < key; });
     }
 };
 
@@ -178,14 +197,14 @@ public:
     }
 
     template <class Visit>
-    void each(Index state, Index *sectors, const Visit &visit, Index done = 0) const {
+    void each(Index state, Index *sectors, Index *branches, const Visit &visit, Index done = 0) const {
         const Index i = fused.axes.count - 1 - done;
         if (i < 0) return visit();
         const Index axis = fused.axes[i], count = legs[axis].count;
         for (Index join = last[i][state]; join >= 0; join = before[i][join]) {
             const Index key = fused.joins[i][join].key;
-            sectors[axis] = key % count;
-            each(key / count, sectors, visit, done + 1);
+            sectors[axis] = key % count, branches[axis] = fused.joins[i][join].branch;
+            each(key / count, sectors, branches, visit, done + 1);
         }
     }
 };
@@ -218,8 +237,8 @@ struct BlockLayout {
     }
 
     // A block's start. Its strides go to one side of `axes`.
-    Index place(const Index *sectors, CopyAxis *axes, int side) const {
-        const FusedLegs::Join row = rows.place(legs, sectors), column = columns.place(legs, sectors);
+    Index place(const Index *sectors, const Index *branches, CopyAxis *axes, int side) const {
+        const auto row = rows.place(legs, sectors, branches), column = columns.place(legs, sectors, branches);
         const Index width = columns.sizes[column.state];
         for (auto [group, stride] : {std::pair(rows.axes, width), std::pair(columns.axes, Index(1))}) {
             for (Index i = group.count; i--; stride *= axes[group[i]].size)
@@ -228,25 +247,3 @@ struct BlockLayout {
         return starts[row.state] + row.base * width + column.base;
     }
 };
-
-// A block's sign is −1 for each pair of odd legs that `pairs` has: a mask of partners for each leg.
-inline void plan_copy(const BlockLayout &source, const BlockLayout &target, Items<Index> pairs,
-                      bool is_negative, CopyCompiler &compiler) {
-    const Leg *const legs = target.legs;
-    const Combinations rows(target.rows, legs), columns(target.columns, legs);
-    Index sectors[CopyCompiler::MOST_AXES];
-    const auto add_block = [&] {
-        CopyAxis axes[CopyCompiler::MOST_AXES];
-        std::uint64_t odd = 0, flips = 0;
-        for (Index i = 0; i < pairs.count; i++) {
-            const Sector &sector = legs[i][sectors[i]];
-            axes[i].size = sector.size;
-            if (sector.is_odd) odd |= std::uint64_t(1) << i, flips ^= pairs[i];
-        }
-        const Index from = source.place(sectors, axes, 0), to = target.place(sectors, axes, 1);
-        compiler.add_block(from, to, __builtin_parityll(flips & odd) != is_negative ? -1 : 1,
-                           axes, pairs.count);
-    };
-    for (const BlockLayout::Matrix &matrix : target.matrices)
-        rows.each(matrix.row_state, sectors, [&] { columns.each(matrix.column_state, sectors, add_block); });
-}

@@ -25,7 +25,7 @@ private:
     bool run_as(const void *table, void *const *arrays, const Team &team) const {
         const auto at = [&](Index i) { return static_cast<Real *>(arrays[i]); };
         if (array_count == 2)
-            return static_cast<const BlockCopy *>(table)->run(is_reversed, at(0), at(1), team);
+            return static_cast<const BlockCopy *>(table)->run(is_reversed, at(0), at(1), team, vector_bytes);
         Real *const three[] = {at(is_reversed), at(!is_reversed), at(2)};
         const auto all = vector_bytes == 64 ? multiply_all<Wide<Real>, Real> : multiply_all<Narrow<Real>, Real>;
         return all(static_cast<const SectorProduct *>(table), product_count, three, is_complex, team);

@@ -3,7 +3,8 @@
 import math
 import numbers
 import operator
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,7 @@ class Truncation:
         old_rank: The rank of `like`, to which the cutoff yields a little.
         zero_level: Values up to this, or to the matrix's own rounding noise, are dropped.
         bond: It fixes each sector's share, in place of `max_rank`.
+        repeats: With SU(2), how many states each value stands for: by sector, or in `cut` by value.
         most_lowered: `keep_multiplets` cuts through one rather than drop more values than this.
     """
 
@@ -73,6 +75,7 @@ class Truncation:
     old_rank: Any = field(default=None, kw_only=True)
     zero_level: Any = field(default=None, kw_only=True)
     bond: Leg | None = field(default=None, kw_only=True)
+    repeats: Sequence[int] = field(default=(), kw_only=True)
     most_lowered: float = field(default=math.inf, kw_only=True)
 
     @classmethod
@@ -111,6 +114,9 @@ class Truncation:
             raise ValueError(f"method must be one of {known}, not {self.method!r}")
         if self.method == "iterative" and not (self.max_rank or self.bond):
             raise ValueError("method='iterative' needs max_rank, the number of values to find")
+
+    def for_sectors(self, repeats: Sequence[int]) -> "Truncation":
+        return replace(self, repeats=repeats) if max(repeats, default=1) > 1 else self
 
     @property
     def depends_on_values(self) -> bool:
@@ -154,14 +160,11 @@ class Truncation:
         self, spectra: Arrays, size: int, which: str | None = None, unlisted_norm: float = 0.0
     ) -> list[Cut]:
         """One cut through the values of all sectors: singular values, or eigenvalues by `which`."""
-        if len(spectra) == 1:
-            return [
-                self.cut(
-                    abs(spectra[0]) if which == "magnitude" else spectra[0], size, unlisted_norm
-                )
-            ]
         xp, lengths = backend_owning(spectra[0]), [len(x) for x in spectra]
-        if not self.depends_on_values and (self.max_rank or math.inf) >= sum(lengths):
+        if len(spectra) == 1:
+            values = abs(spectra[0]) if which == "magnitude" else spectra[0]
+            return [self._in_multiplets(lengths).cut(values, size, unlisted_norm)]
+        if not self.depends_on_values and (self.max_rank or math.inf) >= self.states(lengths):
             return [Cut(n, n, False) for n in lengths]
         if (values := xp.known_value(xp.concatenate(spectra, 0))) is None:
             raise ValueError(
@@ -170,10 +173,23 @@ class Truncation:
                 "max_rank"
             )
         order = self.order(values, which or "magnitude", size)
-        ((rank, _, splits_tie),) = self.cut_across([values[order]], size, which, unlisted_norm)
+        values = abs(values[order]) if which == "magnitude" else values[order]
+        rank, _, splits_tie = self._in_multiplets(lengths, order).cut(values, size, unlisted_norm)
         owners = np.arange(len(lengths)).repeat(lengths)[order[:rank]]
         shares = np.bincount(owners, minlength=len(lengths)).tolist()
         return [Cut(n, n, bool(splits_tie)) for n in shares]
+
+    def states(self, counts: Sequence[Any]) -> Any:
+        """The size of a bond with so many multiplets of each sector."""
+        return sum(map(operator.mul, counts, self.repeats) if self.repeats else counts)
+
+    def _in_multiplets(self, lengths: list[int], order: Any = ...) -> "Truncation":
+        """For the sectors' values in this order. It stops at the first that does not fit."""
+        if not self.repeats:
+            return self
+        repeats = np.repeat(self.repeats, lengths)[order]
+        most = self.max_rank and max(int((repeats.cumsum() <= self.max_rank).sum()), 1)
+        return replace(self, max_rank=most, repeats=repeats.tolist())
 
     def cut_at(self, shares: list[int], spectra: Arrays, size: int, which: str | None) -> list[Cut]:
         """Each sector keeps its share of columns, with zeros for the values that are dropped."""
@@ -246,7 +262,10 @@ class Truncation:
             keep = keep & (abs(values) > floor) & (abs(values) > self.zero_level)
         if self.max_discarded is not None:
             unit = largest + (largest == 0)
-            tails = xp.flip(xp.flip((values / unit) ** 2, (0,)).cumsum(0), (0,))
+            weights = (values / unit) ** 2
+            if self.repeats:
+                weights = weights * xp.asarray(self.repeats, xp.dtype_name(weights), weights)
+            tails = xp.flip(xp.flip(weights, (0,)).cumsum(0), (0,))
             tails = tails + (unlisted_norm / unit) ** 2
             keep = keep & (tails > self.max_discarded * tails[0])
         return keep.sum() + ~keep.any()

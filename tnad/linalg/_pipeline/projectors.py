@@ -43,7 +43,8 @@ def projector_pairs(
     xp, products = backend_owning(level), [checked_matrix(a @ b, "projectors") for a, b in halves]
     known, ranks = xp.known_value(level), [len(right) for _, right in halves]
     # Zeros beyond the old bond's size stay zeros, so no derivative need be checked for them.
-    most = None if shares else min(truncation.max_rank or sum(ranks), sum(ranks))
+    old_size = truncation.states(ranks)
+    most = None if shares else min(truncation.max_rank or old_size, old_size)
     limits = replace(remembering(truncation, *old), max_rank=most)
     is_fixed = known is None and len(halves) == 1 and not (truncation.pad or shares)
     is_fixed = is_fixed and not truncation.depends_on_values

@@ -39,6 +39,7 @@ class DenseSectors:
         if axes:
             a = backend_owning(a).transpose(a, axes[0] + axes[1])
             a = a.reshape(*map(math.prod, self.sides))
+        self.repeats = [1]
         self.matrices = [(checked_hermitian if is_hermitian else checked_matrix)(a, caller)]
 
     def shares(self, bond: Leg | None, pad: bool) -> None:
@@ -59,6 +60,7 @@ class TensorSectors:
     def __init__(self, a: Tensor, caller: str, axes: tuple[Axes, ...], is_hermitian: bool) -> None:
         found = hermitian_matrices_of(a, caller) if is_hermitian else matrices_of(a, caller, *axes)
         self.caller, self.found, self.matrices = caller, found, found.matrices
+        self.repeats = found.repeats
         if not self.matrices:
             raise ValueError("the Tensor has no blocks, as its legs cannot add up to its charge")
 

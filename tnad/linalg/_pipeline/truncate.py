@@ -8,6 +8,8 @@ from itertools import accumulate, pairwise
 from operator import matmul, sub
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
 from tnad._config import settings
@@ -42,7 +44,8 @@ def truncated(
     truncation, roles = Truncation.of(max_rank, cutoff, how), _roles(which, absorb)
     shares = sectors.shares(truncation.bond, truncation.pad)
     old = sectors.old_columns(like, roles[::-1] if which else roles)  # `like` is (w, v)
-    name, matrices, limits = sectors.caller, sectors.matrices, remembering(truncation, *old)
+    limits = remembering(truncation, *old).for_sectors(sectors.repeats)
+    name, matrices = sectors.caller, sectors.matrices
     factors, sizes, info = Pipeline(name, matrices, limits, which, absorb, shares).run()
     if like is not None:
         width = truncation.width(matrices[0])
@@ -69,6 +72,7 @@ class Pipeline:
 
     def run(self) -> Truncated:
         self.xp, self.how = backend_owning(a := self.matrices[0]), self.truncation.resolution(a)
+        self.repeats = self.truncation.repeats or [1] * len(self.matrices)
         self.size = max([max(a.shape) for a in self.matrices])
         self.is_differentiated = any([self.xp.orders(a) for a in self.matrices])
         self.spectra = self._spectra()
@@ -93,7 +97,8 @@ class Pipeline:
         needs_all = is_scattered or (
             truncation.method == "auto" and (is_by_sign or truncation.return_info)
         )
-        counts = self.shares or [truncation.max_rank or len(a) for a in self.matrices]
+        pairs = zip(self.matrices, self.repeats, strict=True)
+        counts = self.shares or [-(-(truncation.max_rank or 0) // n) or len(a) for a, n in pairs]
         counts = [] if needs_all else [n or 1 for n in counts]
         spectra = spectra_of(self.matrices, counts, truncation.method, self.which)
         if not is_scattered:
@@ -109,7 +114,7 @@ class Pipeline:
         ]
         if self.shares:
             return self.truncation.cut_at(self.shares, values, self.size, self.which)
-        norms = map(_unlisted_norm, self.matrices, self.spectra)
+        norms = map(_unlisted_norm, self.matrices, self.spectra, self.repeats)
         norm = 0.0 if self.truncation.max_discarded is None else math.hypot(*norms)
         return self.truncation.cut_across(values, self.size, self.which, norm)
 
@@ -130,13 +135,13 @@ class Pipeline:
         truncation, xp, bonds = self.truncation, self.xp, []
         sectors = list(zip(self.matrices, self.spectra, self.cuts, strict=True))
         is_whole = all(min(cut.columns, len(x.values)) == min(a.shape) for a, x, cut in sectors)
-        room = truncation.max_rank - sum(self.sizes) if truncation.max_rank else self.size
-        room = 0 if self.shares else room  # for further values on the bond
+        room = (truncation.max_rank or math.inf) - truncation.states(self.sizes)
+        room = 0 if self.shares else max(room, 0)  # for further values on the bond
         # The largest value of all stands behind a sector's own, to set what is tiny there.
         largest = [2 * abs(self._values()).max().reshape(1)] if len(sectors) > 1 else []
         for i, (a, x, cut) in enumerate(sectors):
             rows, columns = a.shape
-            most = min(cut.columns + room, rows, columns, *self.ranks[i : i + 1])
+            most = int(min(cut.columns + room / self.repeats[i], *a.shape, *self.ranks[i : i + 1]))
             is_exact = is_whole and not self.absorb and rows == columns
             is_exact = is_exact or bool(self.which and not largest and x.following is None)
             carries = min(a.shape) == {"right": rows, "left": columns}.get(self.absorb or "")
@@ -176,6 +181,19 @@ class Pipeline:
     def _order(self) -> Array:
         return self.truncation.order(self._values(), self.which or "magnitude", self.size)
 
+    def _order_of_states(self) -> Array:
+        """As `_order`, with each multiplet's value once for each of its states."""
+        if not self.truncation.repeats:
+            return self._order()
+        repeats = np.repeat(self.repeats, [len(x.values) for x in self.spectra])
+        owners = self.xp.constant(np.arange(len(repeats)).repeat(repeats), order := self._order())
+        return owners[self.xp.argsort(self.xp.argsort(order, 0)[owners], 0)]
+
+    def _weighted(self, parts: Arrays) -> Array:
+        """One vector, whose norm counts all states."""
+        pairs = zip(parts, self.repeats, strict=True)
+        return self.xp.concatenate([(x * n**0.5 if n > 1 else x).reshape(-1) for x, n in pairs], 0)
+
     def _info(self, factors: list[Factors], is_partial: bool) -> TruncationInfo:
         xp, is_signed, values = self.xp, bool(self.which), self._values()
         if self.is_differentiated:
@@ -191,10 +209,13 @@ class Pipeline:
             kept = [
                 x * (positions(len(x), x) < y.rank) for x, y in zip(totals, self.cuts, strict=True)
             ]
-        total = xp.concatenate([x.reshape(-1) for x in totals], 0)
-        lost = xp.concatenate([x.reshape(-1) for x in map(sub, totals, kept)], 0)
-        values = values[self._order()] if len(factors) > 1 else values
-        rank = sum(cut.rank for cut in self.cuts)
+        total, lost = self._weighted(totals), self._weighted([*map(sub, totals, kept)])
+        values = (
+            values[self._order_of_states()]
+            if self.truncation.repeats or len(factors) > 1
+            else values
+        )
+        rank = self.truncation.states([cut.rank for cut in self.cuts])
         known = rank if isinstance(rank, int) else xp.known_value(rank)
         values = values[: self.truncation.max_rank] if is_partial else values
         return TruncationInfo(values, rank if known is None else int(known), _share(lost, total))
@@ -205,14 +226,15 @@ def _is_padded(cut: Cut, count: int) -> bool:
     return type(cut.rank) is not int or cut.rank < count
 
 
-def _unlisted_norm(a: Array, spectrum: Spectrum) -> float:
+def _unlisted_norm(a: Array, spectrum: Spectrum, repeats: int) -> float:
     """The 2-norm of the values beyond the `following` one."""
     u, values, vh, following = spectrum
     if following is None:
         return 0.0
     rest = abs(backend_owning(a).stop_gradient(a) - (u * values) @ vh)
     unit = float(rest.max()) or 1.0
-    return unit * max(float(((rest / unit) ** 2).sum() - (following[0] / unit) ** 2), 0) ** 0.5
+    weight = float(((rest / unit) ** 2).sum() - (following[0] / unit) ** 2)
+    return unit * max(weight * repeats, 0) ** 0.5
 
 
 def _share(part: Array, total: Array) -> Array:

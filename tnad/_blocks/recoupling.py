@@ -1,0 +1,97 @@
+"""The trees of a symmetry with any number of SU(2) factors, and the matrices that recouple them.
+
+Each factor has its own trees, as in `su2.py`. The first factor's vary slowest.
+"""
+
+from functools import lru_cache, reduce
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from tnad._blocks import su2
+from tnad._blocks.charges import Symmetry
+from tnad._blocks.su2 import Spins, Split
+from tnad._cache import BoundedCache
+
+MOST_COEFFICIENTS = 1 << 24
+_ROUNDING = 1e-14
+
+_packed = BoundedCache(16 * MOST_COEFFICIENTS)  # bytes
+
+
+class Change(NamedTuple):
+    """All that a copy's matrices depend on, besides the spins."""
+
+    source: Split
+    target: Split
+    flipped: frozenset[int]  # each of these legs gives (−1)^2j
+    is_weighted: bool  # divided by √(2S + 1), for the target's S
+
+    def matrix(self, factors: tuple[Spins, ...]) -> np.ndarray:
+        """[target's tree, source's tree]"""
+        return reduce(np.kron, map(self._of_factor, factors))
+
+    def _of_factor(self, spins: Spins) -> np.ndarray:
+        matrix = su2.recoupling(spins, self.source, self.target)
+        # Most are signs, which should move entries exactly.
+        matrix = np.where(abs(matrix - (whole := matrix.round())) < _ROUNDING, whole, matrix)
+        if self.is_weighted:
+            matrix /= np.sqrt(su2.trees(spins, self.target).total + 1)[:, None]
+        return -matrix if sum([spins[i] for i in self.flipped]) % 2 else matrix
+
+
+def tree_count(factors: tuple[Spins, ...]) -> int:
+    return prod([len(su2.chains(spins)) for spins in factors])
+
+
+def branches(factors: tuple[Spins, ...], split: Split) -> np.ndarray:
+    """[tree, axis]: which of the charges that `Symmetry._coupled` lists is taken at that leg."""
+    found = np.zeros((1, len(factors[0])), np.int64)
+    for spins in factors:
+        before, after, _ = su2.trees(spins, split)
+        own, count = (after - abs(before - spins)) // 2, np.minimum(before, spins) + 1
+        found = (found[:, None] * count + own).reshape(len(found) * len(own), -1)
+    return found.astype(np.int64)
+
+
+def invariants(
+    factors: tuple[Spins, ...], split: Split, duals: tuple[bool, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `su2.invariants`. Within a multiplet, the first factor's m varies slowest."""
+    states, values = np.zeros((len(duals), 1), int), np.ones((1, 1))
+    for spins in factors:
+        own, entries = su2.invariants(spins, split, duals)
+        states = (states.T * np.add(spins, 1)).T[:, :, None] + own[:, None]
+        states, values = states.reshape(len(duals), -1), np.kron(values, entries)
+    return states, values
+
+
+@lru_cache(maxsize=1024)
+def coefficient_count(choices: tuple[frozenset[Spins], ...]) -> float:
+    """A bound on the entries of a copy's matrices, from the spins that each leg has."""
+    count = max([len(spins) for leg in choices for spins in leg], default=0)
+    factors = [[{spins[i] for spins in leg} for leg in choices] for i in range(count)]
+    return prod(map(su2.coefficient_count, factors))
+
+
+def packed(symmetry: Symmetry, change: Change, codes: tuple[int, ...]) -> bytes:
+    """For block_sparse/plan.hpp: the matrix for these spins, as groups of trees that mix."""
+    if (found := _packed.get(key := (symmetry, change, codes))) is None:
+        found = _in_groups(symmetry._factors(codes), change)
+        _packed.put(key, found, len(found) + 500)
+    return found
+
+
+def _in_groups(factors: tuple[Spins, ...], change: Change) -> bytes:
+    is_linked = (matrix := change.matrix(factors)) != 0
+    rows, before = is_linked.argmax(1), None  # each group is named by its first column
+    while not np.array_equal(rows, before):
+        columns = np.where(is_linked, rows[:, None], len(rows)).min(0)
+        rows, before = np.where(is_linked, columns, len(rows)).min(1), rows
+    down, across = rows.argsort(kind="stable"), columns.argsort(kind="stable")
+    entries = matrix[down][:, across][rows[down, None] == columns[across]]
+    sizes = (counts := np.bincount(rows))[counts > 0]
+    source, target = branches(factors, change.source), branches(factors, change.target)
+    head = np.array([len(rows), len(sizes), len(entries)])
+    return b"".join([x.tobytes() for x in (head, source[across], target[down], sizes, entries)])
