@@ -15,6 +15,7 @@ nav:
       - decompositions.md
       - ties.md
       - symmetric.md
+      - su2.md
       - saving.md
       - large-networks.md
       - approximate.md

@@ -22,7 +22,7 @@ class _Fused(NamedTuple):
 
 
 def _fused(parts: tuple[Leg, ...]) -> _Fused:
-    """The fused leg, which points the way that its first part does."""
+    """Without SU(2)."""
     symmetry, dual = parts[0].symmetry, parts[0].dual
     flows, sizes = as_codes(symmetry, [0]), np.ones((), np.int64)
     for part in parts:
@@ -38,9 +38,11 @@ def _fused(parts: tuple[Leg, ...]) -> _Fused:
     return _Fused(leg, sector.reshape(sizes.shape), offset.reshape(sizes.shape))
 
 
-def coupled_leg(parts: tuple[Leg, ...]) -> Leg:
-    """The fused leg under SU(2), whose multiplets are in the order of a layout's rows."""
+def fused_leg(parts: tuple[Leg, ...]) -> Leg:
+    """It points the way that its first part does."""
     symmetry, dual = parts[0].symmetry, parts[0].dual
+    if not symmetry._su2:
+        return _fused(parts).leg
     flows = as_codes(symmetry, list(sizes := FusedLegs(symmetry, parts).sizes))
     codes = symmetry._negate(flows) if dual else flows
     return new_leg(symmetry, codes, sizes.values(), dual, parts)

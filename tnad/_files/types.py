@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import TypeVar
 
-from tnad._blocks.fusion import _fused
+from tnad._blocks import fusion
 from tnad._blocks.layout import MOST_ENTRIES
 from tnad._blocks.leg import Leg, leg_of
 from tnad._blocks.structure import most_blocks
@@ -41,11 +41,11 @@ def check_combinations(legs: Sequence[Leg]) -> None:
 
 def fused_leg(parts: Sequence[Leg], like: Leg) -> Leg:
     """The leg that remembers these parts. They must fuse to the states of `like`."""
-    whole = _fused((parts[0],)).leg
+    whole = fusion.fused_leg((parts[0],))
     if is_right := prod([part.dim for part in parts]) == like.dim < MOST_ENTRIES:
         for part in parts[1:] if like.dim else ():
             check_combinations([whole, part])
-            if len((whole := _fused((whole, part)).leg)._flows) > len(like._flows):
+            if len((whole := fusion.fused_leg((whole, part)))._flows) > len(like._flows):
                 break
         is_right = whole.dual == like.dual and (not like.dim or whole._key[1] == like._key[1])
     if not is_right:

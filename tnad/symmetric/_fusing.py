@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tnad._blocks.fusion import coupled_leg, fusion, signs_of_fusion
+from tnad._blocks.fusion import fused_leg, fusion, signs_of_fusion
 from tnad._blocks.leg import parts_of
 from tnad._blocks.structure import structure_of
 from tnad.symmetric._data import copied, data_of, signed
@@ -54,7 +54,7 @@ def _coupled(tensor: Tensor, order: list[int | tuple[int, ...]]) -> Tensor:
         rows = tuple(map(names.index, group))
         columns = tuple([i for i in range(tensor.ndim) if i not in rows])
         found = SectorMatrices(_with_signs_of_fusion(tensor, rows), rows, columns)
-        leg = coupled_leg(tuple(found.rows))
+        leg = fused_leg(tuple(found.rows))
         tensor = found.tensor([leg], found.columns, found.code, found.row_codes, found.matrices)
         names = [group, *(names[i] for i in columns)]
     return tensor.transpose([*map(names.index, order)])
