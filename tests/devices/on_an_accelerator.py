@@ -245,6 +245,26 @@ def test_blocks_upload_little_and_only_once(put, counts, monkeypatch, fresh_runn
     assert (len(on_devices) > 2) == (again.launches < first.launches / 2) == (room > 1 << 16)
 
 
+def test_spins_are_recoupled_on_the_device(put, counts, fresh_runners):
+    leg = tnad.symmetric.Leg(tnad.symmetric.Symmetry("SU2"), {0: 3, 1: 4, 2: 2})
+    with tnad.config(backend="numpy", device=None):
+        host = tnad.symmetric.random([leg, leg, leg.conj(), leg.conj()], None, "complex64", 0)
+        dense = host.to_dense()
+    placed = host._with(put(host.data))
+
+    def step(x):
+        return tnad.ncon([x, x], [[1, -1, 2, -3], [2, -4, 1, -2]])
+
+    found, pull_back = tnad.vjp(step, placed)
+    assert_close(found, np.einsum("iajc,jdib->abcd", dense, dense), 1e-5)
+    assert_close(tnp.vdot(*pull_back(found), placed), 2 * tnp.vdot(found, found), 1e-5)
+    _, again = (counts(partial(step, placed)) for _ in range(2))
+    assert (again.uploaded, again.reads) == (0, 0)
+    kept = tnp.diagonal(tnad.linalg.split(placed, [0, 2], 9, absorb=None)[1])
+    expected = np.linalg.svd(dense.transpose(0, 2, 1, 3).reshape(17**2, -1))[1]
+    assert_close(np.sort(tnad.to_numpy(kept).real)[::-1], expected[: len(kept)], 1e-5)
+
+
 def test_krylov_steps_do_not_wait(put, reads):
     h, steps = put(np.diag(np.linspace(1, 2, 300, dtype="float32"))), []
 

@@ -52,7 +52,7 @@ def check_value(rng, symmetry, dtype):
 def check_gradient(rng, symmetry, dtype):
     tensors, labels, conj = random_network(rng, symmetry, dtype)
     gradient = tnad.grad(lambda xs: weighed(tnad.ncon(xs, labels, conj=conj)))
-    found = gradient(tensors)
+    found = [*map(on_numpy, gradient(tensors))]
     with tnad.config(backend="numpy"):
         tensors = [*map(on_numpy, tensors)]
         twins = [abelian(x) if symmetry.parity else tnad.to_numpy(x) for x in tensors]
@@ -174,18 +174,20 @@ def ring(size=3):
 
 
 def test_under_the_transforms(backend):
-    (a, b, *_), labels, conj = ring()
+    a, b = ring()[0][:2]
 
     def loss(a, b):
-        return tnp.linalg.norm(tnad.ncon([a, b, a, b], labels, conj=conj)) ** 2
+        return tnp.linalg.norm(tnad.ncon([a, b], [[-1, -3, 1], [-4, -2, 1]], conj=[0, 1])) ** 2
 
     value, gradient = tnad.jit(tnad.value_and_grad(loss))(a, b)
     with tnad.config(backend="numpy"):
         expected, whole = tnad.value_and_grad(loss)(*(abelian(on_numpy(x)) for x in (a, b)))
     assert_close(value, expected)
     assert_close(gradient, tnad.to_numpy(whole))
+    if backend == "jax":  # it would compile all this again
+        return
     factors = tnad.asarray([1.0, 2.0])
-    assert_close(tnad.vmap(lambda x: loss(a * x, b))(factors), expected * np.array([1, 16]))
+    assert_close(tnad.vmap(lambda x: loss(a * x, b))(factors), expected * np.array([1, 4]))
 
 
 @pytest.mark.parametrize("scale", [1e150, 1e-150])

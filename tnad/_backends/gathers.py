@@ -9,6 +9,7 @@ import numpy as np
 
 from tnad._backends.operation import Array, Arrays
 from tnad._blocks.gathers import Grouped, gather_of, grouped, matrices_of
+from tnad._blocks.stages import stages_of
 from tnad._blocks.tables import Copy, Products
 from tnad._network.network import Shape
 
@@ -37,6 +38,12 @@ class Gathers:
         self.xp = backend
 
     def copy(self, copy: Copy, x: Array) -> Array:
+        if copy.moves.recouples:
+            gather, products, values, scatter = form(copy, "stages", lambda: stages_of(copy))
+            mixed = self.multiply(
+                products, self.copy(gather, x), self.coefficients(copy, values, x)
+            )
+            return self.copy(scatter, mixed)
         positions, *signs = self.gather(copy, copy.moves.table, copy.size, x)
         found = self.take(x, positions)
         if signs:
@@ -80,6 +87,9 @@ class Gathers:
     def gather(self, how: Copy | Products, table: Table, size: int, like: Array) -> Arrays:
         """As `gather_of`, in arrays that can index `like`."""
         return form(how, "gather", lambda: gather_of(table(), size, is_backwards(how)))
+
+    def coefficients(self, copy: Copy, values: np.ndarray, like: Array) -> Array:
+        return self.xp.constant(values.astype(self.xp.dtype_name(like)), like)
 
     def take(self, x: Array, positions: Array) -> Array:
         return x[positions]

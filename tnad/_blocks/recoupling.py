@@ -85,7 +85,7 @@ def packed(symmetry: Symmetry, change: Change, codes: tuple[int, ...]) -> bytes:
 
 def _in_groups(factors: tuple[Spins, ...], change: Change) -> bytes:
     is_linked = (matrix := change.matrix(factors)) != 0
-    rows, before = is_linked.argmax(1), None  # each group is named by its first column
+    rows, before = is_linked.argmax(1), np.zeros(0)  # each group is named by its first column
     while not np.array_equal(rows, before):
         columns = np.where(is_linked, rows[:, None], len(rows)).min(0)
         rows, before = np.where(is_linked, columns, len(rows)).min(1), rows

@@ -20,8 +20,9 @@ def stages_of(copy: Copy) -> Stages:
     """In between, the blocks of each family are one matrix, with a row for each tree."""
     if copy.is_backwards:
         gather, products, coefficients, scatter = stages_of(copy.transposed(0))
-        transposes = [x.transposed(0) for x in (scatter, products, gather)]
-        return Stages(*transposes[:2], coefficients, transposes[2])
+        return Stages(
+            scatter.transposed(0), products.transposed(0), coefficients, gather.transposed(0)
+        )
     (source, target, signs), change = copy.moves.layouts, copy.moves.change
     structure = structure_of(source.symmetry, source.legs, source.code)
     pattern, dims = structure.pattern, structure.dims()

@@ -11,6 +11,7 @@ from tnad._backends.instructions import Instructions
 from tnad._backends.numpy.instructions import NumpyInstructions
 from tnad._backends.selection import backend_named
 from tnad._blocks.gathers import matrices_of
+from tnad._blocks.stages import stages_of
 from tnad._blocks.tables import Copy, Products
 from tnad._program.program import Instruction, Program
 from tnad._program.table import Call, Mode
@@ -99,6 +100,10 @@ def _matmul(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
 
 def block_step(how: Copy | Products, *xs: np.ndarray) -> np.ndarray:
     """As `Gathers.copy` or `Gathers.multiply`."""
+    if isinstance(how, Copy) and how.moves.recouples:
+        gather, products, values, scatter = stages_of(how)
+        coefficients = wide(values.astype(xs[0].dtype["mantissa"]))
+        return block_step(scatter, block_step(products, block_step(gather, *xs), coefficients))
     if isinstance(how, Copy):
         gathers = Gathers(backend_named("numpy"))
         positions, *signs = gathers.gather(how, how.moves.table, how.size, xs[0])

@@ -1,10 +1,11 @@
 """Copies and products of blocks on an accelerator, which expands their tables and keeps some."""
 
 from collections.abc import Callable, Hashable
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 
 from tnad._backends.gathers import GPU_PADDING, Gathers, Table, form, is_backwards
@@ -42,6 +43,10 @@ class TorchGathers(Gathers):
         if size <= _FEW:
             return _held(form(how, place, listed))
         return _kept(form(how, "key", object), like, 5 * size, expanded)
+
+    def coefficients(self, copy: Copy, values: np.ndarray, like: Array) -> Array:
+        send = partial(super().coefficients, copy, values, like)
+        return _held([form(Copy(copy.moves), (like.device, type(like), like.dtype), send)])[0]
 
     def take(self, x: Array, positions: Array) -> Array:
         return x.index_select(0, positions)  # indexing would first widen the positions

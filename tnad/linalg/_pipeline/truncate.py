@@ -97,8 +97,9 @@ class Pipeline:
         needs_all = is_scattered or (
             truncation.method == "auto" and (is_by_sign or truncation.return_info)
         )
-        pairs = zip(self.matrices, self.repeats, strict=True)
-        counts = self.shares or [-(-(truncation.max_rank or 0) // n) or len(a) for a, n in pairs]
+        counts = self.shares or [
+            -(-(truncation.max_rank or self.size * n) // n) for n in self.repeats
+        ]
         counts = [] if needs_all else [n or 1 for n in counts]
         spectra = spectra_of(self.matrices, counts, truncation.method, self.which)
         if not is_scattered:
