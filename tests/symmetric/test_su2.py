@@ -52,9 +52,9 @@ def check_value(rng, symmetry, dtype):
 def check_gradient(rng, symmetry, dtype):
     tensors, labels, conj = random_network(rng, symmetry, dtype)
     gradient = tnad.grad(lambda xs: weighed(tnad.ncon(xs, labels, conj=conj)))
-    found = [*map(on_numpy, gradient(tensors))]
+    found = gradient(tensors)
     with tnad.config(backend="numpy"):
-        tensors = [*map(on_numpy, tensors)]
+        tensors, found = ([*map(on_numpy, xs)] for xs in (tensors, found))
         twins = [abelian(x) if symmetry.parity else tnad.to_numpy(x) for x in tensors]
         for x, own, whole in zip(tensors, found, gradient(twins), strict=True):
             direction = random(x.legs, x.charge, dtype, seed=1)
