@@ -1,4 +1,7 @@
-"""Fits the rates of tnad's cost model to matrix products of random shapes on this machine."""
+"""Fits the rates of tnad's cost model to matrix products of random shapes on this machine.
+
+With --device it measures the three figures from which a GPU's rates follow.
+"""
 
 import argparse
 from collections.abc import Callable
@@ -49,11 +52,39 @@ def sample(rng: np.random.Generator, backend: str) -> tuple[bool, list[float], f
     return m * k * n <= SMALL_PRODUCT, counts, interleaved({"": call}, 2, 0.002)[""] * 1e9
 
 
+def gpu_figures(device: str, side: int) -> dict[str, float]:
+    """What `Device.on_gpu` takes: GB/s, TFLOP/s in float64, and the µs of a launch."""
+    import torch
+
+    a, b = torch.ones(2, side, side, dtype=torch.float64, device=device)
+    few = a[0, :8]
+
+    def repeated(f: Callable[[], object], times: int) -> float:
+        def call() -> None:
+            for _ in range(times):
+                f()
+            b[0, 0].item()  # waits for the device
+
+        return interleaved({"": call}, 3)[""] / times
+
+    return {
+        "bandwidth": 2 * a.nbytes / repeated(lambda: b.copy_(a), 50) / 1e9,
+        "arithmetic": 2 * side**3 / repeated(lambda: torch.mm(a, a, out=b), 3) / 1e12,
+        "launch": repeated(lambda: few + few, 1000) * 1e6,
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", default="numpy", choices=["numpy", "torch", "jax"])
     parser.add_argument("--products", type=int, default=600)
+    parser.add_argument("--device", help="such as cuda; it is measured through torch")
+    parser.add_argument("--side", type=int, default=8192, help="of the matrices on that device")
     options = parser.parse_args()
+    if options.device:
+        figures = gpu_figures(options.device, options.side)
+        print("_GPU =", {name: float(f"{x:.3g}") for name, x in figures.items()})
+        return
     rng = np.random.default_rng(0)
     samples = filter(None, (sample(rng, options.backend) for _ in count()))
     rows = list(islice(samples, max(options.products, 40)))

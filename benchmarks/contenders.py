@@ -5,9 +5,9 @@ Every peer is planned ahead. tnad is a plain `ncon` call, so its cache look-up i
 
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
-import cotengra
 import numpy as np
 import opt_einsum
 from workloads import Workload, random_array
@@ -38,14 +38,15 @@ def _peers(workload: Workload, backend: str, mode: str) -> dict[str, Callable]:
     subscripts, shapes, path = workload.subscripts, workload.shapes, workload.dp_path()
     library = "autograd" if (backend, mode) == ("numpy", "gradient") else backend
     expression = opt_einsum.contract_expression(subscripts, *shapes, optimize=path)
-    peers = {
-        "opt_einsum": partial(expression, backend=library),
-        "cotengra": cotengra.einsum_expression(subscripts, *shapes, optimize=path),
+    peers = {"opt_einsum": partial(expression, backend=library)}
+    if find_spec("cotengra") or backend == "numpy":  # gpu.py must run on the dependencies alone
+        from cotengra import einsum_expression
+
+        peers["cotengra"] = einsum_expression(subscripts, *shapes, optimize=path)
         # Its other good setting: an order that counts memory traffic, with axes sorted to suit.
-        "cotengra/combo": cotengra.einsum_expression(
+        peers["cotengra/combo"] = einsum_expression(
             subscripts, *shapes, optimize=workload.dp_path("combo"), sort_contraction_indices=True
-        ),
-    }
+        )
     if library == "numpy":  # these two have no gradients
         from ncon import ncon
 

@@ -3,27 +3,44 @@
 import argparse
 import importlib.util
 import math
+from contextlib import ExitStack
 from pathlib import Path
 
 import tnad
 
+_until_exit = ExitStack()
+
 
 class Parser(argparse.ArgumentParser):
-    """An argument parser with --backend and --plot. Parsing also chooses the backend."""
+    """An argument parser with --backend, --device and --plot. Parsing chooses the first two."""
 
     def __init__(self, description):
         super().__init__(description=description, formatter_class=_Help)
         self.add_argument("--backend", choices=["numpy", "torch", "jax"], help="the array library")
+        self.add_argument("--device", help="such as cuda; the backend is then torch by default")
         self.add_argument("--plot", type=_plot_file, metavar="FILE", help="save a plot there")
 
     def parse_args(self, args=None):
         options = super().parse_args(args)
         try:
             current = options.backend or tnad.get_backend()
-            tnad.set_backend("numpy" if current == "auto" else current)
+            usual = "torch" if options.device else "numpy"
+            tnad.set_backend(usual if current == "auto" else current)
         except (ImportError, ValueError) as error:
             self.error(str(error))
+        if options.device:
+            self.use(options.device)
         return options
+
+    def use(self, device):
+        if tnad.get_backend() == "numpy" and device != "cpu":
+            self.error(f"numpy runs only on the CPU; use --backend torch or jax for {device}")
+        try:
+            with tnad.config(device=device):
+                tnad.numpy.zeros(2)
+        except (AssertionError, ImportError, RuntimeError, ValueError, IndexError) as error:
+            self.error(f"{tnad.get_backend()} cannot use the device {device}: {error}")
+        _until_exit.enter_context(tnad.config(device=device))
 
 
 class _Help(argparse.RawDescriptionHelpFormatter):

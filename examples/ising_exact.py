@@ -50,21 +50,25 @@ def main(argv=None):
     parser.add_argument("--beta", type=float, default=0.4, help="inverse temperature (0.4)")
     parser.add_argument("--side", type=int, default=12, help="spins along each edge (12)")
     parser.add_argument("--backend", choices=["numpy", "torch", "jax"], help="array library")
+    parser.add_argument("--device", help="such as cuda; the backend is then torch by default")
     args = parser.parse_args(argv)
     if not 0 <= args.beta < np.inf:
         parser.error("--beta must be a finite number, and not negative")
     if not 2 <= args.side <= LARGEST_SIDE:
         parser.error(f"--side must be from 2 to {LARGEST_SIDE}")
-    if args.backend:
+    if args.device and args.backend == "numpy":
+        parser.error("--device needs --backend torch or jax")
+    if args.backend or args.device:
         try:
-            tnad.set_backend(args.backend)
+            tnad.set_backend(args.backend or "torch")
         except ImportError as error:
             parser.error(str(error))
 
     print(f"Ising model at β = {args.beta}, per site")
     print(f"{'lattice':9}{'':8}{'network':>16}{'brute force':>18}{'error':>10}")
     for side in sorted({min(args.side, LARGEST_BRUTE_FORCE), args.side}):
-        found = by_network(args.beta, side)
+        with tnad.config(device=args.device):
+            found = by_network(args.beta, side)
         exact = by_brute_force(args.beta, side) if side <= LARGEST_BRUTE_FORCE else None
         for k, name in enumerate(["ln Z", "energy"]):
             check = f"{exact[k]:18.12f}{abs(found[k] - exact[k]):10.1e}" if exact else ""

@@ -1,7 +1,7 @@
 """An accelerator for torch that computes on the CPU, and is as strict as the real ones.
 
 It refuses CPU tensors beside its own, copies of over 16 axes, products of integer matrices and,
-unless told otherwise, double precision. It counts launches, uploads and waits.
+unless told otherwise, double precision. It counts launches, uploads and waits, and can be full.
 """
 
 from itertools import pairwise
@@ -26,6 +26,7 @@ class State:
     reads = 0  # the times that the host waits for a value
     launches = 0  # operations other than views and allocations
     uploaded = 0  # bytes
+    full_from = None  # the count of launches from which it has no memory left
 
 
 class Simulated(torch.Tensor):
@@ -67,6 +68,9 @@ def run(op, *args, **kwargs):
     State.launches += not (op.is_view or kind is aten._unsafe_view or kind in ALLOCATIONS)
     if not is_download and (kind is aten.copy_ or kind in INDEXING):
         State.uploaded += sum(x.nbytes for x in tensors if not isinstance(x, Simulated))
+    is_full = State.full_from is not None and State.launches >= State.full_from
+    if is_full and not (op.is_view or op._schema.is_mutable or is_download or kind in READS):
+        raise torch.OutOfMemoryError("the simulated device is out of memory")
     checked = args[:1] + args[2:3] if kind in INDEXING else () if kind is aten.copy_ else tensors
     if any(type(x) is torch.Tensor and x.ndim and x.is_cpu for x in checked):
         raise RuntimeError(f"{op} expected all tensors to be on the same device, but found cpu")

@@ -113,3 +113,16 @@ def test_importing_tnad_loads_nothing_heavy():
         "import sys, tnad; print(*{'torch', 'jax', 'scipy', 'matplotlib'} & set(sys.modules), '.')"
     )
     assert python(code).stdout.split() == ["."]
+
+
+def test_jax_with_no_cpu_device_contracts_and_names_what_checks_need(monkeypatch):
+    import jax
+
+    def local_devices(backend=None):
+        raise RuntimeError(f"Unknown backend {backend}")
+
+    monkeypatch.setattr(jax, "local_devices", local_devices)
+    x = jax.numpy.ones((3, 3), "float32")
+    assert jax.jit(lambda x: tnad.ncon([x, x], [[1, 2], [1, 2]]))(x) == 9
+    with pytest.raises(RuntimeError, match="JAX_PLATFORMS=cuda,cpu"):
+        jax.jit(lambda x: tnad.ncon([x, x], [[1, 2], [1, 2]]))(x.astype("int32"))

@@ -4,25 +4,30 @@
 """
 
 import os
+import weakref
 from functools import partial
+from importlib import import_module
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
+import graph_cases as graphs
 import numpy as np
 import pytest
 import torch
 from accelerators import device_named
 from checks import assert_close
-from device_calls import CALLS, CHAIN, DECOMPOSITIONS, FERMIONS, HOST, loss, size
+from device_calls import CALLS, CHAIN, DECOMPOSITIONS, HOST, loss, size
 from networks import random_array
 from slicing_cases import torus
 
 import tnad
 import tnad.numpy as tnp
+from tnad._backends.torch import tables
 from tnad._backends.torch.arrays import has_doubles
 from tnad._backends.workspace import on_devices
+from tnad._run import calls
 from tnad._schedule.limits import Limit
-from tnad.symmetric import Leg, random
 
 NAME = os.getenv("TNAD_TEST_DEVICE", "simulated")
 NEED_NO_CALL = {"config", "get_backend", "set_backend", "show_config", "release_workspaces"}
@@ -200,21 +205,8 @@ def test_contractions_wait_only_to_hear_of_an_underflow(put, reads):
         assert reads(partial(gradient, tensors)) == 2 * each_pass
 
 
-def blocks_of_a_step(put, sizes, dtype="float32"):
-    """A step of DMRG on fermions, with bonds of these sectors: on the host, and on the device."""
-    bond, site = Leg(FERMIONS, dict(enumerate(sizes))), Leg(FERMIONS, [0, 1, 1, 2])
-    legs = [[bond, site, bond.conj()]] * 2 + [[site, site, site.conj(), site.conj()]]
-    tensors = [random(x, 0, dtype, seed=i) for i, x in enumerate(legs)]
-    with tnad.config(backend="torch", device=put(HOST).device):
-        return tensors, [tnp.copy(x) for x in tensors]
-
-
-STEP = [[-4, 1, 3], [3, 2, -2], [-1, -3, 1, 2]]
-
-
 def blocks_and_gradients(tensors):
-    found, pull_back = tnad.vjp(lambda *xs: tnad.ncon(xs, STEP), *tensors)
-    return [x.data for x in (found, *pull_back(found))]
+    return [x.data for x in graphs.with_gradients(tensors)]
 
 
 @pytest.mark.parametrize("large", [1, 60, 10**6])  # all sectors alone, some, and none
@@ -222,13 +214,14 @@ def test_blocks_are_expanded_on_the_device(put, monkeypatch, fresh_runners, larg
     for name, value in {"_FEW": 0, "_AT_ONCE": 100, "TorchGathers.padding": 20}.items():
         monkeypatch.setattr(f"tnad._backends.torch.gathers.{name}", value)
     monkeypatch.setattr("tnad._blocks.gathers.LARGE", large)
-    host, placed = blocks_of_a_step(put, [1, 5, 2, 0, 3, 1, 2], "complex64")
+    host = graphs.step_tensors([1, 5, 2, 0, 3, 1, 2], "complex64")
+    placed = graphs.placed(host, put(HOST).device)
     expected = blocks_and_gradients(host)
     for a, b in zip(blocks_and_gradients(placed), expected, strict=True):
         assert_close(a, b, 1e-5)
 
     def of_first(x):
-        return tnad.ncon([placed[0]._of(placed[0]._structure, x), *placed[1:]], STEP).data
+        return tnad.ncon([placed[0]._of(placed[0]._structure, x), *placed[1:]], graphs.STEP).data
 
     batch = torch.stack([placed[0].data] * 2)
     assert_close(torch.func.vmap(of_first)(batch)[1], expected[0], 1e-5)
@@ -236,9 +229,9 @@ def test_blocks_are_expanded_on_the_device(put, monkeypatch, fresh_runners, larg
 
 @pytest.mark.parametrize("room", [1 << 30, 1 << 16])
 def test_blocks_upload_little_and_only_once(put, counts, monkeypatch, fresh_runners, room):
-    monkeypatch.setattr("tnad._backends.torch.gathers._room", lambda _: room)
+    monkeypatch.setattr("tnad._backends.torch.tables._room", lambda _: room)
     tnad.release_workspaces()
-    _, placed = blocks_of_a_step(put, [10, 50, 90, 50, 10])
+    placed = graphs.placed(graphs.step_tensors([10, 50, 90, 50, 10], "float32"), put(HOST).device)
     first, again = (counts(partial(blocks_and_gradients, placed)) for _ in range(2))
     assert 0 < first.uploaded < sum(x.data.nbytes for x in placed) / 4
     assert (again.uploaded, again.reads) == (0, 0)
@@ -263,6 +256,70 @@ def test_spins_are_recoupled_on_the_device(put, counts, fresh_runners):
     kept = tnp.diagonal(tnad.linalg.split(placed, [0, 2], 9, absorb=None)[1])
     expected = np.linalg.svd(dense.transpose(0, 2, 1, 3).reshape(17**2, -1))[1]
     assert_close(np.sort(tnad.to_numpy(kept).real)[::-1], expected[: len(kept)], 1e-5)
+
+
+@pytest.mark.parametrize("name", graphs.CASES)
+def test_a_repeated_contraction_neither_waits_nor_uploads(put, counts, name):
+    make, f = graphs.CASES[name]
+    xs = graphs.placed(make(), put(HOST).device)
+    for a, b in zip(f(xs), f(make()), strict=True):
+        assert_close(graphs.data(a), graphs.data(b), 1e-4)
+    again = counts(partial(f, xs))
+    assert (again.uploaded, again.reads) == (0, 0)
+
+
+@pytest.mark.skipif(not NAME.startswith("cuda"), reason="only CUDA has graphs")
+@pytest.mark.parametrize("name", graphs.CASES)
+def test_a_cuda_graph_replays_it(name):
+    graphs.check_replay(name, NAME)
+
+
+def test_tables_outlive_a_release_only_if_a_graph_reads_them(put, monkeypatch):
+    def table(is_captured):
+        key, x = object(), put(HOST)
+        tables.kept(key, x, lambda: [x + 1])
+        monkeypatch.setattr(tables, "_is_capturing", lambda _: is_captured)
+        return weakref.ref(tables.kept(key, x, list)[0])
+
+    plain, captured = table(False), table(True)
+    tnad.release_workspaces()
+    assert plain() is None and captured() is not None
+
+
+# No gradients: an error inside a backward pass can abort torch's layer for simulated devices.
+WHEN_FULL = {name: graphs.CASES[name] for name in graphs.CASES if "environments" in name} | {
+    name: (lambda: [HOST], lambda xs, f=CALLS[name]: [f(*xs)])
+    for name in ("ncon", "linalg.split", "linalg.eigs", "approximate")
+}
+
+
+@pytest.mark.parametrize("name", WHEN_FULL)
+def test_a_full_device_raises_its_own_error_and_then_works(put, counts, monkeypatch, name):
+    from simulated_device import State
+
+    make, f = WHEN_FULL[name]
+    xs = graphs.placed(make(), put(HOST).device)
+    calls._runners.clear()
+    launches = counts(partial(f, xs)).launches
+    for share in (0, 0.3, 0.6):
+        calls._runners.clear()
+        with monkeypatch.context() as patch, pytest.raises(torch.OutOfMemoryError):
+            patch.setattr(State, "full_from", State.launches + int(share * launches))
+            f(xs)
+        for a, b in zip(f(xs), f(make()), strict=True):
+            assert_close(graphs.data(a), graphs.data(b), 2e-3)
+
+
+def test_the_examples_use_the_device_that_they_are_given(put, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    parser = import_module("command_line").Parser("")
+    with tnad.config(backend="auto"):
+        parser.parse_args(["--device", NAME])
+        assert tnp.ones(2).device == put(HOST).device
+    for wrong in (["--backend", "numpy", "--device", NAME], ["--device", "abacus"]):
+        with tnad.config(backend="auto"), pytest.raises(SystemExit):
+            parser.parse_args(wrong)
+        assert wrong[-1] in capsys.readouterr().err
 
 
 def test_krylov_steps_do_not_wait(put, reads):

@@ -133,6 +133,10 @@ class Backend(ABC):
     def constant(self, x: np.ndarray, like: Array) -> Array:
         return self.asarray(x, like=like)
 
+    def kept(self, key: Hashable, like: Array, make: Callable[[], Arrays]) -> Arrays:
+        """`make()`, which an accelerator may keep from an earlier call with this key."""
+        return make()
+
     def memory_order(self, x: Array) -> tuple[int, ...] | None:
         """The axes from outermost to innermost, if that is known and is not their own order."""
         return None

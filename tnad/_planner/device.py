@@ -1,7 +1,8 @@
 """What a backend's matmul can do without a copy, and roughly how long things take.
 
 Times are in nanoseconds for float64 on a CPU, rounded from fits to products of random shapes (see
-benchmarks/calibrate.py). They only rank layouts and orders, so their scale does not matter.
+benchmarks/calibrate.py). A GPU's follow from three of its figures. They only rank layouts and
+orders, so their scale does not matter.
 """
 
 import sys
@@ -14,6 +15,7 @@ UNCACHED_ENTRIES = 1 << 21  # arrays of this size stream from main memory
 _STREAMING, _REFETCHING = 0.3, 0.25  # for each entry: from main memory, and from a shared cache
 _GATHERING = 1.8  # how much slower a copy's inner loop is when it is strided
 _COPY_STREAMS, _GATHER_STREAMS = 3, 4.5  # a copy's traffic, in readings of its array
+_GPU_MATRIX = 2  # for each matrix of a batch: a few µs, with a thousand under way at once
 _CROWDED_ROW = 512  # rows of a multiple of so many entries share a set of the cache
 
 
@@ -45,6 +47,8 @@ class Device(NamedTuple):
     left_transposed: float = 1  # the slow-down of a product whose left operand is transposed
     crowded: float = 1  # and of a very large one whose result's rows share a set of the cache
     writes_broadcasts: bool = False  # whether an operand is copied along batch axes that it lacks
+    per_streamed: float = _STREAMING
+    tile: int = 1  # a GPU pads a product's rows and columns to multiples of this
     kernel_below: int = 0  # tnad's own kernel takes products with a shorter side; 0 if it is absent
     threads: int = 1  # among which the kernel shares its work
     is_host: bool = True  # whether its memory is the process's own
@@ -63,7 +67,10 @@ class Device(NamedTuple):
             rates = self.small_dots if right_t and not left_t else self.small
         lanes = (n + 7) // 8 * 8 if n > 1 else 2  # vector registers are filled along rows
         each = rates.matrix + m * (k * (n + lanes) / 2 * rates.multiply + n * rates.result)
-        if batch > 1:  # an operand too large for a core's own cache is fetched for every product
+        if self.tile > 1:
+            padded = (m + -m % self.tile) * (n + -n % self.tile)
+            each = rates.matrix + padded * k * rates.multiply + m * n * rates.result
+        elif batch > 1:  # an operand too large for a core's own cache is fetched for every product
             each += _REFETCHING * sum([x for x in (m * k, k * n) if x > CORE_ENTRIES])
         each += m * k * (rates.left + left_t * rates.left_transposed)
         each += k * n * (rates.right + right_t * rates.right_transposed)
@@ -86,12 +93,34 @@ class Device(NamedTuple):
         each = self.per_copied * (_GATHERING if gathers else 1) + self.per_copied_run / run
         calls = self.per_call / 2 + 2 * self.per_view
         streams = _GATHER_STREAMS if gathers else _COPY_STREAMS
-        return calls + entries * each + streaming(entries) * streams
+        return calls + entries * each + self.streaming(entries) * streams
+
+    def streaming(self, entries: int) -> float:
+        return streaming(entries, self.per_streamed)
+
+    def on_gpu(self, bandwidth: float, arithmetic: float, launch: float) -> "Device":
+        """With a GPU's rates, from its GB/s, its TFLOP/s and the µs that a launch takes."""
+        streamed, multiply = 8 / bandwidth, 2e-3 / arithmetic
+        cached = streamed / 3  # a product reads through a cache that is about so much quicker
+        rates = Rates(_GPU_MATRIX, multiply, cached, cached, cached, 0, 0)
+        return self._replace(
+            per_call=2000 * launch,  # a matmul also chooses its kernel, and a copy takes half this
+            per_batch_call=0,
+            small=rates,
+            small_dots=rates,
+            large=rates,
+            per_copied=cached,
+            per_copied_run=3 * streamed,  # memory is read four entries at a time
+            per_streamed=streamed,
+            tile=32,
+            left_transposed=1,
+            is_host=False,
+        )
 
 
-def streaming(entries: int) -> float:
+def streaming(entries: int, rate: float = _STREAMING) -> float:
     """The wait for main memory when an array is read once. Writing it takes about half that."""
-    return _STREAMING * entries * min(1.0, entries / UNCACHED_ENTRIES)
+    return rate * entries * min(1.0, entries / UNCACHED_ENTRIES)
 
 
 NUMPY = Device(
@@ -143,4 +172,6 @@ XLA_CPU = Device(
     writes_broadcasts=True,
     writes_in_place=False,
 )
-XLA = XLA_CPU._replace(left_transposed=1)
+# An H100's data sheet, and a usual launch.
+_GPU = {"bandwidth": 3350, "arithmetic": 67, "launch": 6}
+TORCH_GPU, XLA_GPU = TORCH.on_gpu(**_GPU), XLA_CPU.on_gpu(**_GPU)

@@ -129,6 +129,7 @@ class _Runner:
         self.conj = [x and is_complex(dtype) for x in network.conj]
         self.constants = [identity_data(leg) for leg in filled.identities]
         self.constants += [np.ones(1)] * bool(network.environments)
+        self.key = object()  # of those constants, on an accelerator
         self.results = [structures[i].conj() for i in network.environments] or [filled.result]
         self.programs, self.limit = programs_of(filled, dtype), options.memory_limit
         self.strips = options.strip_exponent
@@ -159,7 +160,11 @@ class _Runner:
         xp, dtype = self.backend, self.dtype
         data = [x._data if isinstance(x, BlockSparse) else x for x in tensors]
         like = first_array(data)
-        arrays = [xp.asarray(x, dtype, like) for x in (*data, *self.constants)]
+        arrays = [xp.asarray(x, dtype, like) for x in data]
+        if self.constants:
+            arrays += xp.kept(
+                self.key, arrays[0], lambda: [xp.asarray(x, dtype, like) for x in self.constants]
+            )
         for i, conj in enumerate(self.conj):
             x = arrays[i] if arrays[i].ndim else arrays[i].reshape(1)
             arrays[i] = xp.conj(x) if conj else x

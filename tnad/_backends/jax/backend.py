@@ -18,7 +18,7 @@ from tnad._backends.jax.transforms import JaxTransforms
 from tnad._backends.operation import Array, Arrays, Function
 from tnad._config import settings
 from tnad._kernel.requests import VECTOR_BYTES, with_kernel
-from tnad._planner.device import ANY_SIDE, NUMPY, XLA, XLA_CPU, Device
+from tnad._planner.device import ANY_SIDE, NUMPY, XLA_CPU, XLA_GPU, Device
 from tnad._planner.programs import Programs
 from tnad._program.generate import generated
 from tnad._program.table import Mode
@@ -28,7 +28,7 @@ from tnad._schedule.limits import usable_cores
 _ON_CPU, _IS_ALONE = jax.default_backend() == "cpu", jax.device_count() == 1
 # XLA's products need more copies than BLAS's, so the kernel takes larger ones here.
 _BELOW = 1024 if VECTOR_BYTES == 64 else 512
-_DEVICE = XLA._replace(is_host=False)
+_DEVICE = XLA_GPU
 if _ON_CPU:
     _DEVICE = XLA_CPU if kernel.WHY_UNUSED else with_kernel(XLA_CPU, _BELOW, on_wide_amd=ANY_SIDE)
 

@@ -49,8 +49,20 @@ def call_on_host(f: Function, xs: Arrays, outputs: list[ArrayType]) -> Arrays:
         raise failure
 
     flag = jax.ShapeDtypeStruct((), bool)
-    found, has_failed = jax.pure_callback(attempt, (types, flag), *xs, vmap_method="sequential")
+    found, has_failed = callback(attempt, (types, flag), *xs, vmap_method="sequential")
     return _checked(found, has_failed, refuse)
+
+
+def callback(f: Callable[..., Any], types: Any, *xs: Array, **how: Any) -> Any:
+    """`pure_callback`. Without a CPU device it raises now, and not when a check first fails."""
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError:
+        raise RuntimeError(
+            "this compiled code of tnad's may have to call the host, for which jax needs its CPU "
+            "device; add that to JAX_PLATFORMS, as in JAX_PLATFORMS=cuda,cpu"
+        ) from None
+    return jax.pure_callback(f, types, *xs, **how)
 
 
 def times(x: Array, one: Array) -> Array:
@@ -86,7 +98,7 @@ def _check_or_log(code: Array, *, action: Action) -> np.float32:
 
 
 def _if_failed(on_host: Callable[[Array], np.float32], code: Array) -> Array:
-    call = partial(jax.pure_callback, on_host, jax.ShapeDtypeStruct((), np.float32), code)
+    call = partial(callback, on_host, jax.ShapeDtypeStruct((), np.float32), code)
     return lax.cond(code > 0, call, lambda: _ONE)
 
 

@@ -15,7 +15,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from tnad import _flags as flags
-from tnad._backends.jax.checks import largest, raise_if, times
+from tnad._backends.jax.checks import callback, largest, raise_if, times
 from tnad._backends.jax.operations import unwrapped
 from tnad._backends.operation import Array, Arrays
 
@@ -94,7 +94,7 @@ class _TracedFlags:
             del _traced[self.recorder]
         if self.log.is_used:
             ends = [unwrapped(y).sum() for y in jax.tree.leaves(result) if isinstance(y, jax.Array)]
-            logged = jax.pure_callback(self.log.worst_since, _INTEGER, start, *ends)
+            logged = callback(self.log.worst_since, _INTEGER, start, *ends)
             self.recorder.worst = flags.worst(self.recorder.worst, logged)
         return result
 
@@ -159,7 +159,7 @@ def _batch_hook(operands: Arrays, axes: list[int | None], **how: int) -> tuple[A
 def _read_length(*, log: _Log) -> tuple[Array, Array]:
     # Whether the log is used is known once the function has been traced, and so by now.
     if log.is_used:
-        return jax.pure_callback(log.length, (_INTEGER, _INTEGER))
+        return callback(log.length, (_INTEGER, _INTEGER))
     return jnp.int32(0), jnp.int32(1)
 
 

@@ -11,7 +11,7 @@ from tnad._backends.backend import SlicedPass
 from tnad._backends.host import holds, host_array
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import first_array
-from tnad._backends.torch import functions, internals, precision, reverse
+from tnad._backends.torch import functions, internals, precision, reverse, tables
 from tnad._backends.torch.arrays import can_share, has_doubles, native_dtype, unwrapped_values
 from tnad._backends.torch.decompositions import TorchDecompositions
 from tnad._backends.torch.instructions import TEAM, TorchInstructions
@@ -19,13 +19,13 @@ from tnad._backends.torch.transforms import TorchTransforms
 from tnad._config import settings
 from tnad._kernel.requests import with_kernel
 from tnad._kernel.teams import POOLS
-from tnad._planner.device import ANY_SIDE, KERNEL_BELOW, TORCH, Device
+from tnad._planner.device import ANY_SIDE, KERNEL_BELOW, TORCH, TORCH_GPU, Device
 from tnad._planner.programs import Programs
 
 # MKL runs at half the kernel's speed on AMD's wide vectors.
 _CPU = with_kernel(TORCH, KERNEL_BELOW, on_wide_amd=ANY_SIDE)
 # A copy takes 25 axes on CUDA, and 16 on ROCm and Apple's MPS.
-_ACCELERATOR = TORCH._replace(is_host=False, most_axes=16)
+_ACCELERATOR = TORCH_GPU._replace(most_axes=16)
 _NARROWER = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 
 
@@ -46,7 +46,7 @@ class TorchBackend(TorchTransforms, TorchDecompositions):
             x = torch.as_tensor(x if can_share(x) else x.copy(), device="cpu")
             return _placed(x, dtype, settings.device if like is None else like.device)
         elif like is not None and not like.is_cpu and x.is_cpu and not x.ndim:
-            return _placed(x, dtype, like.device)  # torch lets it join any device, as a number
+            return _placed(x, dtype, like.device, is_given=True)  # torch lets it join any device
         return x if dtype is None else x.to(native_dtype(dtype))
 
     def to_numpy(self, x: Array) -> np.ndarray:
@@ -68,6 +68,9 @@ class TorchBackend(TorchTransforms, TorchDecompositions):
 
     def constant(self, x: np.ndarray, like: Array) -> Array:
         return _placed(torch.as_tensor(x, device="cpu"), None, like.device)
+
+    def kept(self, key: Hashable, like: Array, make: Callable[[], Arrays]) -> Arrays:
+        return make() if like.is_cpu else tables.kept(key, like, make)
 
     def memory_order(self, x: Array) -> tuple[int, ...] | None:
         if x.is_contiguous():
@@ -107,7 +110,9 @@ class TorchBackend(TorchTransforms, TorchDecompositions):
         return super().run_sliced(sliced, xs)
 
 
-def _placed(x: Array, dtype: Any, device: torch.device | str | None) -> Array:
+def _placed(
+    x: Array, dtype: Any, device: torch.device | str | None, is_given: bool = False
+) -> Array:
     """`x`, cast and then moved. By default it is narrowed only if the device has no doubles."""
     x = x if dtype is None else x.to(native_dtype(dtype))
     device = torch.get_default_device() if device is None else torch.device(device)
@@ -115,6 +120,9 @@ def _placed(x: Array, dtype: Any, device: torch.device | str | None) -> Array:
         return x
     if dtype is None and not has_doubles(device):
         x = x.to(_NARROWER.get(x.dtype, x.dtype))
+    is_number = x.numel() == 1 and not (is_given or torch.compiler.is_compiling())
+    if is_number and x.dtype != torch.uint64:  # it rides on a launch, where an upload would wait
+        return torch.full(x.shape, x.item(), dtype=x.dtype, device=device)
     return x.to(device)
 
 

@@ -1,7 +1,6 @@
 """Copies and products of blocks on an accelerator, which expands their tables and keeps some."""
 
-from collections.abc import Callable, Hashable
-from functools import cache, partial
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -10,14 +9,13 @@ import torch
 
 from tnad._backends.gathers import GPU_PADDING, Gathers, Table, form, is_backwards
 from tnad._backends.operation import Array, Arrays
-from tnad._backends.workspace import SHARES, on_devices
+from tnad._backends.torch.tables import held, kept, place_key
 from tnad._blocks.gathers import Compact, compact, gather_of
 from tnad._blocks.tables import Copy, Products
 from tnad._network.network import Shape
 
 _FEW = 1 << 12  # the host lists so many positions in less time than it takes to launch the work
 _AT_ONCE = 1 << 20  # entries that are located together, with some 100 bytes each
-_captured: set[Array] = set()  # a CUDA graph reads these at each replay, so they must stay
 
 
 class TorchGathers(Gathers):
@@ -32,21 +30,24 @@ class TorchGathers(Gathers):
 
         def sent() -> Compact:
             found = compact(table())
-            return found._replace(table=self.xp.constant(found.table, like))
+            is_short = abs(found.table).max() < 1 << 15  # as for many tiny blocks
+            short = found.table.astype("int16") if is_short else found.table
+            on_device = self.xp.astype(self.xp.constant(short, like), found.table.dtype)
+            return found._replace(table=on_device)
 
         def expanded() -> Arrays:
             blocks = form(Copy(how.moves) if isinstance(how, Copy) else how, place, sent)
-            _held([blocks.table])
+            held([blocks.table])
             return _expanded(blocks, size, is_backwards(how))
 
-        place = like.device, type(like)  # a tracer's tensors make tables of their own kind
+        place = place_key(like)
         if size <= _FEW:
-            return _held(form(how, place, listed))
-        return _kept(form(how, "key", object), like, 5 * size, expanded)
+            return held(form(how, place, listed))
+        return kept(form(how, "key", object), like, expanded)
 
     def coefficients(self, copy: Copy, values: np.ndarray, like: Array) -> Array:
         send = partial(super().coefficients, copy, values, like)
-        return _held([form(Copy(copy.moves), (like.device, type(like), like.dtype), send)])[0]
+        return held([form(Copy(copy.moves), (place_key(like), like.dtype), send)])[0]
 
     def take(self, x: Array, positions: Array) -> Array:
         return x.index_select(0, positions)  # indexing would first widen the positions
@@ -56,8 +57,8 @@ class TorchGathers(Gathers):
         return list(map(torch.reshape, parts, shapes))
 
     def zero(self, like: Array) -> Array:
-        return _kept(
-            like.dtype, like, 0, lambda: [torch.zeros(1, dtype=like.dtype, device=like.device)]
+        return kept(
+            like.dtype, like, lambda: [torch.zeros(1, dtype=like.dtype, device=like.device)]
         )[0]
 
     def assembled(self, size: int, parts: dict[int, Array], factors: dict[int, Any]) -> Array:
@@ -83,31 +84,3 @@ def _expanded(blocks: Compact, size: int, is_backwards: bool) -> Arrays:
         for x, values in zip(found, (places[int(is_backwards)], signs), strict=False):
             x[places[1 - is_backwards]] = values.to(x.dtype)
     return found
-
-
-def _kept(key: Hashable, like: Array, nbytes: int, make: Callable[[], Arrays]) -> Arrays:
-    key = key, like.device, type(like)
-    if (found := on_devices.get(key)) is None:
-        found = make()
-        if _is_capturing(like):  # nothing is computed until the graph is replayed
-            return found
-        on_devices.put(key, found, 1 + nbytes * SHARES // _room(like.device))
-    return _held(found)
-
-
-def _held(tables: Arrays) -> Arrays:
-    if _is_capturing(tables[0]):
-        _captured.update(tables)
-    return tables
-
-
-def _is_capturing(x: Array) -> bool:
-    return x.is_cuda and torch.cuda.is_current_stream_capturing()
-
-
-@cache
-def _room(device: torch.device) -> int:
-    """The bytes that tables may take."""
-    if device.type != "cuda":
-        return 1 << 30
-    return torch.cuda.get_device_properties(device).total_memory // 16

@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from tnad._network.network import Labels, Network
 from tnad._planner import kernel_costs
-from tnad._planner.device import Device, streaming
+from tnad._planner.device import Device
 from tnad._planner.layout.kernel_search import KernelSearch
 from tnad._planner.layout.nodes import Nodes
 from tnad._planner.layout.steps import Layout, MatrixShape, Operand, Step
@@ -209,7 +209,7 @@ class Search(Nodes):
         else:
             by_node = tuple(sorted(outer, key=lambda run: self.summed_at[run[0]]))
             arrangements = [outer, by_node, by_node[::-1]]
-        scattering = streaming(self.entries[node])  # rows that lie apart are slower to write
+        scattering = self.device.streaming(self.entries[node])  # rows apart are slower to write
         for groups in arrangements:
             order = sum(groups, ()) + right.side
             total = time if groups[-1] is left.side else time + scattering
@@ -221,8 +221,8 @@ class Search(Nodes):
         device, entries = self.complex_device if both_complex else self.device, self.entries
         (m, left_dots, _), (n, right_dots, _) = left.shape, right.shape
         batch = entries[node] // (m * n)
-        traffic = streaming(entries[left.node]) + streaming(entries[right.node])
-        traffic += streaming(entries[node]) / 2
+        traffic = device.streaming(entries[left.node]) + device.streaming(entries[right.node])
+        traffic += device.streaming(entries[node]) / 2
         traffic *= 1 + both_complex
         time = device.matmul(batch, m, k, n, not left_dots, right_dots) + traffic
         is_mixed = self.is_complex[node] and not both_complex
