@@ -18,11 +18,13 @@ aten = torch.ops.aten
 MOST_AXES = 16
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 READS = {aten._local_scalar_dense, aten.equal, aten.nonzero, aten.allclose}
+READS |= {aten._linalg_eigh, aten._linalg_svd, aten.linalg_eig, aten.linalg_pinv}  # as on CUDA
 ALLOCATIONS = {aten.empty, aten.empty_strided, aten.empty_like, aten.new_empty}
 
 
 class State:
     has_doubles = False
+    eigh_fails = False
     reads = 0  # the times that the host waits for a value
     launches = 0  # operations other than views and allocations
     uploaded = 0  # bytes
@@ -78,6 +80,8 @@ def run(op, *args, **kwargs):
         raise NotImplementedError(f"{op} is not implemented for {tensors[0].dtype}")
     if kind in (aten.copy_, aten.clone) and strided_axes(tensors[-1]) > MOST_AXES:
         raise RuntimeError("the tensor has too many dimensions")
+    if kind is aten._linalg_eigh and State.eigh_fails:
+        raise torch.linalg.LinAlgError("the algorithm failed to converge")
     owners = {}
 
     def held(x):

@@ -19,6 +19,7 @@ from accelerators import device_named
 from checks import assert_close
 from device_calls import CALLS, CHAIN, DECOMPOSITIONS, HOST, loss, size
 from networks import random_array
+from scipy.linalg import block_diag
 from slicing_cases import torus
 
 import tnad
@@ -28,6 +29,8 @@ from tnad._backends.torch.arrays import has_doubles
 from tnad._backends.workspace import on_devices
 from tnad._run import calls
 from tnad._schedule.limits import Limit
+from tnad.linalg._algorithms import host
+from tnad.symmetric import Leg, Symmetry
 
 NAME = os.getenv("TNAD_TEST_DEVICE", "simulated")
 NEED_NO_CALL = {"config", "get_backend", "set_backend", "show_config", "release_workspaces"}
@@ -38,6 +41,14 @@ TESTED_BELOW = {"check_grads", "minimize", "to_numpy", "diagonal"}
 def put():
     device = device_named("torch", NAME)
     return lambda x: torch.as_tensor(x).to(device)
+
+
+@pytest.fixture(autouse=True)
+def most_on_host(monkeypatch):
+    """These arrays are small, but stand for large ones unless a test sets a size."""
+    set_size = partial(monkeypatch.setattr, host, "MOST_ENTRIES")
+    set_size(0)
+    return set_size
 
 
 @pytest.fixture
@@ -349,6 +360,65 @@ def test_nor_do_those_of_solves_and_exponentials(put, reads, solver, hermitian):
 
     call = partial(solver, matvec, np.ones(300, "complex64"), h, hermitian=hermitian)
     assert reads(call) <= 10 + len(steps) / 2 / 3
+
+
+@pytest.mark.parametrize("long", [1 << 20, 0], ids=["steps that defer", "steps that wait"])
+@pytest.mark.parametrize("hermitian", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_krylov_spaces_that_become_invariant(put, monkeypatch, hermitian, long):
+    monkeypatch.setattr("tnad._solvers.krylov._WORTH_A_WAIT", long)
+    levels, start = np.repeat(np.float32([3, 2, 1]), [2, 29, 29]), np.ones(60, "float32")
+    solvers = tnad.linalg.eigs, tnad.linalg.solve, tnad.linalg.expm_multiply
+    eigs, solve, expm = (partial(f, tnp.multiply, hermitian=hermitian) for f in solvers)
+    assert_close(eigs(start, put(levels), krylov_dim=6)[0], levels[:1], 1e-5)
+    assert_close(eigs(start, put(levels), krylov_dim=6, k=3)[0], levels[:3], 1e-5)
+    assert_close(eigs(start, put(levels * 0 + 2), krylov_dim=6, k=2)[0], [2, 2], 1e-5)
+    assert_close(solve(np.ones(300, "float32"), put(levels.repeat(5))), 1 / levels.repeat(5), 1e-4)
+    assert_close(expm(start, put(levels)), np.exp(levels), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "linalg.split",
+        "a cutoff",
+        "a symmetric split",
+        "linalg.projectors",
+        "like=",
+        "a tie",
+        "linalg.eigh",
+        "approximate",
+    ],
+)
+def test_small_matrices_come_back_from_the_host(put, most_on_host, name):
+    most_on_host(1 << 16)
+    test_results_and_gradients_stay_on_the_device(put, name, "float32")
+
+
+def test_a_small_split_waits_once(put, reads, most_on_host):
+    most_on_host(1 << 16)
+    leg = Leg(Symmetry([0]), range(5))
+    tensor = tnad.symmetric.from_dense(put(np.eye(5, dtype="float32")), [leg, leg.conj()])
+    assert reads(partial(tnad.linalg.split, tensor, [0], 3, return_info=True)) == 1
+
+
+@pytest.mark.parametrize("method", ["auto", "iterative"])
+def test_large_sectors_stay_while_the_small_go_to_the_host(put, most_on_host, monkeypatch, method):
+    sizes, rng = [3, 70, 5, 60], np.random.default_rng(0)
+    leg = Leg(Symmetry([0]), np.arange(4).repeat(sizes))
+    a = block_diag(*(random_array(rng, (n, n), "complex64") * 0.7 ** np.arange(n) for n in sizes))
+    u, s, vh = np.linalg.svd(a)
+    most_on_host(60 * 60)
+    monkeypatch.setattr(torch.linalg, "svd", None)  # a GPU's is slow
+    tensor = tnad.symmetric.from_dense(put(a.astype("complex64")), [leg, leg.conj()])
+    left, right = tnad.linalg.split(tensor, [0], 2, method=method)
+    assert_close((left @ right).to_dense(), u[:, :2] * s[:2] @ vh[:2], 1e-4)
+
+
+def test_the_host_takes_over_if_eigh_raises(put, monkeypatch):
+    if NAME != "simulated":
+        pytest.skip("only the simulated device fails on demand")
+    monkeypatch.setattr("simulated_device.State.eigh_fails", True)
+    test_results_and_gradients_stay_on_the_device(put, "linalg.split", "float32")
 
 
 @pytest.mark.parametrize("name", DECOMPOSITIONS)

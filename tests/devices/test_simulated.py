@@ -16,3 +16,20 @@ def test_in_a_new_process(name, which):
     variables = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("device", "backend"), [("", "numpy"), ("simulated", "torch")])
+def test_spectra_ties_and_derivatives_with_the_algorithms_of_a_gpu(device, backend):
+    tests = Path(__file__).parents[1]
+    names = "planted", "limits", "chained", "factors", "truncation", "projectors", "like"
+    files = [tests / "linalg" / f"test_{name}.py" for name in names]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "as_on_a_gpu"]
+    variables = os.environ | {"TNAD_TEST_DEVICE": device}
+    done = subprocess.run(
+        [*command, "-m", "not slow", "-k", backend, *files],
+        env=variables,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout

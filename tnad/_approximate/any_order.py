@@ -2,15 +2,21 @@
 
 from tnad._api.conversion import to_numpy
 from tnad._backends.operation import Array, Arrays
-from tnad._backends.selection import backend_owning
-from tnad.linalg import matrix_power, split, svdvals, truncated_svd
+from tnad._backends.selection import backend_owning, in_full_precision
+from tnad.linalg import split
+from tnad.linalg._algorithms import spectra_of
+from tnad.linalg._matrices import diagonal_matrix
+from tnad.linalg._pipeline.cut import Truncation
 from tnad.linalg._pipeline.projectors import pair_from
+from tnad.linalg._pipeline.truncate import Pipeline
+from tnad.linalg._rules.svd_series import shift_of_root
 from tnad.numpy.linalg import norm
 
 
 def weight(matrix: Array) -> Array:
     """As `first_order.weight`."""
-    return split(matrix, [0], absorb="right")[1]
+    xp = backend_owning(matrix)
+    return split(matrix, [0], absorb="right")[1] if xp.orders(matrix) else xp.qr(matrix)[1]
 
 
 def unit(weight: Array) -> Array:
@@ -22,13 +28,25 @@ def unit(weight: Array) -> Array:
 class Product:
     """As `first_order.Product`."""
 
+    @in_full_precision
     def __init__(self, left: Array, right: Array) -> None:
         self.left, self.right, self.product = left, right, left @ right.T
-        self.values = to_numpy(svdvals(backend_owning(left).stop_gradient(self.product)))
+        self.spectra = spectra_of([self.product])
+        self.values = to_numpy(self.spectra[0].values)
 
+    @in_full_precision
     def projectors(self, rank: int) -> Arrays:
-        factors = list(truncated_svd(self.product, rank))
+        pipeline = Pipeline("approximate", [self.product], Truncation(rank), found=self.spectra)
+        xp, (factors,) = backend_owning(self.product), pipeline.run().factors
+        assert factors is not None
         p, q = pair_from(self.left, self.right.T, factors, 0.0)
-        root = matrix_power(factors[1], 0.5)
+        (root,) = xp.expand(_root, factors[1], xp.stop_gradient(factors[1]))
         # q p is 1 but for rounding, which a derivative would divide by the least value.
         return [p.T, 2 * q - (q @ p) @ q, root, root.T]
+
+
+def _root(change: Array, order: int, s: Array) -> tuple[Array]:
+    """√(s + change) to this order, for a diagonal s."""
+    xp = backend_owning(s)
+    root = diagonal_matrix(roots := xp.sqrt(xp.real(xp.diag(s))), s)
+    return (root + shift_of_root(change, order, roots, roots > 0) if order else root,)

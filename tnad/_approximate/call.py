@@ -1,5 +1,6 @@
 """One call of `approximate`, run where its arrays suit."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -26,6 +27,7 @@ from tnad._network.network import Network
 from tnad._network.tree import Path
 from tnad._program.types import real_dtype
 from tnad._schedule.progress import progress_bar
+from tnad.linalg._algorithms import host
 from tnad.linalg._pipeline.cut import Truncation
 
 Item = TypeVar("Item")
@@ -67,14 +69,21 @@ class Call:
         return self._in_place(arrays) if self._suits(xp, arrays) else self._by_numpy(xp, arrays)
 
     def _suits(self, xp: Backend, arrays: Arrays) -> bool:
-        """numpy does. So does an accelerator, unless it is traced or a derivative meets a zero."""
+        """numpy does, and an accelerator for large, known arrays if no derivative meets a zero."""
         if xp.name == "numpy":
             return True
-        if xp.device(xp.place_of(arrays)).is_host or any(xp.known_value(x) is None for x in arrays):
+        if xp.device(xp.place_of(arrays)).is_host or self._is_small:
+            return False
+        if any(xp.known_value(x[None][:0]) is None for x in arrays):
             return False
         if not any(map(xp.is_differentiated, arrays)):
             return True
         return not self._in_place([*map(xp.stop_gradient, arrays)])[1].second_flag
+
+    @property
+    def _is_small(self) -> bool:
+        """Whether an accelerator would spend its time on launches and waits."""
+        return self.order.peak * math.prod(self.order.batch.shape) <= 16 * host.MOST_ENTRIES
 
     def _by_numpy(self, xp: Backend, arrays: Arrays) -> Outcome:
         def packed(xs: Arrays) -> Arrays:

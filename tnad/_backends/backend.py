@@ -137,6 +137,10 @@ class Backend(ABC):
         """`make()`, which an accelerator may keep from an earlier call with this key."""
         return make()
 
+    def moved(self, x: Array, place: Hashable) -> Array:
+        """`x` at another place, with its gradient. It is asked only of a mutable backend."""
+        return x
+
     def memory_order(self, x: Array) -> tuple[int, ...] | None:
         """The axes from outermost to innermost, if that is known and is not their own order."""
         return None
@@ -327,6 +331,14 @@ class Backend(ABC):
     def svd(self, a: Array) -> tuple[Array, Array, Array]:
         """The SVD of a constant matrix. If LAPACK's gesdd does not converge, gesvd takes over."""
         raise self._lacks("decompositions")
+
+    def solve_positive(self, a: Array, b: Array) -> Array:
+        """a⁻¹ b, for a constant matrix that is known to be positive definite."""
+        return self.function("linalg.solve")(a, b)
+
+    def less_product(self, v: Array, a: Array, x: Array) -> Array:
+        """v − a x, for vectors."""
+        return v - a @ x
 
     def each(self, f: Callable[[Array], Any], matrices: Arrays) -> list[Any]:
         """Applies a decomposition, which must read no setting, to each constant matrix."""

@@ -8,21 +8,22 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, Scalar
-from tnad._backends.selection import backend_named
+from tnad._backends.selection import backend_named, backend_owning
 from tnad._transforms.control import is_on_accelerator, jit_if_possible, known_value, while_loop
-from tnad._transforms.norms import divided, norm
+from tnad._transforms.norms import norm, unit_of
 
 LinearMap = Callable[[Array], Array]
 State = TypeVar("State")
 
 _BETWEEN_CHECKS = 10  # steps, on an accelerator
+_WORTH_A_WAIT = 1 << 20  # entries of a vector, from which a needless step costs more than a wait
 
 
 class Arnoldi(NamedTuple):
@@ -38,9 +39,10 @@ class Arnoldi(NamedTuple):
 class Space:
     """The vectors that a map acts on, and the cheapest way to do arithmetic with them.
 
-    For known values on the host, scalars are Python numbers and only the rows in use are touched.
-    Elsewhere no step reads a value, and rows not yet in use are zero, so that a compiler sees one
-    shape and an accelerator is not waited for.
+    If it `reads_scalars`, they are Python numbers, and only the rows in use are touched. That is
+    for known values on the host, and for long vectors on an accelerator. Elsewhere no step reads a
+    value, and rows not yet in use are zero, so that a compiler sees one shape and an accelerator is
+    not waited for.
     """
 
     owner: Backend  # of the user's map
@@ -48,14 +50,17 @@ class Space:
     dtype: str
     hermitian: bool
     is_traced: bool
-    is_on_host: bool
+    reads_scalars: bool
+    is_on_accelerator: bool
 
     @staticmethod
     def of(owner: Backend, operands: Arrays, hermitian: bool = False) -> "Space":
         """The first operand is a result of the map, and so is traced if anything it uses is."""
         image, is_known = operands[0], all([x is None or owner.is_known(x) for x in operands])
-        is_on_host = is_known and not is_on_accelerator(owner, image)
-        return _space(owner, owner.dtype_name(image), hermitian, not is_known, is_on_host)
+        is_long = owner.is_mutable and math.prod(image.shape) >= _WORTH_A_WAIT
+        is_away = is_on_accelerator(owner, image)
+        reads = is_known and (is_long or not is_away)
+        return _space(owner, owner.dtype_name(image), hermitian, not is_known, reads, is_away)
 
     @cached_property
     def eps(self) -> float:
@@ -69,6 +74,11 @@ class Space:
     def is_complex(self) -> bool:
         return self.dtype != self.real_dtype
 
+    @property
+    def defers_reads(self) -> bool:
+        """Whether values could be read, but steps go on without them."""
+        return not (self.reads_scalars or self.is_traced)
+
     # Between the map's arrays and the solver's
 
     def to_solver(self, x: Array) -> Array:
@@ -79,6 +89,21 @@ class Space:
 
     def for_solver(self, f: LinearMap) -> LinearMap:
         return f if self.backend is self.owner else lambda v: self.to_solver(f(self.to_user(v)))
+
+    # Between the solver's arrays and its small matrices
+
+    @cached_property
+    def small(self) -> "Space":
+        """For arithmetic on the projection, which is quicker in numpy than on an accelerator."""
+        if self.is_traced or not self.is_on_accelerator:
+            return self
+        return _space(backend_named("numpy"), self.dtype, self.hermitian, False, True, False)
+
+    def to_small(self, x: Array) -> Array:
+        return x if self.small is self else self.backend.to_numpy(x)
+
+    def from_small(self, x: Array, like: Array) -> Array:
+        return x if self.small is self else self.backend.asarray(x, like=like)
 
     # Loops and scalars
 
@@ -93,7 +118,7 @@ class Space:
 
     def skips_check(self, steps: Scalar) -> bool:
         """Whether to go on without reading the error, which would wait for an accelerator."""
-        return not (self.is_on_host or self.is_traced) and steps % _BETWEEN_CHECKS > 0
+        return self.defers_reads and steps % _BETWEEN_CHECKS > 0
 
     def scalar(self, x: Scalar) -> Scalar:
         """A scalar as a Python number, unless it is traced."""
@@ -105,7 +130,7 @@ class Space:
         return self.backend.where(condition, x, y)
 
     def hypot(self, x: Scalar, y: Scalar) -> Scalar:
-        return (math.hypot if self.is_on_host else self.backend.function("hypot"))(x, y)
+        return (math.hypot if self.reads_scalars else self.backend.function("hypot"))(x, y)
 
     # Vectors
 
@@ -119,10 +144,10 @@ class Space:
         return float(np.finfo(self.dtype).tiny) / self.eps
 
     def inner(self, x: Array, y: Array) -> Scalar:
-        return self._vdot(x, y).item() if self.is_on_host else self._vdot(x, y)
+        return self._vdot(x, y).item() if self.reads_scalars else self._vdot(x, y)
 
     def norm(self, v: Array) -> Scalar:
-        if not self.is_on_host:
+        if not self.reads_scalars:
             return norm(self.backend, v)
         square = float(self._vdot(v, v).real)
         if self._least_square < square < math.inf:
@@ -136,7 +161,7 @@ class Space:
 
     def buffer(self, v: Array, rows: int) -> Array:
         """Room for so many vectors, of which `v` is the first."""
-        if not self.is_on_host:
+        if not self.reads_scalars:
             return self.backend.overwrite(self.zeros(v, rows, len(v)), 0, v)
         if isinstance(v, np.ndarray):
             room = np.empty((rows, len(v)), v.dtype)
@@ -154,8 +179,11 @@ class Space:
 
     def random_vector(self, like: Array, seed: Scalar) -> Array:
         """A vector with no structure, and unrelated to that of any other seed."""
-        angles = self.backend.constant(_angles(len(like)).astype(self.real_dtype), like)
-        return self.backend.astype(self.backend.function("sin")(angles * (seed + 1)), self.dtype)
+        xp, angles = self.backend, _angles(self.real_dtype)[: len(like)]
+        # A long one is made of multiples of the same angles, so little comes from the host.
+        multiples = np.arange(1, len(like) / len(angles) + 1, dtype=self.real_dtype)[:, None]
+        every = xp.constant(multiples, like) * (seed + 1) * xp.constant(angles, like)
+        return xp.astype(xp.function("sin")(every.reshape(-1)[: len(like)]), self.dtype)
 
     # The Arnoldi process
 
@@ -170,7 +198,7 @@ class Space:
 
         Also returns the new part's norm. That and the row are zero if the space is invariant.
         """
-        if not self.is_on_host:
+        if not self.reads_scalars:
             return _arnoldi_step_on_device(self, basis, projection, j, image)
         rows, new, column = basis[: j + 1], basis[j + 1], projection[: j + 1, j]
         new[:] = image
@@ -199,15 +227,17 @@ class Space:
 
 
 @cache
-def _space(owner: Backend, dtype: str, hermitian: bool, is_traced: bool, is_on_host: bool) -> Space:
+def _space(
+    owner: Backend, dtype: str, hermitian: bool, is_traced: bool, reads: bool, is_away: bool
+) -> Space:
     # A library that compiles each step would do so for each shape, and copy buffers to fill them.
-    backend = backend_named("numpy") if is_on_host and not owner.is_mutable else owner
-    return Space(owner, backend, dtype, hermitian, is_traced, is_on_host)
+    backend = backend_named("numpy") if reads and not owner.is_mutable else owner
+    return Space(owner, backend, dtype, hermitian, is_traced, reads, is_away)
 
 
-@lru_cache(maxsize=1)
-def _angles(count: int) -> np.ndarray:
-    return np.random.default_rng(0).uniform(0, 2 * np.pi, count)
+@cache
+def _angles(dtype: str) -> np.ndarray:
+    return np.random.default_rng(0).uniform(0, 2 * np.pi, 4096).astype(dtype)
 
 
 def inverse(size: Scalar) -> Scalar:
@@ -217,29 +247,28 @@ def inverse(size: Scalar) -> Scalar:
 
 def orthogonalised(rows: Array, v: Array) -> tuple[Array, Array]:
     """The part of `v` outside some rows, which are orthonormal or zero, and its overlaps."""
-    overlaps: Array = 0
-    for _ in range(2):  # the second pass removes the first one's rounding
-        found = (rows @ v.conj()).conj()
-        v, overlaps = v - rows.T @ found, overlaps + found
-    return v, overlaps
+    xp, first = backend_owning(v), (rows @ v.conj()).conj()
+    v = xp.less_product(v, rows.T, first)
+    second = (rows @ v.conj()).conj()  # the first pass's rounding
+    return xp.less_product(v, rows.T, second), first + second
 
 
 @jit_if_possible
 def _arnoldi_step_on_device(
     space: Space, basis: Array, projection: Array, j: Scalar, image: Array
 ) -> tuple[Array, Array, Array]:
-    overwrite = space.backend.overwrite
-    rest, overlaps = orthogonalised(basis[: j + 1] if isinstance(j, int) else basis, image)
-    size = space.norm(rest)
+    xp, unit = space.backend, unit_of(space.backend, image)
+    rest, overlaps = orthogonalised(basis[: j + 1] if isinstance(j, int) else basis, image / unit)
+    size = (length := xp.function("linalg.norm"))(rest)
     # What is left of a vector that lies in the space is rounding, and not orthogonal to it.
-    size = size * (size > 4 * space.eps * abs(overlaps).max())
-    projection = overwrite(projection, (slice(len(overlaps)), j), overlaps)
-    projection = overwrite(projection, (j + 1, j), size)
-    return overwrite(basis, j + 1, divided(rest, size) * (size > 0)), projection, size
+    is_new = size > 4 * space.eps * length(overlaps, np.inf)
+    row, size = rest / xp.where(is_new, size, math.inf), size * is_new * unit
+    projection = xp.overwrite(projection, (slice(len(overlaps)), j), overlaps * unit)
+    return xp.overwrite(basis, j + 1, row), xp.overwrite(projection, (j + 1, j), size), size
 
 
 def finite(space: Space, matrix: Array) -> Array:
     """A small matrix that LAPACK will take. The solver finds NaN by its residual."""
-    if space.is_on_host and math.isfinite(abs(matrix.sum())):
+    if space.reads_scalars and math.isfinite(abs(matrix.sum())):
         return matrix
     return space.backend.where(space.backend.isfinite(matrix), matrix, 0)

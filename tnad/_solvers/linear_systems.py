@@ -67,7 +67,7 @@ def solved(
     x = b * 0 if x0 is None else space.to_solver(x0) * inverse(scale)
     residual = b if x0 is None else b - matvec(x)
     error, steps = space.scalar(space.norm(residual)), 0
-    if try_cg_first and space.is_on_host and error > rtol:
+    if try_cg_first and space.reads_scalars and error > rtol:
         change, steps = first_try(space, matvec, residual, rtol, max_steps // 2)
         residual = b - matvec(x := x + change)
         error, steps = space.norm(residual), steps + 1
@@ -135,9 +135,11 @@ def _gmres(
         unfinished, step, space.arnoldi_start(b, size, normal)
     )
     count = size if space.is_traced else steps
-    weights = space.backend.function("linalg.pinv")(finite(space, projection[: count + 1, :count]))
+    projection = finite(space.small, space.to_small(projection[: count + 1, :count]))
+    noise = space.eps * len(projection)  # the last direction may repeat an earlier one
+    weights = space.small.backend.function("linalg.pinv")(projection, noise)[:, 0]
     basis = space.backend.overwrite(basis, size - 1, last_change)
-    return basis[:count].T @ weights[:, 0], steps
+    return basis[:count].T @ space.from_small(weights, basis), steps
 
 
 @jit_if_possible

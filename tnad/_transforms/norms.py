@@ -14,8 +14,14 @@ def epsilon(backend: Backend, x: Array) -> float:
 @jit_if_possible
 def norm(backend: Backend, v: Array) -> Array:
     """The 2-norm of a vector, at any scale."""
-    largest = abs(v).max()
-    return largest * backend.function("linalg.norm")(divided(v, largest))
+    unit = unit_of(backend, v)
+    return unit * backend.function("linalg.norm")(v / unit)
+
+
+def unit_of(backend: Backend, v: Array) -> Array:
+    """The size of a vector's largest entry, but never zero."""
+    tiny = float(np.finfo(backend.dtype_name(v)).tiny)
+    return backend.clip(backend.function("linalg.norm")(v, np.inf), tiny, None)
 
 
 def divided(v: Array, size: Array) -> Array:

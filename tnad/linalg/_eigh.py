@@ -4,6 +4,7 @@ from typing import Any
 
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
+from tnad.linalg._algorithms import eigh_of
 from tnad.linalg._algorithms.spectrum import Spectrum
 from tnad.linalg._input import checked_hermitian, for_each_matrix, public_linalg
 from tnad.linalg._matrices import adjoint
@@ -24,7 +25,7 @@ def eigh(a: Any) -> tuple[Array, Array]:
     """
 
     def decompose(a: Array) -> tuple[Array, Array]:
-        values, basis = backend_owning(a).eigh(backend_owning(a).stop_gradient(a))
+        values, basis = eigh_of(backend_owning(a).stop_gradient(a))
         v, w = whole("eigh", a, Spectrum(basis, values, adjoint(basis)), is_signed=True)
         return w, v
 

@@ -13,6 +13,7 @@ from tnad._backends.selection import backend_owning
 from tnad._config import transforming
 from tnad._flags import Severity, flag
 from tnad._transforms.derivatives import jvp
+from tnad.linalg._algorithms import eigh_of
 from tnad.linalg._algorithms.spectrum import Spectrum
 from tnad.linalg._input import checked_hermitian, public_linalg
 from tnad.linalg._matrices import adjoint, is_complex, positions, precision, reciprocal
@@ -47,7 +48,7 @@ def funm(a: Any, f: Callable[[Array], Array]) -> Array:
     """
     a = checked_hermitian(a, "funm")
     xp = backend_owning(a)
-    values, basis = xp.eigh(xp.stop_gradient(a))
+    values, basis = eigh_of(xp.stop_gradient(a))
     with transforming(xp.name):
         derivatives = [asarray(f(values))]
         if derivatives[0].shape != values.shape:
@@ -111,7 +112,7 @@ def matrix_power(a: Any, p: Any, cutoff: float | None = None) -> Array:
     cutoff = Truncation(cutoff=cutoff).cutoff
     a = checked_hermitian(a, "matrix_power")
     xp = backend_owning(a)
-    values, basis = xp.eigh(xp.stop_gradient(a))
+    values, basis = eigh_of(xp.stop_gradient(a))
     p, known = _checked_exponent(p, values)
     # In units of the largest value, so that no derivative overflows on the way.
     unit = abs(values).max()

@@ -12,6 +12,14 @@ def is_complex(x: Array) -> bool:
     return "complex" in _name(x.dtype)
 
 
+def is_remote(x: Array) -> bool:
+    """Whether `x` is on an accelerator."""
+    if type(x) is np.ndarray:
+        return False
+    xp = backend_owning(x)
+    return not xp.device(xp.place_of([x])).is_host
+
+
 def precision(x: Array) -> np.finfo:
     return _SINGLE if _name(x.dtype).endswith(("float32", "complex64")) else _DOUBLE
 
@@ -34,6 +42,8 @@ def positions(count: int, like: Array) -> Array:
 
 def identity(size: int, like: Array) -> Array:
     xp = backend_owning(like)
+    if is_remote(like):  # less to upload
+        return xp.diag(xp.astype(xp.constant(np.ones(size), like), like.dtype))
     return xp.astype(xp.constant(np.eye(size), like), like.dtype)
 
 

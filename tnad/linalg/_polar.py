@@ -5,6 +5,7 @@ from typing import Any
 from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
 from tnad._flags import Severity, flag, worst
+from tnad.linalg._algorithms import svd_of
 from tnad.linalg._input import checked_matrix, for_each_matrix, public_linalg
 from tnad.linalg._matrices import adjoint, diagonal_matrix
 from tnad.linalg._rules.svd_series import svd_series
@@ -37,7 +38,7 @@ def polar(a: Any, side: str = "right") -> tuple[Array, Array]:
 
     def decompose(a: Array) -> tuple[Array, Array]:
         xp = backend_owning(a)
-        u, s, vh = xp.svd(xp.stop_gradient(a))
+        u, s, vh = svd_of(xp.stop_gradient(a))
         if xp.orders(a):
             code = xp.compiled(_flag)(s, size=max(a.shape), how=resolution(a))
             a = watched(a, code, raising_rank(a))
@@ -57,7 +58,7 @@ def _flag(values: Array, *, size: int, how: Resolution) -> Array:
 def nearest_isometry(a: Array) -> Array:
     """Of a matrix that is known to have full rank."""
     xp = backend_owning(a)
-    return xp.expand(_series, a, *xp.svd(xp.stop_gradient(a)), side="right")[0]
+    return xp.expand(_series, a, *svd_of(xp.stop_gradient(a)), side="right")[0]
 
 
 def _series(change: Array, order: int, *factors: Array, side: str) -> tuple[Array, Array]:

@@ -6,6 +6,7 @@ from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
 from tnad.linalg._algorithms import spectra_of
 from tnad.linalg._input import checked_matrix, for_each_matrix, public_linalg
+from tnad.linalg._matrices import is_remote
 from tnad.linalg._pipeline.factors import whole
 from tnad.linalg._pipeline.sectors import sectors_of, small_sectors_on_numpy
 from tnad.linalg._pipeline.truncate import truncated
@@ -37,7 +38,7 @@ def svdvals(a: Any) -> Array:
         xp = backend_owning(a)
         return (
             whole("svdvals", a, spectra_of([a])[0], only_values=True)[1]
-            if xp.orders(a)
+            if xp.orders(a) or is_remote(a)
             else xp.svdvals(a)
         )
 
@@ -78,7 +79,8 @@ def truncated_svd(
             Under `jit` or `vmap`, a rank that depends on the values needs it.
         return_info (bool): Also return a `TruncationInfo`.
         method (str): "auto" takes the quickest. "dense" decomposes the whole matrix, and
-            "iterative" finds only the leading values. The results agree to rounding.
+            "iterative" finds only the leading values. "qdwh" forces the algorithm that large
+            matrices get on a GPU. The results agree to rounding.
 
     Returns:
         `(u, s, vh)`, with a ≈ u @ s @ vh, and then the info if it was asked for. `s` is a square

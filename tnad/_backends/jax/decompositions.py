@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.scipy.linalg import cho_solve
 
 from tnad._backends.backend import HIGHEST_ORDER, Backend
 from tnad._backends.jax.meshes import carried, while_loop
@@ -24,6 +25,8 @@ def svd(a: Array) -> tuple[Array, Array, Array]:
     def by(algorithm: lax.linalg.SvdAlgorithm | None) -> tuple[Array, ...]:
         return tuple(lax.linalg.svd(a, full_matrices=False, algorithm=algorithm))
 
+    if jax.default_backend() == "gpu":  # whose default, Jacobi's method, is less precise
+        return by(lax.linalg.SvdAlgorithm.QR)
     # jax reports a failure as NaN. This loop runs once at most: `cond` would run both under vmap.
     factors = by(None)
     return while_loop(
@@ -49,6 +52,9 @@ class JaxDecompositions(Backend):
     svd, compiled = staticmethod(svd), staticmethod(compiled)
     eigh = staticmethod(partial(jnp.linalg.eigh, symmetrize_input=False))
     qr, inv = staticmethod(jnp.linalg.qr), staticmethod(jnp.linalg.inv)
+
+    def solve_positive(self, a: Array, b: Array) -> Array:
+        return cho_solve((jnp.linalg.cholesky(a), True), b)
 
     def svdvals(self, a: Array) -> Array:
         values = jnp.linalg.svdvals(a)

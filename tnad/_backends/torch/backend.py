@@ -72,6 +72,9 @@ class TorchBackend(TorchTransforms, TorchDecompositions):
     def kept(self, key: Hashable, like: Array, make: Callable[[], Arrays]) -> Arrays:
         return make() if like.is_cpu else tables.kept(key, like, make)
 
+    def moved(self, x: Array, place: Any) -> Array:
+        return x.to(place or "cpu") if isinstance(x, torch.Tensor) and not x.is_meta else x
+
     def memory_order(self, x: Array) -> tuple[int, ...] | None:
         if x.is_contiguous():
             return None

@@ -15,12 +15,37 @@ from tnad._backends.torch.flags import forward_orders, whole_batch
 from tnad._backends.torch.transforms import inside_torch_func
 
 
+def _or_on_cpu(f: Callable[..., Any]) -> Callable[..., Any]:
+    """CUDA's `eigh` sometimes does not converge, and Apple's MPS lacks it."""
+
+    def call(a: Array) -> Any:
+        try:
+            return f(a)
+        except (torch.linalg.LinAlgError, NotImplementedError):
+            if a.is_cpu:
+                raise
+            return tuple(x.to(a.device) for x in f(a.cpu()))
+
+    return call
+
+
 class TorchDecompositions(Backend):
-    eigh, qr, inv = map(staticmethod, (torch.linalg.eigh, torch.linalg.qr, torch.linalg.inv))
+    eigh, qr = (staticmethod(_or_on_cpu(f)) for f in (torch.linalg.eigh, torch.linalg.qr))
+    inv = staticmethod(torch.linalg.inv)
+
+    def less_product(self, v: Array, a: Array, x: Array) -> Array:
+        return torch.addmv(v, a, x, alpha=-1)
+
+    def solve_positive(self, a: Array, b: Array) -> Array:
+        lower = torch.linalg.cholesky_ex(a).L  # which does not wait to hear of a failure
+        half = torch.linalg.solve_triangular(lower, b, upper=False)
+        return torch.linalg.solve_triangular(lower.mH, half, upper=True)
 
     def svd(self, a: Array) -> tuple[Array, Array, Array]:
+        # CUDA's default, Jacobi's method, is less precise than the rules for ties assume.
+        driver = "gesvd" if a.is_cuda and torch.version.cuda else None
         try:
-            return torch.linalg.svd(a, full_matrices=False)
+            return torch.linalg.svd(a, full_matrices=False, driver=driver)
         except torch.linalg.LinAlgError:
             if (known := self.known_value(a)) is None:
                 raise

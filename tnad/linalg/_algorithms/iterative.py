@@ -8,7 +8,7 @@ from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning
 from tnad.linalg._algorithms.lanczos import Bases, lengths, overlaps, product, random_block
 from tnad.linalg._algorithms.spectrum import Spectrum
-from tnad.linalg._matrices import adjoint, precision
+from tnad.linalg._matrices import adjoint, is_remote, precision
 from tnad.linalg._ties.resolution import are_tied, noise_floor, ranking
 
 # Across a smaller relative gap, the derivative's linear system is ill conditioned.
@@ -89,6 +89,10 @@ def _search(
 def _decomposed(small: Array, which: str | None, size: int) -> tuple[Array, Array, Array]:
     """Left vectors, values and right vectors, the most wanted first."""
     xp = backend_owning(small)
+    if is_remote(small):
+        found = _decomposed(xp.to_numpy(small), which, size)
+        x, values, y = (xp.asarray(part, like=small) for part in found)
+        return x, values, y
     if which is None:
         x, values, yh = xp.svd(small)
         return x, values, adjoint(yh)

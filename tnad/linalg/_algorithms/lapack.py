@@ -16,8 +16,10 @@ def eigh(a: Array, count: int, is_forced: bool, which: str) -> Spectrum:
 
 
 def _ranked(a: Array, *, which: str) -> tuple[Array, Array, Array]:
-    xp = backend_owning(a)
-    values, basis = xp.eigh(a)
-    order = xp.argsort(ranking(values, which, len(a)), 0)
+    return ranked(*backend_owning(a).eigh(a), which=which)
+
+
+def ranked(values: Array, basis: Array, *, which: str) -> tuple[Array, Array, Array]:
+    order = backend_owning(basis).argsort(ranking(values, which, len(basis)), 0)
     basis = basis[:, order]
     return basis, values[order], adjoint(basis)

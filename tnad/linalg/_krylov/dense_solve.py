@@ -11,6 +11,7 @@ from tnad._backends.operation import Array, Arrays, ArrayType
 from tnad._errors import DerivativeError
 from tnad._transforms.control import checked, raise_or_warn, while_loop
 from tnad._transforms.norms import divided
+from tnad.linalg._algorithms import svd_of
 from tnad.linalg._input import checked_matrix, inexact_array
 from tnad.linalg._matrices import adjoint, precision, reciprocal
 from tnad.linalg._on_tensors import matrices_of
@@ -72,7 +73,7 @@ class _Solver:
             return ~(at.error <= self.tol) & at.may_retry
 
         def by_svd(_: _Attempt) -> _Attempt:
-            x = _shortest_solution(xp, a, b)
+            x = _shortest_solution(a, b)
             return _Attempt(x, error_of(x), may_retry=False)
 
         # A loop of one turn or none, so that compiled code pays nothing for a regular matrix.
@@ -116,7 +117,7 @@ class _Solver:
             )
 
 
-def _shortest_solution(xp: Backend, a: Array, b: Array) -> Array:
-    u, s, vh = xp.svd(a)
+def _shortest_solution(a: Array, b: Array) -> Array:
+    u, s, vh = svd_of(a)
     weights = reciprocal(s, s > noise_floor(s, len(a)))
     return adjoint(vh) @ (weights[:, None] * (adjoint(u) @ b))

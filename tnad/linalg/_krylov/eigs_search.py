@@ -37,7 +37,8 @@ class Wanted:
 
     @property
     def backend(self) -> Backend:
-        return self.space.backend
+        """That of the small matrices."""
+        return self.space.small.backend
 
     def rank(self, values: Array) -> Array:
         """The lower, the more wanted."""
@@ -144,7 +145,7 @@ class Search:
 
     def _images(self, rows: Array) -> Array:
         def add_image(i: Scalar, images: Array) -> Array:
-            return self.wanted.backend.overwrite(images, i, self.matvec(rows[i]))
+            return self.wanted.space.backend.overwrite(images, i, self.matvec(rows[i]))
 
         return self.wanted.space.for_loop(len(rows), add_image, rows * 0)
 
@@ -157,13 +158,16 @@ class Search:
         space, noise = self.wanted.space, self._fresh(0)
         image = self.matvec(noise)
         residual, (value,) = orthogonalised(self.start[None], self.first_image)
-        residual, spread = space.norm(residual), space.norm(image - value * noise)
-        is_exact = residual <= _EXACT * space.eps * (spread + abs(value))
+        sizes = space.norm(residual), space.norm(image - value * noise), abs(value)
+        if space.defers_reads:  # one wait saves many launches
+            sizes = space.to_small(space.backend.function("stack")(sizes)).tolist()
+        residual, spread, value = sizes
+        is_exact = residual <= _EXACT * space.eps * (spread + value)
         share = residual * inverse(spread + residual) + is_exact
         share = share * (_NOISE + share)
         v = self.start + share * noise
-        shrink = inverse(space.norm(v))
-        return v * shrink, (self.first_image + share * image) * shrink
+        size = space.norm(v)
+        return v / size, (self.first_image + share * image) / size
 
     def _invariant_space(self) -> _Locked:
         space, k = self.wanted.space, self.wanted.k
@@ -184,7 +188,7 @@ class Search:
     def _with_next(self, locked: _Locked, v: Array, image: Array) -> _Locked:
         rows, new = locked.rows, self._next(locked.rows, locked.scale, locked.steps, v, image)
         for i in range(len(new.basis)):
-            rows = self.wanted.backend.overwrite(rows, locked.size + i, new.basis[i])
+            rows = self.wanted.space.backend.overwrite(rows, locked.size + i, new.basis[i])
         return _Locked(rows, locked.size + new.width, new.scale, new.steps)
 
     def _next(self, found: Array, scale: Scalar, steps: Scalar, v: Array, image: Array) -> _Cycle:
@@ -195,25 +199,34 @@ class Search:
         def cycle(last: _Cycle) -> _Cycle:
             size, before = last.projection.shape[1], last.steps - last.kept
 
-            def step(state: Arnoldi) -> Arnoldi:
+            def step(state: Arnoldi, refills: bool = not space.defers_reads) -> Arnoldi:
                 basis, projection, j, _ = state
                 image = self.matvec(basis[j])
-                return Arnoldi(*self._grown(basis, projection, j, image, found, last.steps), j + 1)
+                grown = self._grown(basis, projection, j, image, found, last.steps, refills)
+                return Arnoldi(*grown, j + 1)
 
             def unfinished(state: Arnoldi) -> Scalar:
                 if may_stop and (j := state.steps) < size:
-                    return not early.has_found(state.projection, j, before + j)
+                    return not early.has_found(space.to_small(state.projection), j, before + j)
                 return state.steps < size
 
             start = Arnoldi(last.basis, last.projection, last.kept)
             basis, projection, j, _ = space.while_loop(unfinished, step, start)
             if may_stop and j < size:
-                basis[0] = early.weights @ basis[:j]
+                basis[0] = space.from_small(early.weights, basis) @ basis[:j]
                 return _Cycle(basis, projection, 1, 1, 0.0, early.scale, before + j)
+            small = space.to_small(projection)
+            if space.defers_reads and not small.diagonal(-1)[last.kept :].all():
+                # The space became invariant unseen, and all rows from there on are zero.
+                j = min(int(basis.any(1).sum()), size)
+                basis = overwrite(basis, j, self._fresh(last.steps + j - 1, basis[:j], found))
+                start, careful = Arnoldi(basis, projection, j), partial(step, refills=True)
+                basis, projection, *_ = space.while_loop(unfinished, careful, start)
+                small = space.to_small(projection)
             basis, projection, *scalars = _restarted(
-                self.wanted, basis, projection, last.scale, self.edge
+                self.wanted, basis, small, last.scale, self.edge
             )
-            kept, width, error, scale = map(space.scalar, scalars)
+            kept, width, error, scale = map(space.small.scalar, scalars)
             if may_stop:
                 early.schedule(error, before + size)
             return _Cycle(basis, projection, kept, width, error, scale, before + size)
@@ -222,7 +235,7 @@ class Search:
             return (at.error > goal * at.scale) & (at.steps < budget) & (at.scale < math.inf)
 
         # Later pairs inherit the errors of earlier ones, so those get whole cycles.
-        may_stop = self.wanted.k == 1 and space.is_on_host
+        may_stop = self.wanted.k == 1 and space.reads_scalars
         early = _EarlyStop(self.wanted, goal, scale, steps, len(v))
         basis, projection, *_ = space.arnoldi_start(v, self.size)
         basis, projection = self._grown(basis, projection, 0, image, found, steps)
@@ -237,30 +250,35 @@ class Search:
                     basis=overwrite(basis, slice(-more), at.basis), projection=projection
                 )
         at = space.while_loop(partial(unconverged, budget), cycle, at)
-        second = at.basis[1 : 1 + self._spare] * (at.width == 2)
+        if not self._spare:
+            return at._replace(basis=at.basis[:1])
+        second = at.basis[1:2] * (at.width == 2)
         return at._replace(basis=space.backend.concatenate([at.basis[:1], second], 0))
 
     def _grown(
-        self, basis: Array, projection: Array, j: Scalar, image: Array, found: Array, seed: Scalar
+        self,
+        basis: Array,
+        projection: Array,
+        j: Scalar,
+        image: Array,
+        found: Array,
+        seed: Scalar,
+        refills: bool = True,
     ) -> tuple[Array, Array]:
-        """One more step. If the space is invariant, the search goes on in a random direction."""
+        """One more step. If it `refills`, an invariant space gains a random direction."""
         space = self.wanted.space
         if self.wanted.k == 1:
             basis, projection, size = space.arnoldi_step(basis, projection, j, image)
         else:
             basis, projection, size = _extended_outside(space, basis, projection, j, image, found)
-        if space.is_on_host and size:
-            return basis, projection
 
-        def refilled(basis: Array) -> Array:
+        def refilled(_: Scalar, basis: Array) -> Array:
             fresh = self._fresh(seed + j, space.in_use(basis, j + 1), found)
-            return space.backend.overwrite(
-                basis, j + 1, space.where(size == 0, fresh, basis[j + 1])
-            )
+            return space.backend.overwrite(basis, j + 1, fresh)
 
-        if space.is_traced:  # a loop of one turn or none
-            return space.for_loop(size == 0, lambda _, basis: refilled(basis), basis), projection
-        return refilled(basis), projection
+        if refills and (space.is_traced or not size):  # a loop of one turn or none
+            basis = space.for_loop(size == 0, refilled, basis)
+        return basis, projection
 
     def _fresh(self, seed: Scalar, *spaces: Array) -> Array:
         """A unit vector outside these spaces, and unrelated to that of any other seed."""
@@ -348,7 +366,7 @@ def _ranked_eigenpairs(
     wanted: Wanted, matrix: Array, in_use: Array | None = None
 ) -> tuple[Array, Array]:
     """Those of a small matrix, most wanted first, and last any that belong to unused rows."""
-    xp, matrix = wanted.backend, finite(wanted.space, matrix)
+    xp, matrix = wanted.backend, finite(wanted.space.small, matrix)
     if wanted.space.hermitian:
         values, vectors = xp.eigh((matrix + matrix.conj().T) * 0.5)
     else:
@@ -367,8 +385,9 @@ def _restarted(
 ) -> Arrays:
     """Keep the better half of a full space.
 
-    Returns the fields of a `_Cycle`, but for its steps. The scale is the largest entry that the
-    projection has had. A value well beyond `edge` counts as converged.
+    It takes the projection as a small matrix, and returns the fields of a `_Cycle`, but for its
+    steps. The scale is the largest entry that the projection has had. A value well beyond `edge`
+    counts as converged.
     """
     space, xp, size = wanted.space, wanted.backend, projection.shape[1]
     largest = abs(projection).max()
@@ -381,30 +400,36 @@ def _restarted(
         most, kept, width = most + 1, kept + opens_pair[kept - 1] * 1, 1 + opens_pair[0] * 1
         vectors = xp.where(values.imag < 0, vectors.imag, vectors.real)
     rotation = vectors[:, :most] if space.hermitian else xp.qr(vectors[:, :most])[0]
-    places = space.arange(most, basis)
+    places = space.small.arange(most, projection)
     rotation = rotation * (places < kept)
     # The last row, which carries all the residuals, moves up to follow the kept ones.
-    images, rows = projection @ rotation, rotation.T @ basis[:size]
+    images, rows = projection @ rotation, space.from_small(rotation.T, basis) @ basis[:size]
     block = rotation.conj().T @ images[:size]
-    projection = xp.overwrite(space.zeros(basis, size + 1, size), (slice(most), slice(most)), block)
+    projection = xp.overwrite(xp.zeros_like(projection), (slice(most), slice(most)), block)
     projection = xp.overwrite(projection, (kept, slice(most)), images[size])
-    room = basis if space.is_on_host else xp.zeros_like(basis)
-    basis = xp.overwrite(xp.overwrite(room, slice(most), rows), kept, basis[size])
-    error = space.norm(images[size] * (places < width))
+    projection, overwrite = space.from_small(projection, basis), space.backend.overwrite
+    room = basis if space.reads_scalars else space.backend.zeros_like(basis)
+    basis = overwrite(overwrite(room, slice(most), rows), kept, basis[size])
+    error = space.small.norm(images[size] * (places < width))
     error = error * (error > _APART * (wanted.rank(values[0]) - edge))
     return [basis, projection, kept, width, error, largest + (scale - largest) * (scale > largest)]
 
 
 @jit_if_possible
 def _ritz_pairs(wanted: Wanted, rows: Array, images: Array, scale: Scalar, steps: Scalar) -> Found:
-    xp, in_use = wanted.backend, (rows != 0).any(1) if wanted.space.is_traced else None
-    every, weights = _ranked_eigenpairs(wanted, rows.conj() @ images.T, in_use)
+    space, xp = wanted.space, wanted.space.backend
+    in_use = (rows != 0).any(1) if space.is_traced else None
+    projection = space.to_small(rows.conj() @ images.T)
+    every, weights = _ranked_eigenpairs(wanted, projection, in_use)
     largest = abs(every).max()
     scale = largest + (scale - largest) * (scale > largest)
     values, weights = every[: wanted.k], weights[:, : wanted.k].T
-    places = wanted.space.arange(len(rows), rows)
+    places = space.small.arange(len(rows), projection)
     is_left_out = (places >= wanted.k) & (places < (len(rows) if in_use is None else in_use.sum()))
-    gap = xp.where(is_left_out, divided(abs(every - values[:, None]), scale), 2).min()
+    gap = wanted.backend.where(is_left_out, divided(abs(every - values[:, None]), scale), 2).min()
+    values, weights, scale, gap = (space.from_small(x, rows) for x in (values, weights, scale, gap))
     vectors, images = (weights @ xp.astype(x, weights.dtype) for x in (rows, images))
     residuals = divided(images - values[:, None] * vectors, scale)
-    return Found(values, vectors, (abs(residuals) ** 2).sum(1).max() ** 0.5, scale, gap, steps)
+    return Found(
+        values, vectors, xp.function("linalg.norm")(residuals, None, 1).max(), scale, gap, steps
+    )

@@ -35,7 +35,7 @@ class Substep(NamedTuple):
     """A Krylov space. The state at time s is exp(s · generator) e₁ in its basis, times `norm`."""
 
     basis: Array
-    generator: Array
+    generator: Array  # a small matrix
     norm: Scalar
     reach: Scalar  # the time for which that holds
     tally: Tally
@@ -94,7 +94,7 @@ class Flow:
         start = space.arnoldi_start(v * inverse(norm), size, 1.0)
         basis, projection, m, rate = space.while_loop(unfinished, step, start)
         rate, count = space.scalar(rate), size if space.is_traced else m
-        projection = projection[:count, :count]
+        projection = space.to_small(projection[:count, :count])
         if space.is_traced:
             projection = projection * (space.arange(size, v) < m)[:, None]
 
@@ -107,22 +107,22 @@ class Flow:
         return Substep(basis[:count], projection * self.t, norm, reach, tally)
 
     def end_of(self, substep: Substep) -> Array:
-        space, generator = self.space, substep.generator
-        if space.hermitian and space.is_on_host and self.t and abs(generator).max() < math.inf:
-            values, vectors = space.backend.eigh(generator / self.t)
+        space, generator, t = self.space.small, substep.generator, self.t
+        if space.hermitian and not space.is_traced and t and abs(generator).max() < math.inf:
+            values, vectors = space.backend.eigh(generator / t)
             with np.errstate(all="ignore"):
-                growth = space.backend.function("exp")(values * (self.t * substep.reach))
+                growth = space.backend.function("exp")(values * (t * substep.reach))
                 weights = vectors @ (growth * vectors[0].conj())
         else:
             weights = _exponential(generator * substep.reach)[:, 0]
-        return substep.basis.T @ (weights * substep.norm)
+        return substep.basis.T @ (self.space.from_small(weights, substep.basis) * substep.norm)
 
     def _skew(self, projection: Array) -> Scalar:
-        if not self.space.hermitian:
+        if not (space := self.space.small).hermitian:
             return 0.0
         whole, skewed = projection.reshape(-1), (projection - projection.conj().T).reshape(-1)
-        skew = self.space.norm(skewed) * inverse(self.space.norm(whole))
-        return skew * (skew > self.space.eps**0.5)
+        skew = space.norm(skewed) * inverse(space.norm(whole))
+        return skew * (skew > space.eps**0.5)
 
 
 def _exponential(matrix: Array) -> Array:
@@ -219,7 +219,7 @@ def _integrated(
     In the two bases, ∫ x λᴴ ds is a corner of one small exponential: Van Loan, IEEE Trans. Autom.
     Control 23, 395 (1978). Its rank is about half its size, which saves half the calls of `pull`.
     """
-    space, xp, m = flow.space, flow.space.backend, len(ahead.generator)
+    space, xp, m = flow.space.small, flow.space.small.backend, len(ahead.generator)
     size = m + len(back.generator)
     joint = space.zeros(ahead.generator, size, size)
     joint = xp.overwrite(joint, (slice(m), slice(m)), ahead.generator)
@@ -230,12 +230,13 @@ def _integrated(
         overlaps = _exponential(ahead.generator * delay) @ overlaps
     u, s, vh = xp.svd(finite(space, overlaps))
     rank = space.scalar((s > flow.tol * s[0] / 4).sum())
-    states, cotangents = u.T * ahead.norm, (vh * (s * back.norm)[:, None]).conj()
+    # If the corner is not finite, neither is the last.
+    parts = u.T, (vh * s[:, None]).conj(), joint[m, m:].conj() + 0 * overlaps.sum()
+    states, cotangents, last = (flow.space.from_small(x, ahead.basis) for x in parts)
+    states, cotangents = states * ahead.norm, cotangents * back.norm
 
     def add_pair(k: Scalar, totals: Arrays) -> Arrays:
         found = pull(ahead.basis.T @ states[k], back.basis.T @ cotangents[k])
         return [total + part for total, part in zip(totals, found, strict=True)]
 
-    totals = space.for_loop(rank, add_pair, totals)
-    # If the corner is not finite, neither is this.
-    return back.basis.T @ (joint[m, m:].conj() * (back.norm + 0 * overlaps.sum())), totals
+    return back.basis.T @ (last * back.norm), flow.space.for_loop(rank, add_pair, totals)

@@ -12,6 +12,7 @@ import numpy as np
 
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
+from tnad.linalg._algorithms import svd_of
 from tnad.linalg._input import checked_matrix
 from tnad.linalg._matrices import adjoint, identity, is_complex, padded, precision, reciprocal
 from tnad.linalg._pipeline.cut import Truncation, TruncationInfo
@@ -146,7 +147,7 @@ def _phases(overlap: Array) -> Array:
 def _filler(overlap: Array, multiplets: Array) -> Array:
     """What gives the overlap full rank: a pairing of the new and old columns that match none."""
     xp = backend_owning(overlap)
-    u, matches, vh = xp.svd(overlap)
+    u, matches, vh = svd_of(overlap)
     is_unmatched = matches < _least_overlap(overlap)
     pairing = multiplets * xp.astype(xp.constant(_generic(len(u)), u), u.dtype)
     u, vh = u * is_unmatched, vh * is_unmatched[:, None]

@@ -8,11 +8,12 @@ import numpy as np
 
 from tnad._backends.operation import Arrays
 from tnad._backends.overloads import F
-from tnad._backends.selection import backend_owning
+from tnad._backends.selection import backend_for, backend_named, backend_owning
 from tnad._blocks.leg import Leg, bond_fault
 from tnad._blocks.pattern import Axes
 from tnad._config import config
 from tnad._transforms.arguments import split_arrays
+from tnad.linalg._algorithms import host
 from tnad.linalg._input import checked_hermitian, checked_matrix
 from tnad.linalg._matrices import adjoint, precision
 from tnad.linalg._pipeline.like import old_columns, old_factors
@@ -96,18 +97,32 @@ def refuse_padding(bond: Leg | None, pad: bool) -> None:
 
 
 def small_sectors_on_numpy(f: F) -> F:
-    """Each sector of a `Tensor` has its own shape, so numpy takes what jax would compile."""
+    """Each sector of a `Tensor` has its own shape, so numpy takes what jax would compile.
+
+    A small array or `Tensor` on an accelerator also goes to the host, whole.
+    """
     first = f.__code__.co_varnames[0]
 
     @wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not isinstance(a := args[0] if args else kwargs.get(first), Tensor):
+        a = args[0] if args else kwargs.get(first)
+        xp, data = data_of(a) if isinstance(a, Tensor) else (backend_owning(a), a)
+        is_small = xp.name != "numpy" and host.suits(data)
+        if not (is_small or (isinstance(a, Tensor) and xp.compiler())):
             return f(*args, **kwargs)
-        xp, data = data_of(a)
-        arrays, template = split_arrays((args, kwargs) if xp.compiler() else ())
-        if not arrays or (twin := xp.twin_on_host(arrays)) is None:
+        arrays, template = split_arrays((args, kwargs))
+        xp, is_small = backend_for(arrays), is_small and all(map(host.is_small, arrays))
+        is_constant = not any(backend_owning(x).is_differentiated(x) for x in arrays)
+        if is_small and xp.is_mutable and not is_constant:  # the derivatives stay on the host too
+            args, kwargs = template([xp.moved(x, None) for x in arrays])
+            with config(device="cpu"):
+                arrays, template = split_arrays(f(*args, **kwargs))
+            return template([xp.moved(x, xp.place_of([data])) for x in arrays])
+        twin = backend_named("numpy") if is_small and is_constant else xp.twin_on_host(arrays)
+        known = [backend_owning(x).known_value(x) for x in arrays] if twin else []
+        if not twin or any(x is None for x in known):
             return f(*args, **kwargs)
-        args, kwargs = template([xp.known_value(x) for x in arrays])
+        args, kwargs = template(known)
         with config(backend=twin.name, device=None):
             arrays, template = split_arrays(f(*args, **kwargs))
         return template([xp.asarray(x, like=data) for x in arrays])

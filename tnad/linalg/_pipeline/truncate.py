@@ -69,6 +69,7 @@ class Pipeline:
     absorb: str | None = None
     shares: list[int] | None = None  # of the new bond, if they are fixed
     ranks: Sequence[int] = ()  # of the matrices, if no change can raise them further
+    found: Sequence[Spectrum] = ()  # the whole spectra, if the caller has them already
 
     def run(self) -> Truncated:
         self.xp, self.how = backend_owning(a := self.matrices[0]), self.truncation.resolution(a)
@@ -101,7 +102,7 @@ class Pipeline:
             -(-(truncation.max_rank or self.size * n) // n) for n in self.repeats
         ]
         counts = [] if needs_all else [n or 1 for n in counts]
-        spectra = spectra_of(self.matrices, counts, truncation.method, self.which)
+        spectra = [*self.found] or spectra_of(self.matrices, counts, truncation.method, self.which)
         if not is_scattered:
             return spectra
         level = truncation.threshold(abs(xp.concatenate([x.values for x in spectra], 0)))
