@@ -13,17 +13,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import su2_cases
+import symmetric_cases
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from symmetric_cases import BOSONS, FERMIONS, random_leg, random_tensor
 
 import tnad
 from tnad._files.types import CONTAINERS
 from tnad._schedule.plan_file import checksum
-from tnad.symmetric import Leg, Symmetry, Tensor, from_dense, fuse, unfuse, zeros
+from tnad.symmetric import Leg, Symmetry, Tensor, from_blocks, from_dense, fuse, unfuse, zeros
 
 VERSION_1 = Path(__file__).with_name("saved_version_1.npz")
 MODE = Leg(Symmetry(0, parity=0), [1, 0, 1])
+HALF = Leg(Symmetry("SU2"), [1])
+SPINS = [HALF, HALF, HALF.conj(), HALF.conj()]
 MATRIX = np.array([[1.0, 0, 2], [0, 3, 0], [4, 0, 5]])
 
 
@@ -34,6 +37,7 @@ def stored_tree():
         "operator": operator,
         "fused": fuse(operator * 1j, (1, 0)),
         "plain": [np.arange(6).reshape(2, 3), np.float32(0.1), 1 - 2j, -np.inf],
+        "spins": from_blocks({(1, 1, 1, 1): np.reshape([1.0, 2], (1, 1, 1, 1, 2))}, SPINS),
         (1, "χ"): (None, True, 2**70, 0.1, MODE, MODE.symmetry),
     }
 
@@ -61,29 +65,36 @@ def restored(file, tree):
 
 
 def test_a_file_of_version_1_loads():
-    assert bits(tnad.load(VERSION_1)) == bits(stored_tree())
+    found = tnad.load(VERSION_1)
+    assert bits(found) == bits(stored_tree())
+    # The blocks must keep their meaning too: here 1 on the singlet, and 2 / √3 on the triplet.
+    singlet = (np.eye(4) - np.eye(4)[[0, 2, 1, 3]]) / 2
+    expected = singlet + 2 / 3**0.5 * (np.eye(4) - singlet)
+    assert np.allclose(found["spins"].to_dense().reshape(4, 4), expected)
 
 
 def test_arrays_and_tensors_come_back_on_any_backend(backend, file):
     odd = np.array([0x7FF8000000000123, 1 << 63, 1, 0x7FF << 52, 5], np.uint64).view(float)
     operator = zeros([MODE, MODE.conj()])
     arrays = [odd, MATRIX.T[::-1], np.zeros((0, 2), "complex64"), np.array(True), np.int8([-3])]
-    tree = [*map(tnad.asarray, arrays), operator._with(tnad.asarray(odd))]
+    tensors = [operator._with(odd), zeros(SPINS)._with(odd[:2])]
+    tree = [*map(tnad.asarray, arrays + tensors)]
     assert bits(restored(file, tree)) == bits(tree)
     with tnad.config(backend="numpy", device=None):
-        assert bits(tnad.load(file)) == bits([*arrays, operator._with(odd)])
+        assert bits(tnad.load(file)) == bits(arrays + tensors)
 
 
-def test_legs_keep_their_order_and_what_was_fused(file):
-    for seed, symmetry in enumerate([*BOSONS, *FERMIONS] * 2):
+@pytest.mark.parametrize("cases", [symmetric_cases, su2_cases])
+def test_legs_keep_their_order_and_what_was_fused(file, cases):
+    for seed, symmetry in enumerate([*cases.BOSONS, *cases.FERMIONS]):
         rng = np.random.default_rng(seed)
-        legs = [random_leg(rng, symmetry) for _ in range(4)]
-        tensor = random_tensor(rng, legs, ["float32", "complex128"][seed % 2])
+        legs = [cases.random_leg(rng, symmetry) for _ in range(4)]
+        tensor = cases.random_tensor(rng, legs, ["float32", "complex128"][seed % 2])
         fused = fuse(fuse(tensor, (1, 2)), (0, 1))
         empty = fuse(zeros([legs[0], Leg(symmetry, [])], dtype="complex64"), (0, 1))
         tree = [tensor, fused, fused.conj(), empty]
         assert bits(found := restored(file, tree)) == bits(tree)
-        assert unfuse(unfuse(found[1], 0), 1) == tensor
+        assert tnad.numpy.allclose(unfuse(unfuse(found[1], 0), 1), tensor, atol=1e-5)
 
 
 TEXTS = st.lists(st.sampled_from('a"\\\0χ😀\ud800')).map("".join)
@@ -199,9 +210,9 @@ def leg(sizes, dual=False, parts=()):
     return {"basis": [[[q], size] for q, size in sizes.items()], "dual": dual, "parts": parts}
 
 
-def tensor(*legs, blocks=None):
+def tensor(*legs, blocks=None, modulus=0):
     blocks = [[[[0]] * len(legs), [1] * len(legs)]] if blocks is None else blocks
-    symmetry = {"moduli": [0], "parity": None}
+    symmetry = {"moduli": [modulus], "parity": None}
     return {"tensor": "@", "symmetry": symmetry, "legs": legs, "charge": [0], "blocks": blocks}
 
 
@@ -213,6 +224,7 @@ def with_a_lying_index(file):
 
 
 ONE, WIDE = leg({0: 1}), leg(dict.fromkeys(range(1100), 1))
+HIGH = leg(dict.fromkeys(range(200), 1))
 DOUBLING = [leg({0: 1, 2**i: 1}) for i in range(25)]
 
 
@@ -234,6 +246,7 @@ DOUBLING = [leg({0: 1, 2**i: 1}) for i in range(25)]
         (lambda x: forge(x, {"set": []}), "which the format does not"),
         (lambda x: forge(x, tensor(leg({0: 10**5}), leg({0: 10**5}))), "claim 10,000,000,000"),
         (lambda x: forge(x, tensor(*DOUBLING, *[ONE] * 25)), "combinations of sectors"),
+        (lambda x: forge(x, tensor(*[HIGH] * 3, modulus="SU2")), "combinations of sectors"),
         (lambda x: forge(x, tensor(ONE, blocks=[])), "not all listed"),
         (lambda x: forge(x, tensor(leg({0: 1}, parts=[leg({1: 1})]))), "states of its parts"),
         (lambda x: forge(x, tensor(leg({0: 2**25}, parts=DOUBLING))), "states of its parts"),

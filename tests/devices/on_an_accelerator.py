@@ -34,7 +34,7 @@ from tnad.symmetric import Leg, Symmetry
 
 NAME = os.getenv("TNAD_TEST_DEVICE", "simulated")
 NEED_NO_CALL = {"config", "get_backend", "set_backend", "show_config", "release_workspaces"}
-TESTED_BELOW = {"check_grads", "minimize", "to_numpy", "diagonal"}
+TESTED_BELOW = {"check_grads", "minimize", "to_numpy", "diagonal", "save", "load"}
 
 
 @pytest.fixture(autouse=True)  # as it must exist before the first backward pass
@@ -451,3 +451,12 @@ def test_nor_does_tf32(put, setting, on, off):
         assert (seen, getattr(matmul, setting)) == ({off}, on)
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+def test_a_file_is_saved_from_the_device_and_loaded_onto_it(put, tmp_path):
+    with tnad.config(backend="torch", device=put(HOST).device):
+        array, tensor = put(HOST), random([Leg(FERMIONS, [0, 1, 1])] * 2, 1, "float32", seed=0)
+        tnad.save(tmp_path / "file.npz", [array, tensor])
+        found = tnad.load(tmp_path / "file.npz")
+    assert found[0].device == found[1].data.device == array.device
+    assert (found[0] == array).all() and found[1] == tensor

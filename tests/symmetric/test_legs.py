@@ -1,7 +1,10 @@
 """Operators from matrices, and adding, resizing, joining and shifting legs."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+import su2_cases
 from symmetric_cases import BOSONS, FERMIONS, random_charge, random_leg, random_tensor, weighed
 
 import tnad
@@ -58,6 +61,7 @@ def test_an_odd_operator_gets_its_string():
     assert np.allclose(dense(found).ravel(), string @ dense(state).ravel())
 
 
+@pytest.mark.slow_on_jax
 def test_legs_of_one_state_come_and_go(backend):
     for rng, symmetry in cases(backend):
         x = some_tensor(rng, symmetry, dtype="float32")
@@ -72,6 +76,7 @@ def test_legs_of_one_state_come_and_go(backend):
     assert tnp.squeeze(tnp.expand_dims(x, (0, 2))) == x
 
 
+@pytest.mark.slow_on_jax
 def test_resize_keeps_the_first_states_of_each_sector(backend):
     for rng, symmetry in cases(backend):
         x = some_tensor(rng, symmetry)
@@ -126,6 +131,41 @@ def test_moving_a_charge_over_a_bond_changes_nothing(backend):
 
 
 @pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
+@pytest.mark.parametrize("symmetry", su2_cases.BOSONS + su2_cases.FERMIONS, ids=str)
+def test_with_su2_they_do_what_they_do_with_u1(backend, symmetry):
+    def abelian(x):
+        return su2_cases.abelian_leg(x) if isinstance(x, Leg) else su2_cases.abelian(x)
+
+    def check(f, *args):
+        found, expected = f(*args), f(*map(abelian, args))
+        assert tnp.allclose(abelian(found), expected, atol=1e-12)
+
+    for seed in range(3 if backend == "numpy" else 1):
+        rng, x = np.random.default_rng(seed), None
+        while x is None or not len(x.data):
+            x = su2_cases.random_tensor(
+                rng, [su2_cases.random_leg(rng, symmetry, 2) for _ in "abc"]
+            )
+        charge = [int(n != "SU2") for n in symmetry.moduli]
+        # Each sector doubles, and new ones come.
+        wider = Leg(
+            symmetry, x.legs[seed].charges * 2 + su2_cases.random_leg(rng, symmetry).charges
+        )
+        check(partial(add_leg, axis=seed, dual=seed == 1), x)
+        check(lambda x, i=seed: tnp.squeeze(add_leg(x, i), i), x)
+        check(partial(move_charge, axis=seed, charge=charge), x)
+        check(lambda x, leg, i=seed: resize(x, i, leg), x, wider)
+        y = random(resize(x, seed, wider).legs, x.charge, complex, seed)
+        check(lambda y, leg, i=seed: resize(y, i, leg), y, x.legs[seed])
+        check(lambda x, y, i=seed: tnp.concatenate([x, y], i), x, y)
+        check(lambda x, y, i=seed: direct_sum([x, y], [i - 1, i]), x, y)
+        matrix = dense(random([*x.legs[:2], *(leg.conj() for leg in x.legs[:2])], seed=seed))
+        acted = tnad.ncon([from_operator(matrix, x.legs[:2]), x], [[-1, -2, 1, 2], [1, 2, -3]])
+        assert np.allclose(dense(acted), np.tensordot(matrix, dense(x)))
+
+
+@pytest.mark.slow_on_jax
 def test_they_are_differentiable(backend):
     def f(x, t):
         hop = from_operator(t * tnp.asarray(np.kron(C.T, C)), [MODE] * 2)
@@ -152,6 +192,7 @@ X = random([Leg(U1, [0, 1]), Leg(U1, [1], dual=True)], seed=0)
         (lambda: from_operator(np.eye(4), [MODE, 2]), "list of Legs, or of their sizes"),
         (lambda: from_operator(np.eye(2), MODE), "list of Legs"),
         (lambda: from_operator(C + C.T, [MODE]), "symmetry forbids"),
+        (lambda: move_charge(random([Leg(su2_cases.SPINS, [0])]), 0, 2), "2 cannot be moved"),
         (lambda: tnp.squeeze(X), "leg 1.*charge 1; move_charge"),
         (lambda: tnp.squeeze(X, 0), "leg 0.*2 states"),
         (lambda: resize(X, 0, 3), r"a Leg of U\(1\)"),

@@ -38,7 +38,7 @@ def load(path: str | os.PathLike) -> Any:
         try:
             with ZipFile(stream) as archive:
                 return _Reader(archive, os.fstat(stream.fileno()).st_size).tree()
-        except (BadZipFile, EOFError) as error:
+        except (BadZipFile, EOFError, json.JSONDecodeError, UnicodeError) as error:
             cause = f"it is cut short, damaged or not from tnad.save ({error})"
         except _FAULTS as error:
             cause = str(error)

@@ -15,7 +15,6 @@ from tnad._backends.operation import Array
 from tnad._backends.selection import backend_owning, owner_of
 from tnad._blocks.charges import Symmetry
 from tnad._blocks.leg import Leg, _spelled_runs, parts_of
-from tnad._config import config
 from tnad._files.types import CONTAINERS, DESCRIPTION, FORMAT, VERSION, check_sectors, fused_leg
 from tnad._schedule.plan_file import checksum
 from tnad.symmetric._tensor import Tensor
@@ -87,8 +86,7 @@ def _leg(leg: Leg) -> dict[str, Any]:
 def _tensor(tensor: Tensor, archive: ZipFile) -> dict[str, Any]:
     check_sectors(tensor.legs)
     data = _on_host(tensor._checked_data())
-    with config(backend="numpy", device=None):
-        blocks = tensor._with(data).blocks
+    blocks = tensor._with(data).blocks
     entries = np.concatenate([data[:0], *(block.ravel() for block in blocks.values())])
     return {
         "tensor": _written(entries, archive),

@@ -25,29 +25,33 @@ def saved_as(name: str) -> Callable[[type[T]], type[T]]:
 
 def check_sectors(legs: Sequence[Leg]) -> None:
     """Raises if it would take long to count a tensor's entries, which fuses each half."""
-    if most_blocks(legs) > _MOST_COMBINATIONS:
+    if most_blocks(legs) > _MOST_COMBINATIONS or any(leg.symmetry._su2 for leg in legs):
         half = (len(legs) + 1) // 2
-        check_combinations(legs[:half])
-        check_combinations(legs[half:])
-
-
-def check_combinations(legs: Sequence[Leg]) -> None:
-    if (count := prod([len(leg._flows) for leg in legs])) > _MOST_COMBINATIONS:
-        raise ValueError(
-            f"{len(legs)} of its legs have {count:,} combinations of sectors, and the limit in a "
-            f"file is {_MOST_COMBINATIONS:,}"
-        )
+        _check(max(_combinations(legs[:half]), _combinations(legs[half:])))
 
 
 def fused_leg(parts: Sequence[Leg], like: Leg) -> Leg:
     """The leg that remembers these parts. They must fuse to the states of `like`."""
-    whole = fusion.fused_leg((parts[0],))
-    if is_right := prod([part.dim for part in parts]) == like.dim < MOST_ENTRIES:
-        for part in parts[1:] if like.dim else ():
-            check_combinations([whole, part])
-            if len((whole := fusion.fused_leg((whole, part)))._flows) > len(like._flows):
-                break
-        is_right = whole.dual == like.dual and (not like.dim or whole._key[1] == like._key[1])
-    if not is_right:
+    whole, count = fusion.fused_leg((parts[0],)), 0
+    is_right = prod([part.dim for part in parts]) == like.dim < MOST_ENTRIES
+    for part in parts[1:] if is_right and like.dim else ():
+        _check(count := count + _combinations([whole, part]))
+        if len((whole := fusion.fused_leg((whole, part)))._flows) > len(like._flows):
+            break
+    if not is_right or whole.dual != like.dual or (like.dim and whole._key[1] != like._key[1]):
         raise ValueError("a fused leg does not have the states of its parts")
     return leg_of(like.symmetry, like._key[1], like.dual, tuple(parts))
+
+
+def _combinations(legs: Sequence[Leg]) -> int:
+    """A bound on the ways to choose a sector of each leg, and to couple their spins."""
+    sizes = [max(map(leg.symmetry._multiplet_size, leg._flows), default=1) for leg in legs]
+    return prod([len(leg._flows) for leg in legs]) * prod(sorted(sizes)[:-1])
+
+
+def _check(combinations: int) -> None:
+    if combinations > _MOST_COMBINATIONS:
+        raise ValueError(
+            f"some legs have {combinations:,} combinations of sectors, and the limit in a file is "
+            f"{_MOST_COMBINATIONS:,}"
+        )

@@ -115,6 +115,8 @@ def move_charge(tensor: Any, axis: int, charge: Any) -> Any:
     old, others = tensor.legs[axis], _others(tensor, axis)
     symmetry = old.symmetry
     code = code_of(symmetry, read_charge(symmetry, charge))
+    if any(symmetry._spins(code)):
+        raise ValueError(f"a tensor's charge has spin 0, so {charge!r} cannot be moved off it")
     if symmetry._is_odd(code) and old.dual:  # its parity changes behind the others, not before
         tensor = twist(tensor, others)
     shift = symmetry._add if old.dual else symmetry._subtract
