@@ -4,7 +4,7 @@ import random
 import subprocess
 import sys
 import time
-from itertools import combinations
+from itertools import combinations, pairwise
 from math import log10
 from pathlib import Path
 
@@ -133,6 +133,44 @@ def test_a_vector_goes_through_a_long_chain_one_matrix_at_a_time():
 def test_thousands_of_tensors_may_share_one_label():
     network = network_of([[i, (i + 1) % 3000, 3000] for i in range(3000)], [3000], [2] * 3001)
     assert tree_cost(network, search_tree(network)) <= 3000 * 16
+
+
+def fed_tree(parents, bonds, batch, head=0, features=2, embedded=None):
+    """A tensor for each node, with a bond to its parent, and a batch of vectors on a further leg.
+
+    The node `head` has 10 classes. With `embedded`, a matrix widens each vector to that size.
+    """
+    count = len(parents) + 1
+    labels = [[count + node] + [-2] * (node == head) for node in range(count)]
+    sizes = {-1: batch, -2: 10} | dict.fromkeys(range(count, 2 * count), embedded or features)
+    for node, (parent, bond) in enumerate(zip(parents, bonds, strict=True), 1):
+        labels[node].append(node)
+        labels[parent].append(node)
+        sizes[node] = bond
+    sizes |= dict.fromkeys(range(2 * count, 3 * count), features)
+    labels += [[count + node, 2 * count + node] for node in range(count) if embedded]
+    labels += [[-1, (2 if embedded else 1) * count + node] for node in range(count)]
+    return tnad.plan(labels, [[sizes[x] for x in row] for row in labels], hyper=True)
+
+
+@pytest.mark.parametrize("how", [{}, {"head": 30}, {"features": 5}, {"embedded": 16}], ids=str)
+def test_a_batch_sweeps_along_a_chain_in_one_order_for_all_its_sizes(how):
+    bonds = np.random.default_rng(0).integers(24, 33, 59).tolist()
+    plans = [fed_tree(range(59), bonds, batch, **how) for batch in (37, 128, 5000)]
+    assert plans[0].path == plans[1].path == plans[2].path
+    sweep = sum(a * b for a, b in pairwise(bonds)) * how.get("features", 2) * 5000
+    assert plans[2].cost < 1.25 * sweep
+
+
+@settings(max_examples=10)
+@given(st.lists(st.integers(1, 2), min_size=30, max_size=60))
+def test_a_batch_passes_through_a_tree_at_the_cost_of_reading_it(steps_back):
+    parents = [max(node - back, 0) for node, back in enumerate(steps_back, 1)]
+    small, large = (fed_tree(parents, [8] * len(parents), batch) for batch in (50, 700))
+    legs = np.bincount([*parents, *range(1, len(parents) + 1)])
+    assert small.path == large.path and large.cost < 1.6 * 700 * (
+        2 * sum(8**legs) + 9 * 2 * 8 ** legs[0]
+    )
 
 
 def test_a_tree_of_thousands_is_annealed_in_pieces():

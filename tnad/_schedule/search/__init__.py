@@ -1,8 +1,9 @@
 """The search for a cheap order, for networks too large to order exactly."""
 
 from tnad._network.network import Network, Tree
+from tnad._schedule.search.batches import from_the_leaves
 from tnad._schedule.search.effort import Effort
-from tnad._schedule.search.merger import Merger
+from tnad._schedule.search.merger import Merger, if_no_larger
 from tnad._schedule.search.population import Population
 from tnad._schedule.search.steps import append_tree, essentials
 
@@ -26,6 +27,8 @@ def search_tree(
         return ((0, 1),) if tensors == 2 else ()
     with Effort(tensors, seconds, progress, "Searching", glance) as effort:
         network = essentials(network.inputs, network.output, network.sizes)
+        if not seconds and (tree := from_the_leaves(network)):
+            return tree
         tree = _search_simplified(network, effort, traffic)
         if effort.used() >= 1:
             return tree
@@ -40,7 +43,7 @@ def search_tree(
 def _search_simplified(network: Network, effort: Effort, traffic: int) -> Tree:
     """Take every step whose result is no larger than an operand, and search what is left."""
     merger = Merger(network)
-    merger.merge_best_first(lambda a, b, product, cost: cost if product <= max(a, b) else None)
+    merger.merge_best_first(if_no_larger)
     if len(merger.legs) < 3:
         tree = merger.finish()
         effort.record(_SWEEPS_PER_SIMPLIFYING * len(network.inputs), int(merger.cost))

@@ -17,6 +17,11 @@ _LARGEST = 1e150
 Score = Callable[[float, float, float, float], float | None]
 
 
+def if_no_larger(a: float, b: float, product: float, cost: float) -> float | None:
+    """The cheapest first, of the steps whose result is no larger than an operand."""
+    return cost if product <= max(a, b) else None
+
+
 class Merger:
     """Takes a network made by `essentials`, and records the steps taken on it."""
 
@@ -60,7 +65,9 @@ class Merger:
         self.steps.append((left, right))
         return node
 
-    def merge_best_first(self, score: Score) -> None:
+    def merge_best_first(
+        self, score: Score, allows: Callable[[int, int], bool] | None = None
+    ) -> None:
         """Merge neighbours, the lowest rank first, until `score` refuses all that are left."""
         queue: list[tuple[float, int, int]] = []
         legs, sizes = self.legs, self.sizes
@@ -72,7 +79,7 @@ class Merger:
                 if len(self.holders[label]) == 2 and label not in self.output:
                     summed *= self.label_sizes[label]
             rank = score(sizes[node], sizes[other], cost / summed, cost)
-            if rank is not None:
+            if rank is not None and (not allows or allows(node, other)):
                 heappush(queue, (rank, node, other))
 
         for node in legs:
