@@ -42,6 +42,8 @@ PRODUCTS = {
     "long runs in the sum": ([], [19], [23, 14], [3, 307]),
     "too much to copy": ([], [2, 110], [2, 115], [41, 37]),
     "long batch": ([19, 17], [7], [9], [11]),
+    "tiny products": ([41, 29], [2], [23], [3]),
+    "tiny products in runs": ([311], [], [3, 21], [2, 2]),
     "powers of two": ([], [1024], [67], [8, 8]),
     "beyond the caches": ([], [6], [47, 53], [21, 22]),
 }

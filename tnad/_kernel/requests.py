@@ -4,7 +4,7 @@ import os
 import sys
 from array import array
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import chain
 from math import prod
 from operator import itemgetter
@@ -91,6 +91,11 @@ def multiplier(team: Team, instruction: Instruction, program: Program) -> Callab
 
 def request(fusion: Fusion, is_complex: Sequence[bool], dtype: str) -> bytes:
     """The products as dense/request.hpp reads them."""
+    return _request(fusion, tuple(is_complex), dtype, VECTOR_BYTES)
+
+
+@lru_cache(maxsize=256)  # the steps of a long network are much alike
+def _request(fusion: Fusion, is_complex: Sequence[bool], dtype: str, vector_bytes: int) -> bytes:
     kinds, real_bytes = fusion.kinds(is_complex), _REAL_BYTES[dtype]
     offsets, words = fusion.buffer(kinds)
     assert words * real_bytes <= BUFFER_BYTES
@@ -112,7 +117,7 @@ def request(fusion: Fusion, is_complex: Sequence[bool], dtype: str) -> bytes:
         threads.append(step[0])
         steps += [1, *step[1:]] if cuts else step  # the threads then share the slices
     most = max(sum(threads) * prod(fusion.slices()), 2) if cuts else max(threads)
-    header = VECTOR_BYTES, real_bytes, most, len(nbytes), len(cuts), len(fusion.products)
+    header = vector_bytes, real_bytes, most, len(nbytes), len(cuts), len(fusion.products)
     return array("q", chain(header, nbytes, *cuts, steps)).tobytes()
 
 

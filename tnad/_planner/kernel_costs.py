@@ -10,12 +10,13 @@ from itertools import permutations
 from math import prod
 from typing import NamedTuple
 
-from tnad._network.network import Labels
+from tnad._network.network import Labels, Shape
 from tnad._planner.device import CORE_ENTRIES, streaming
 from tnad._program.products import Product, Window
 
 _TINY = 4096  # multiplications; below this, the number of calls is all that matters
-_WORTH_A_TASK = 256  # multiplications for each position of a batch
+_WORTH_A_TASK = 256  # multiplications for each position of a batch; in dense/tiny.hpp as well
+_SHORT_SUM = 8
 _MIDDLING = 1 << 27  # multiplications; below this, a copy saved makes up for twice the thickness
 
 # Nanoseconds, fitted to the kernel's times on random products in float64. They only rank layouts.
@@ -47,12 +48,17 @@ class Factor(NamedTuple):
     is_complex: bool
 
 
-def suits(batch: int, m: int, n: int, k: int, fat: int, saves_copy: bool) -> bool:
-    """BLAS is better at products with three long sides, at vectors, and at a batch of tiny ones."""
+def suits(batch: int, m: int, n: int, k: int, fat: int, saves_copy: bool, is_real: bool) -> bool:
+    """BLAS is better at products with three long sides, and at vectors.
+
+    Of batches of tiny products, the kernel is the better at real ones with a short sum.
+    """
     if batch * max(m * n * k, _WORTH_A_TASK) <= _TINY:
         return True
+    if m * n * k < _WORTH_A_TASK:
+        return is_real and 1 < k <= _SHORT_SUM and m * n > 1
     fat *= 1 + (saves_copy and m * n * k < _MIDDLING)
-    return min(m, n) > 1 and min(m, n, k) < fat and m * n * k >= _WORTH_A_TASK
+    return min(m, n) > 1 and min(m, n, k) < fat
 
 
 def factor(order: Labels, labels: Sequence[frozenset[int]], is_complex: bool) -> Factor:
@@ -67,9 +73,8 @@ def factor(order: Labels, labels: Sequence[frozenset[int]], is_complex: bool) ->
     return Factor(order[start:], tail_kind, is_complex)
 
 
-def product_time(
-    factors: Sequence[Factor], extents: Sequence[int], sizes: Sequence[int], result: int
-) -> float:
+@lru_cache(maxsize=1024)
+def product_time(factors: tuple[Factor, ...], extents: Shape, sizes: Shape, result: int) -> float:
     """The time to make one of the three arrays from the others.
 
     `extents[i]` is the size of the labels that array `i` lacks, and `extents[3]` that of the batch.

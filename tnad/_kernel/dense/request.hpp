@@ -1,7 +1,7 @@
 // One product, or several fused ones, as requests.py describes them.
 #pragma once
 
-#include "dense/product.hpp"
+#include "dense/tiny.hpp"
 
 // These two are in products.py as well.
 constexpr Index MOST_ARRAYS = 33, BUFFER_BYTES = 1 << 20;
@@ -37,6 +37,7 @@ struct Step {
         for (int i = 0; i < 3; i++) at[i] = place[i] >= 0 ? arrays[place[i]] : buffer + ~place[i];
         // A signal's handler may itself contract, so none is run while the buffer is in use.
         const Team sharing = team.at_most(most_threads, !buffer);
+        if (is_tiny(product)) return multiply_tiny(product, at[LEFT], at[RIGHT], at[RESULT], sharing);
         return multiply<Tiling>(product, at[LEFT], at[RIGHT], at[RESULT], sharing);
     }
 };

@@ -14,16 +14,18 @@ class KernelSearch:
     def __init__(self, search: Nodes, nodes: tuple[int, int, int]) -> None:
         self.search, self.nodes = search, nodes
         self.labels = [search.labels[node] for node in nodes]
-        self.extents = kernel_costs.extents_of(self.labels, search.sizes)
+        self.extents = tuple(kernel_costs.extents_of(self.labels, search.sizes))
+        # Factors number the labels from 0, so that the like steps of a long network share times.
+        self.own = tuple(sorted(self.labels[0] | self.labels[1]))
+        self.sizes = tuple([search.sizes[label] for label in self.own])
         self.made = [2] + [i for i in (0, 1) if search.wanted[nodes[i]]]
         self.known: dict[kernel_costs.Factor, tuple[float, Labels, Labels]] = {}
         self.factors: dict[tuple[int, Labels], kernel_costs.Factor] = {}
 
     def factor(self, node: int, order: Labels) -> kernel_costs.Factor:
         if (key := (node, order)) not in self.factors:
-            self.factors[key] = kernel_costs.factor(
-                order, self.labels, self.search.is_complex[node]
-            )
+            tail, *kinds = kernel_costs.factor(order, self.labels, self.search.is_complex[node])
+            self.factors[key] = kernel_costs.Factor(tuple(map(self.own.index, tail)), *kinds)
         return self.factors[key]
 
     def distinct(self, node: int, steps: dict[Labels, Step]) -> list[Labels]:
@@ -56,5 +58,5 @@ class KernelSearch:
         return Step(left, right, (), (), (order,), time, in_kernel=True)
 
     def time(self, factors: tuple[kernel_costs.Factor, ...]) -> float:
-        sizes = self.search.sizes
-        return sum([kernel_costs.product_time(factors, self.extents, sizes, i) for i in self.made])
+        extents, sizes = self.extents, self.sizes
+        return sum([kernel_costs.product_time(factors, extents, sizes, i) for i in self.made])

@@ -40,7 +40,8 @@ class Search(Nodes):
             summed = (self.labels[a] & self.labels[b]) - self.labels[node]
             given = [next(iter(self.times[x])) for x in (a, b) if x < self.count]
             saves_copy = any(not _adjacent(x, _meeting(x, summed, frozenset())[0]) for x in given)
-            if kernel_costs.suits(batch, m, n, k, device.kernel_below // parts, saves_copy):
+            fat, is_real = device.kernel_below // parts, not self.is_complex[node]
+            if kernel_costs.suits(batch, m, n, k, fat, saves_copy, is_real):
                 self.in_kernel[node] = search
 
     def run(self) -> Layout:
