@@ -4,6 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 from checks import assert_close
 from hypothesis import given
 from networks import random_case, seeds
@@ -273,3 +274,40 @@ def test_nothing_runs_again_unless_it_underflows(backend, monkeypatch):
     found = tnad.ncon([matrix] * 300, ring(300), strip_exponent=True)
     expected = log10(np.sum(np.linalg.eigvalsh(matrix.astype(float) / 1e20) ** 300)) + 6000
     assert logarithm(found) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.slow_on_jax
+@pytest.mark.parametrize(("dtype", "bond"), [("float32", 6), ("float64", 140)])
+def test_a_batch_through_a_chain_and_its_gradient(backend, monkeypatch, dtype, bond):
+    """The features are strided, and the wider bond mixes the kernel's steps with matmuls."""
+    monkeypatch.setattr(StrippedContraction, "_again", lambda *_: pytest.fail("it ran again"))
+    rng, count = np.random.default_rng(0), 14
+    cores, x = rng.uniform(1, 2, (count, bond, 2, bond)), rng.uniform(1, 2, (40, count, 2))
+    scales = 10.0 ** rng.integers(-5, 25, (count, 1, 1, 1))
+    labels = [[1 + i, 100 + i, 2 + i] for i in range(count)] + [[-1, 100 + i] for i in range(count)]
+
+    def found(cores):
+        tensors = [*tnp.unstack(cores), *tnp.unstack(tnp.asarray(x, dtype), axis=1)]
+        mantissa, exponent = tnad.ncon(tensors, labels, hyper=True, strip_exponent=True)
+        return tnp.sum(tnp.log(mantissa) + exponent * log(10))
+
+    def expected(cores):
+        vectors = tnp.ones((40, 1, bond))
+        for i, core in enumerate(tnp.unstack(cores)):
+            wide = tnp.reshape(vectors @ tnp.reshape(core, (bond, -1)), (40, 2, bond))
+            vectors = tnp.asarray(x[:, i, None]) @ wide
+        return tnp.sum(tnp.log(tnp.sum(vectors, axis=2)))
+
+    value, gradient = tnad.value_and_grad(found)((cores * scales).astype(dtype))
+    wanted = tnad.value_and_grad(expected)(cores)
+    tolerance = 100 * np.finfo(dtype).eps
+    assert_close(value, float(wanted[0]) + 40 * np.log(scales).sum(), tolerance)
+    assert_close(tnad.to_numpy(gradient) * scales, wanted[1], tolerance)
+
+
+def test_a_tensor_that_shrinks_before_the_backward_pass_is_not_read_past_its_end():
+    tensors = [torch.ones(9, 9, requires_grad=True) for _ in range(3)]
+    mantissa, _ = tnad.ncon(tensors, ring(3), strip_exponent=True)
+    tensors[0].data = torch.ones(2, 2)
+    with pytest.raises(RuntimeError):
+        mantissa.backward()

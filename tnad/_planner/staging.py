@@ -97,14 +97,19 @@ class _Staging(Lowering):
 
         stages = _Stages(self.instructions, fixed={x.register for x in windows.values()})
         self.instructions = opening
-        totals = list(map(self.total, task.wanted, found))
-        adds = [
-            self.adding(x, window, i)
-            for x, (_, window), i in zip(found, totals, task.wanted, strict=True)
-        ]
-        loop = stages.split(adds, self)
-        results = [self.finished(x, slot) for (x, _), slot in zip(totals, task.wanted, strict=True)]
+        if task.strips and self.needs_no_sums():
+            self.instructions += stages.needed([stages.makers[x.register] for x in found], set())
+            totals, loop = found, Loop(range(0), self.pieces.register, ())
+        else:
+            totals, windows_on_totals = zip(*map(self.total, task.wanted, found), strict=True)
+            loop = stages.split([*map(self.adding, found, windows_on_totals, task.wanted)], self)
+        results = list(map(self.finished, totals, task.wanted))
         return self.program([slots[i].register for i in task.given], results)._replace(loop=loop)
+
+    def needs_no_sums(self) -> bool:
+        """Whether there is one slice, whose terms can be the results as they lie."""
+        is_plain = all(self.given[slot] == self.labels[slot] for slot in self.task.wanted)
+        return is_plain and self.task.device.free_transpose and not (self.cuts or self.conjugates)
 
     def cuts_of(self, slot: int) -> tuple[tuple[int, int, int], ...]:
         """For each of the slot's cut labels: its axis from the end, which cut it is, the width."""

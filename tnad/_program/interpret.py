@@ -89,16 +89,20 @@ class Frame:
         for register in step.dead:
             values.pop(register, None)
 
-    def _filling(self, step: _Step) -> Callable[[], object]:
-        """The step, with the arrays that it reads and fills."""
-        (function, constants, output), register = step.call, step.targets[0]
+    def array(self, register: int) -> Any:
+        """The register's array, in its place if it has none yet."""
         if register not in self.values:
             offset = self.interpreter.placement[0].get(register)
             empty = self.interpreter.table.empty
             self.values[register] = (
                 empty(register)() if offset is None else self._block(register, offset)
             )
-        out, operands = _through(self.values[register], step.written), self._read(step.operands)
+        return self.values[register]
+
+    def _filling(self, step: _Step) -> Callable[[], object]:
+        """The step, with the arrays that it reads and fills."""
+        (function, constants, output), target = step.call, self.array(step.targets[0])
+        out, operands = _through(target, step.written), self._read(step.operands)
         if output is Output.OUT_KEYWORD:
             return partial(function, *operands, *constants, out=out)
         return partial(function, *operands, *constants, out)

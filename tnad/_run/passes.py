@@ -22,6 +22,7 @@ from tnad._program.program import Program
 from tnad._program.table import Mode
 from tnad._program.types import is_complex, itemsize_of
 from tnad._run.signature import Signature
+from tnad._run.tape import Tape, suits_a_tape
 from tnad._run.workers import run_on_executor
 from tnad._schedule.limits import Limit
 from tnad._schedule.progress import progress_bar
@@ -44,6 +45,7 @@ class Passes:
         self.shapes = [self.network.shape(labels) for labels in slot_labels(self.network)]
         self.fitted = lru_cache(_REMEMBERED_PASSES)(self._fit)
         self._interpreter = lru_cache(_REMEMBERED_PASSES)(self._bind)
+        self._tape = lru_cache(_REMEMBERED_PASSES)(self._record)
 
     @cached_property
     def in_double(self) -> "Passes":
@@ -60,6 +62,12 @@ class Passes:
     def _bind(self, task: Task, limit: Limit, backend: Any, place: Hashable) -> Interpreter:
         return Interpreter(backend.table(self.fitted(task, limit).program, Mode.IN_PLACE, place))
 
+    def _record(self, task: Task, interpreter: Interpreter) -> Tape | None:
+        if not (task.strips and task.device.kernel_below and suits_a_tape(interpreter.program)):
+            return None
+        pairs = zip(task.given, interpreter.program.arguments, strict=False)
+        return Tape(interpreter, {r for slot, r in pairs if slot not in task.copied})
+
     def run(
         self,
         task: Task,
@@ -73,6 +81,10 @@ class Passes:
         fitted = self.fitted(task, limit)
         interpreter = self._interpreter(task, limit, backend, place)
         table: Any = interpreter.table
+        # The kernel trusts addresses, and torch does not notice when `.data` is replaced.
+        if (tape := self._tape(task, interpreter)) and [x.shape for x in xs] == tape.shapes:
+            with table.running():
+                return tape(xs)
         frame, loop = interpreter.frame(xs), fitted.program.loop
         assert loop
         views = _VIEWS * len(loop.span) * table.view_bytes

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ _AS_SCALAR = Call(np.ndarray.__getitem__, ((),))  # as numpy's sum gives
 
 
 class NumpyInstructions(Instructions):
-    fills, view_bytes = True, 400
+    fills, view_bytes, team, address = True, 400, TEAM, attrgetter("ctypes.data")
 
     def __init__(self, backend: Any, program: Program, mode: Mode, place: Hashable = None) -> None:
         super().__init__(backend, program, mode, place)

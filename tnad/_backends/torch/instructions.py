@@ -30,7 +30,7 @@ _SIGNED = {"uint16": torch.int16, "uint32": torch.int32, "uint64": torch.int64}
 
 
 class TorchInstructions(Instructions):
-    fills = True
+    fills, team, address = True, TEAM, staticmethod(torch.Tensor.data_ptr)
 
     def __init__(self, backend: Any, program: Program, mode: Mode, place: Any = None) -> None:
         super().__init__(backend, program, mode, place)
@@ -76,7 +76,7 @@ class TorchInstructions(Instructions):
 
     def empty(self, register: int) -> Callable[[], Array]:
         shape, dtype, _ = found = self.program.registers[register]
-        if self.program.loop:
+        if self.program.loop and found.nbytes >= HUGE_PAGES_FROM:
             return lambda: self.block(found.nbytes)(register, 0).detach()
         model = torch.empty(0, dtype=native_dtype(dtype), device=self.place or "cpu")
         return partial(model.new_empty, shape)

@@ -3,6 +3,7 @@
 
 #include "block_sparse/plan.hpp"
 #include "block_sparse/request.hpp"
+#include "dense/tape.hpp"
 #include "threads/pool.hpp"
 #include "bindings/xla.hpp"
 
@@ -93,6 +94,26 @@ PyObject *py_on_blocks(PyObject *, PyObject *const *args, Py_ssize_t count) {
         return request->run(table, arrays, team);
     };
     return table ? serve(*request, args + 2, count - 2, run) : nullptr;
+}
+
+PyObject *py_run_tape(PyObject *, PyObject *args) {
+    Memory lines, requests, arrays, scales;
+    Py_ssize_t real_bytes;
+    Powers powers;
+    PyObject *team;
+    if (!PyArg_ParseTuple(args, "y*y*y*w*ndddO", &lines, &requests, &arrays, &scales, &real_bytes,
+                          &powers.largest, &powers.lowest, &powers.slack, &team))
+        return nullptr;
+    const auto run_line = real_bytes == 8 ? &Line::run<double> : &Line::run<float>;
+    const auto run = [&](void *const *addresses, const Team &threads) {
+        const Line *const first = static_cast<const Line *>(lines.buf);
+        return std::all_of(first, first + lines.len / sizeof(Line), [&](const Line &line) {
+            return (line.*run_line)(static_cast<const char *>(requests.buf), addresses,
+                                    static_cast<Scale *>(scales.buf), powers, threads);
+        });
+    };
+    if (run_shared(run, static_cast<void *const *>(arrays.buf), team)) return Py_NewRef(Py_None);
+    return PyErr_Occurred() ? nullptr : PyErr_NoMemory();
 }
 
 PyObject *bytes_of(CopyCompiler &compiler) {
@@ -203,6 +224,8 @@ PyMethodDef methods[] = {
      "multiply(request, team, *operands, result) fills the result."},
     {"on_blocks", reinterpret_cast<PyCFunction>(py_on_blocks), METH_FASTCALL,
      "on_blocks(request, table, team, *operands, result) fills the result."},
+    {"run_tape", py_run_tape, METH_VARARGS,
+     "run_tape(lines, requests, addresses, scales, real_bytes, *powers, team) fills arrays and scales."},
     {"compile_copy", py_compile_copy, METH_VARARGS,
      "compile_copy(table, rank, blocks, parts) gives the table of a copy for on_blocks."},
     {"matrices", reinterpret_cast<PyCFunction>(py_matrices), METH_FASTCALL,
