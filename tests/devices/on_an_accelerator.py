@@ -454,8 +454,9 @@ def test_nor_does_tf32(put, setting, on, off):
 
 
 def test_a_file_is_saved_from_the_device_and_loaded_onto_it(put, tmp_path):
+    leg = tnad.symmetric.Leg(tnad.symmetric.Symmetry(0), [0, 1, 1])
     with tnad.config(backend="torch", device=put(HOST).device):
-        array, tensor = put(HOST), random([Leg(FERMIONS, [0, 1, 1])] * 2, 1, "float32", seed=0)
+        array, tensor = put(HOST), tnad.symmetric.random([leg, leg], 1, "float32", seed=0)
         tnad.save(tmp_path / "file.npz", [array, tensor])
         found = tnad.load(tmp_path / "file.npz")
     assert found[0].device == found[1].data.device == array.device

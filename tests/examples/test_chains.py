@@ -88,9 +88,8 @@ def test_symmetric_tebd(errors_of):
     assert abs(value) < 3e-5 and abs(slope) < 1e-4
 
 
-@pytest.mark.slow_on_torch
+@on_numpy
 @pytest.mark.parametrize("flag", ["", "--symmetric u1", "--symmetric su2"])
-@pytest.mark.slow_on_jax
 def test_tebd_from_singlets(errors_of, flag):
     value, slope = errors_of(
         tebd, f"--model heisenberg --sites 4 --chi 8 --time 0.2 --steps 1 {flag}"

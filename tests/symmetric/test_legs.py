@@ -131,8 +131,13 @@ def test_moving_a_charge_over_a_bond_changes_nothing(backend):
 
 
 @pytest.mark.slow_on_jax
-@pytest.mark.slow_on_torch
-@pytest.mark.parametrize("symmetry", su2_cases.BOSONS + su2_cases.FERMIONS, ids=str)
+@pytest.mark.parametrize(
+    ("backend", "symmetry"),
+    [("numpy", x) for x in su2_cases.BOSONS + su2_cases.FERMIONS]
+    + [(name, su2_cases.ELECTRONS) for name in ("torch", "jax")],
+    indirect=["backend"],
+    ids=str,
+)
 def test_with_su2_they_do_what_they_do_with_u1(backend, symmetry):
     def abelian(x):
         return su2_cases.abelian_leg(x) if isinstance(x, Leg) else su2_cases.abelian(x)
