@@ -20,6 +20,7 @@ from importlib.util import find_spec
 from math import prod
 from pathlib import Path
 
+import autoray
 import block_networks
 import numpy as np
 import torch
@@ -178,7 +179,7 @@ class Parts:
         """`split` to half the side, beside torch.linalg.svd with its default driver."""
         print_row(["side", "", "tnad µs", "torch µs", "ratio"], WIDTHS)
         ratios = []
-        for side in (32,) if self.is_tiny else (1024, 2048, 4096):
+        for side in (300,) if self.is_tiny else (1024, 2048, 4096):
             rng, values = np.random.default_rng(0), np.logspace(0, -12, side)
             pair = torch.tensor(rng.normal(size=(2, side, side)), device=self.device)
             u, v = torch.linalg.qr(pair).Q * torch.tensor(values**0.5, device=self.device)
@@ -222,6 +223,7 @@ def main() -> None:
     if options.device == "simulated":
         importlib.import_module("accelerators").device_named("torch", "simulated", True)
         torch.accelerator.synchronize = lambda: None  # it does each step at once
+        autoray.register_backend(sys.modules["simulated_device"].Simulated, "torch")
     elif options.device.startswith("cuda") and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # jax must leave torch room

@@ -7,7 +7,7 @@ unless told otherwise, double precision. It counts launches, uploads and waits, 
 from itertools import pairwise
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend("simulated")
@@ -15,6 +15,7 @@ torch.simulated.get_amp_supported_dtype = lambda: [torch.float16]
 
 DEVICE = torch.device("simulated", 0)
 aten = torch.ops.aten
+META = torch._C.DispatchKey.Meta
 MOST_AXES = 16
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 READS = {aten._local_scalar_dense, aten.equal, aten.nonzero, aten.allclose}
@@ -64,6 +65,11 @@ class Simulated(torch.Tensor):
 def run(op, *args, **kwargs):
     kind = op.overloadpacket
     tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+    if kwargs.get("device") == torch.device("meta"):  # as forward mode asks, for a zero's shape
+        return op(*tree_map_only(Simulated, lambda x: x.held, args), **kwargs)
+    if torch.Tag.inplace_view in op.tags:  # as in a vector times a matrix: the shape must follow
+        with torch._C._DisableTorchDispatch(), torch._C._IncludeDispatchKeyGuard(META):
+            op(*args, **kwargs)
     stays = torch.device(kwargs.get("device") or DEVICE).type != "cpu"
     is_download = not stays or (kind is aten.copy_ and not isinstance(args[0], Simulated))
     State.reads += kind in READS or is_download

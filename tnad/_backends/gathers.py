@@ -1,6 +1,6 @@
 """Runs copies and products of blocks without the kernel. Accelerators override where tables lie."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
@@ -70,7 +70,7 @@ class Gathers:
         products = [(x @ y).reshape(-1) for x, y in zip(stacks[::2], stacks[1::2], strict=True)]
         return self.take(self.joined(products), positions[plan.stacked :])
 
-    def stacks(self, x: Array, positions: Array, shapes: list[Shape]) -> Arrays:
+    def stacks(self, x: Array, positions: Array, shapes: Sequence[Shape]) -> Arrays:
         ends = pairwise(accumulate(map(prod, shapes), initial=0))
         return [
             x[positions[i:j].reshape(shape)] for (i, j), shape in zip(ends, shapes, strict=True)

@@ -19,7 +19,7 @@ class Grouped(NamedTuple):
     """Large sectors are multiplied where they lie. The rest are gathered into padded stacks."""
 
     alone: list[list[int]]  # as `Products.sectors` gives them
-    batches: list[tuple[int, int, int, int]]  # how many matrices, and their three lengths
+    batches: list[tuple[int, ...]]  # how many matrices, and their three lengths
     spans: list[list[slice]]  # of the batched sectors, in the left, the right and the result
     stacked: int  # entries in the stacks: each batch's left one, and then its right one
     size: int  # of the gather
@@ -54,7 +54,8 @@ def grouped(group: Products, padding: int) -> Grouped:
             [(in_stacks[0], depth, one), (in_stacks[1], width, one), (result, n, one)],
         )
     )
-    table = moves_table(dims, *(Places(x[0], x[1:]) for x in (sources, targets)), None)
+    source, target = (Places(x[0], x[1:]) for x in (sources, targets))
+    table = moves_table(dims, source, target, None)
     return Grouped(sectors[alone].tolist(), batches, [lefts, rights, results], stacked, size, table)
 
 
@@ -103,7 +104,7 @@ def gather_of(table: np.ndarray, size: int, is_backwards: bool = False) -> list[
     dims, *strides = np.split(table[3:], 3)
     source, target = (entry_positions(dims, Places(table[i], strides[i])) for i in (0, 1))
     source, target = (target, source) if is_backwards else (source, target)
-    positions = np.zeros(size, _index_type(source.max(initial=0)))
+    positions: np.ndarray = np.zeros(size, _index_type(source.max(initial=0)))
     positions[target] = source
     if (table[2] > 0).all():
         return [positions]

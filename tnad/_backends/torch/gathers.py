@@ -1,5 +1,6 @@
 """Copies and products of blocks on an accelerator, which expands their tables and keeps some."""
 
+from collections.abc import Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -52,7 +53,7 @@ class TorchGathers(Gathers):
     def take(self, x: Array, positions: Array) -> Array:
         return x.index_select(0, positions)  # indexing would first widen the positions
 
-    def stacks(self, x: Array, positions: Array, shapes: list[Shape]) -> Arrays:
+    def stacks(self, x: Array, positions: Array, shapes: Sequence[Shape]) -> Arrays:
         parts = self.take(x, positions).split(list(map(prod, shapes)))
         return list(map(torch.reshape, parts, shapes))
 

@@ -12,7 +12,7 @@ from tnad._backends.workspace import SHARES, on_devices
 _captured: set[Array] = set()  # a CUDA graph reads these at each replay, so they must stay
 
 
-def place_key(like: Array) -> Hashable:
+def place_key(like: Array) -> tuple[torch.device, type, bool]:
     """Constants that a tracer or `inference_mode` has made are of no use elsewhere."""
     return like.device, type(like), torch.is_inference_mode_enabled()
 
