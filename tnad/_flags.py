@@ -81,13 +81,16 @@ class Recorder:
         has_high_cutoff: It has dropped values that a rerun must not lift past their cutoff.
         is_second_order: It takes a derivative itself, which was flagged.
         is_compiled: A flag came from compiled code, which may hide any of the above.
+        is_forward: The run is a `jvp`'s, which pushes tangents also where no result needs them.
+        missing: The error of a rule that had no tangent to give, and gave NaN.
     """
 
     def __init__(self, is_probe: bool = False) -> None:
         self.is_probe = is_probe
         self.worst: Code = 0
         self.needs_guards = self.has_stop = self.has_solver = self.has_high_cutoff = False
-        self.is_second_order = self.is_compiled = False
+        self.is_second_order = self.is_compiled = self.is_forward = False
+        self.missing: DerivativeError | None = None
 
 
 class _Thread(threading.local):
@@ -118,6 +121,14 @@ def note(trait: str) -> None:
 
 def is_probing() -> bool:
     return any([recorder.is_probe for recorder in running.recorders])
+
+
+def postpone(error: DerivativeError) -> None:
+    """Leaves the error to the running `jvp`s, to raise if a result needs the missing tangent."""
+    if not running.recorders or not all(x.is_forward or x.is_probe for x in running.recorders):
+        raise error
+    for recorder in running.recorders:
+        recorder.missing = error
 
 
 def needs_guards() -> bool:

@@ -46,6 +46,18 @@ def test_a_missing_rule_raises(backend, wrap):
     assert_close(wrap(tnad.grad(lambda x: x * product()(tnad.stop_gradient(x), 2.0)))(3.0), 6.0)
 
 
+def test_a_refused_tangent_raises_only_if_a_result_needs_it(backend):
+    def refuse(*_):
+        raise tnad.DerivativeError("no slope here")
+
+    def both(x):
+        return 3 * x, 0 * product(jvp=refuse)(x, 2.0)
+
+    assert_close(forward(lambda x: both(x)[0])(1.0), 3.0)
+    with pytest.raises(tnad.DerivativeError, match="no slope here"):
+        forward(both)(1.0)
+
+
 @pytest.mark.parametrize("outer", [tnad.grad, forward])
 @pytest.mark.parametrize("inner", [tnad.grad, forward])
 def test_a_second_derivative_raises_unless_it_is_linear(backend, outer, inner):

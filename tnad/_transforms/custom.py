@@ -13,6 +13,8 @@ from tnad._backends.host import host_array
 from tnad._backends.operation import Array, Arrays, ArrayType, Function
 from tnad._backends.selection import backend_for
 from tnad._config import config
+from tnad._errors import DerivativeError
+from tnad._flags import postpone
 from tnad._transforms.arguments import is_inexact
 from tnad._transforms.order_limit import limit_order
 from tnad.numpy._dispatch import promoted, shape_tuple
@@ -39,7 +41,8 @@ def custom_op(
             for each argument. It may leave broadcast axes unsummed, and give None for an
             argument that has no derivative. Reverse mode, and so `grad`, needs it.
         jvp: `jvp(tangents, output, *arrays)` returns the output's tangent, given one for each
-            argument. Forward mode needs it.
+            argument. Forward mode needs it. If it raises `DerivativeError`, `tnad.jvp` does so
+            only if a result depends on the output.
         shape: `shape(*shapes)` returns the output's shape. jax needs it inside `jit`.
         dtype: The output's type. By default it has the arguments' precision. Inside jax's
             `jit`, it must be given if the output is complex and they are not, or the reverse.
@@ -182,7 +185,11 @@ class _Linear:
         output, *arrays = xs[: self.point_size]
         given = dict(zip(self.moving, xs[self.point_size :], strict=True))
         tangents = tuple(given.get(i, np.zeros_like(x)) for i, x in enumerate(arrays))
-        tangent = host_array(self.rules.jvp(tangents, output, *arrays))
+        try:
+            tangent = host_array(self.rules.jvp(tangents, output, *arrays))
+        except DerivativeError as error:
+            postpone(error)
+            tangent = np.full_like(output, np.nan)
         if tangent.shape != output.shape:
             raise ValueError(
                 f"the jvp rule of {self.rules.name} returned shape {tangent.shape}, "

@@ -211,8 +211,19 @@ def jvp(
     flat = FlatFunction(f, primals, backend)
     directions = matching(backend, primals, flat.inputs, tangents, "tangent")
     record = Recording(backend)
+    record.is_forward = True
 
-    outputs, pushed = record.run(lambda xs: backend.jvp(flat, xs, directions), flat.inputs)
+    def refuse(_: int) -> None:
+        raise record.missing or AssertionError
+
+    try:
+        outputs, pushed = record.run(lambda xs: backend.jvp(flat, xs, directions), flat.inputs)
+    except Exception as error:  # which the missing tangent may have caused
+        if record.missing:
+            raise record.missing from error
+        raise
+    if record.missing:
+        pushed = [backend.raise_if(t, (t != t).any() * 1, refuse) for t in pushed]
     if record.has_flags:
         pushed = _settled_along(record, flat, directions, outputs, pushed)
         outputs = record.passed_on(outputs)
