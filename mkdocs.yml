@@ -16,6 +16,7 @@ nav:
       - ties.md
       - symmetric.md
       - su2.md
+      - mps.md
       - saving.md
       - large-networks.md
       - approximate.md

@@ -9,6 +9,7 @@ The two sides alternate, and each figure is a ratio of their best times.
 import argparse
 import sys
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from unittest import mock
 
@@ -17,7 +18,6 @@ from timing import interleaved, print_row
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 
-import chains
 import ctmrg
 import dmrg
 import heisenberg_ipeps
@@ -26,6 +26,7 @@ import ising_trg
 import tebd
 
 import tnad
+from tnad import mps
 from tnad.linalg import split
 
 BETA = float(ising.CRITICAL_BETA)
@@ -64,8 +65,10 @@ def tebd_matrix(chi):
 
 
 def dmrg_matrix(chi):
-    sweeps = dmrg.sweeps_of(*dmrg.dense_chain(chains.heisenberg_mpo(), 20, chi), chi)
-    return last_matrix(dmrg, "split", lambda: (next(sweeps), next(sweeps)))
+    hamiltonian, _ = dmrg.heisenberg_chain(20)
+    bonds, rng = [min(chi, 2**i, 2 ** (20 - i)) for i in range(21)], np.random.default_rng(0)
+    start = mps.State([rng.normal(size=(a, 2, b)) for a, b in pairwise(bonds)])
+    return last_matrix(mps._dmrg, "split", lambda: mps.dmrg(hamiltonian, start, chi, noise=0))
 
 
 def flat_matrix(_):

@@ -8,13 +8,14 @@ TeNPy gets the best of several settings.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from timing import print_row
@@ -25,21 +26,27 @@ WITHIN, MOST_SWEEPS = 1e-7, 12
 TENPY_SETTINGS = [(True, 20, 1), (True, 6, 1), (False, 6, 1), (True, 6, 0)]
 
 
-def by_tnad() -> Callable[..., Iterator[float]]:
+def by_tnad() -> Callable[..., None]:
     sys.path.append(str(Path(__file__).parents[1] / "examples"))
-    from dmrg import sweeps_of
-    from hubbard_dmrg import half_filled_chain
+    from hubbard_dmrg import hamiltonian
 
     import tnad
+    from tnad import mps
+
+    def sweep(sites: int, chi: int, report: Callable[[float], None]) -> None:
+        site = mps.electron()
+        start = mps.product_state([site] * sites, [1 + i % 2 for i in range(sites)])
+        chain = hamiltonian(site, [4.0] * sites, 1)
+        mps.dmrg(chain, start, chi, noise=0, callback=lambda energy, _: report(energy))
 
     tnad.asarray(0.0)  # which imports the backend
-    return lambda sites, chi: (x for x, _ in sweeps_of(*half_filled_chain(sites, 1, 4.0), chi))
+    return sweep
 
 
-def by_tenpy(combine: bool, steps: int) -> Callable[..., Iterator[float]]:
+def by_tenpy(combine: bool, steps: int) -> Callable[..., None]:
     from tenpy import MPS, FermiHubbardChain, TwoSiteDMRGEngine
 
-    def energies(sites: int, chi: int) -> Iterator[float]:
+    def sweep(sites: int, chi: int, report: Callable[[float], None]) -> None:
         model = FermiHubbardChain({"L": sites, "U": 4.0, "cons_N": "N", "cons_Sz": "Sz"})
         start = MPS.from_lat_product_state(model.lat, [["up"], ["down"]])
         options = {
@@ -51,21 +58,25 @@ def by_tenpy(combine: bool, steps: int) -> Callable[..., Iterator[float]]:
         engine = TwoSiteDMRGEngine(start, model, options)
         engine.pre_run_initialize()
         while True:
-            yield float(engine.run_iteration()[0])
+            report(float(engine.run_iteration()[0]))
 
-    return energies
+    return sweep
 
 
 def run_here(sites: int, chi: int, settings: list) -> None:
     """Prints each sweep's energy, the time until then, and the process's peak memory in MB."""
-    energies, history = by_tenpy(*settings) if settings else by_tnad(), []
-    start = time.perf_counter()
-    for energy in energies(sites, chi):
+    sweep, history = by_tenpy(*settings) if settings else by_tnad(), []
+
+    def report(energy: float) -> None:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         history.append((energy, time.perf_counter() - start, peak))
         has_settled = len(history) > 1 and abs(history[-2][0] - energy) < WITHIN
         if has_settled or len(history) == MOST_SWEEPS:
-            break
+            raise StopIteration
+
+    start = time.perf_counter()
+    with contextlib.suppress(StopIteration):
+        sweep(sites, chi, report)
     print(json.dumps(history))
 
 

@@ -22,6 +22,7 @@ from tenpy.tools import optimization
 from timing import print_row
 
 import tnad
+from tnad import mps
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 import tdvp
@@ -38,7 +39,7 @@ def tenpys_engine(sites: int, chi: int, dt: float) -> TwoSiteTDVPEngine:
         "N_steps": 1,
         "max_trunc_err": 1.0,
         "trunc_params": {"chi_max": chi, "svd_min": tdvp.CUTOFF, "trunc_cut": None},
-        "lanczos_params": {"P_tol": tdvp.TOL},
+        "lanczos_params": {"P_tol": tdvp.CUTOFF / 100},
     }
     return TwoSiteTDVPEngine(state, model, options)
 
@@ -51,17 +52,20 @@ def seconds(f, *args) -> float:
 
 def compare_values(sites: int, chi: int, steps: int, dt: float) -> None:
     assert optimization.have_cython_functions, "TeNPy lacks its compiled extension"
-    chain, engine = tdvp.Chain(sites, 1.0, chi, True), tenpys_engine(sites, chi, dt)
+    site, engine = mps.spin(0.5, "Sz"), tenpys_engine(sites, chi, dt)
+    hamiltonian, state = tdvp.neel_chain(site, sites, 1.0)
     middle, ours, theirs = (sites - 1) // 2, 0.0, 0.0
     print_row(["time", "χ", "tnad s", "TeNPy s", "TeNPy/tnad", "⟨Sᶻ⟩", "difference"], WIDTHS)
     for step in range(1, steps + 1):
-        times = seconds(chain.step, dt), seconds(engine.run)
+        start = time.perf_counter()
+        state = mps.evolve(hamiltonian, state, dt, 1, chi, cutoff=tdvp.CUTOFF)
+        times = time.perf_counter() - start, seconds(engine.run)
         ours, theirs = ours + times[0], theirs + times[1]
         if step % 4 == 0 or step == steps:
-            value = chain.magnetisation(middle)
+            value = mps.expectation(state, site.z, (middle,))
             difference = value - engine.psi.expectation_value("Sz", [middle])[0]
             cells = [f"{x:.2f}" for x in (*times, times[1] / times[0])]
-            bond = max(x.shape[0] for x in chain.state)
+            bond = max(state.bonds)
             print_row([f"{step * dt:g}", bond, *cells, f"{value:.8f}", f"{difference:.0e}"], WIDTHS)
     print(f"All {steps} steps: tnad {ours:.1f} s, TeNPy {theirs:.1f} s, {theirs / ours:.2f} times")
 

@@ -1,29 +1,34 @@
 """A DMRG sweep on numpy, whose products alternate with LAPACK's, with the kernel and without."""
 
 import argparse
-import contextlib
-import io
 import os
 import subprocess
 import sys
 import time
+import warnings
+from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 from timing import geometric_mean, print_row
 
 import tnad
+from tnad import mps
 
 WIDTHS = (5, 12, 12, 6)
 
 
 def seconds_of_a_sweep(chi: int) -> float:
     sys.path.append(str(Path(__file__).parents[1] / "examples"))
-    from dmrg import dense_chain, ground_state, heisenberg_mpo
+    from dmrg import heisenberg_chain
 
-    with contextlib.redirect_stdout(io.StringIO()):
-        ground_state(dense_chain(heisenberg_mpo(), 24, chi), chi, 1)  # which plans
+    hamiltonian, _ = heisenberg_chain(24)
+    bonds, rng = [min(chi, 2**i, 2 ** (24 - i)) for i in range(25)], np.random.default_rng(0)
+    state = mps.State([rng.normal(size=(a, 2, b)) for a, b in pairwise(bonds)])
+    warnings.simplefilter("ignore", RuntimeWarning)
+    for _ in range(2):  # the first plans
         start = time.perf_counter()
-        ground_state(dense_chain(heisenberg_mpo(), 24, chi), chi, 1)
+        mps.dmrg(hamiltonian, state, chi, max_sweeps=1, noise=0, on_fail="warn")
     return time.perf_counter() - start
 
 

@@ -10,7 +10,6 @@ RAISE = np.array([[0.0, 1.0], [0.0, 0.0]])
 
 U1 = Symmetry(0)  # its charge is twice Sᶻ
 SPIN = Leg(U1, [1, -1])
-CHANNELS = Leg(U1, [0, 2, -2, 0, 0])  # of the Heisenberg operator: what each has added to a state
 
 # By exact diagonalisation, for each number of sites.
 HEISENBERG_ENERGIES = {
@@ -35,11 +34,6 @@ def mpo(bond_terms, site_term):
     for channel, (a, b) in enumerate(bond_terms, 1):
         tensor[0, channel], tensor[channel, -1] = a, b
     return tensor, np.eye(size)[0], np.eye(size)[-1]
-
-
-def heisenberg_mpo():
-    """Σ S·S, with S = σ/2."""
-    return mpo([(RAISE / 2, RAISE.T), (RAISE.T / 2, RAISE), (Z / 4, Z)], 0 * ONE)
 
 
 def ising_mpo(field):

@@ -1,23 +1,16 @@
 """A quench of the XXZ chain, Σ SˣSˣ + SʸSʸ + Δ SᶻSᶻ, from the Néel state, and its derivative in Δ.
 
-The evolution is two-site TDVP: Haegeman, Lubich, Oseledets, Vandereycken and Verstraete, Phys. Rev.
-B 94, 165116 (2016). The same code runs on dense tensors and on those that conserve Sᶻ.
-State tensors have axes [left, spin, right], and environments [ket, operator, bra].
+The evolution is two-site TDVP, on dense tensors or on those that conserve Sᶻ.
 """
 
-from functools import partial
-
 import numpy as np
-from chains import CHANNELS, ONE, RAISE, SPIN, U1, Z, mpo, tensor_maker
 from command_line import Parser, figure, integer, positive, real, report
-from dmrg import grow_left, grow_right, two_site_hamiltonian
 
 import tnad
 import tnad.numpy as tnp
-from tnad.linalg import expm_multiply, split
-from tnad.symmetric import Leg
+from tnad import mps
 
-CUTOFF, TOL = 1e-7, 1e-9  # of the Schmidt values, and of each exponential
+CUTOFF = 1e-7  # of the Schmidt values
 # By exact evolution of 14 sites at Δ = 1: ⟨Sᶻ⟩ on site 7, and its derivative in Δ.
 EXACT = {
     1: (0.139621697705, 0.053596300),
@@ -25,98 +18,24 @@ EXACT = {
     3: (0.016984275093, -0.065967521),
 }
 
-evolve = partial(expm_multiply, hermitian=True, tol=TOL)
+
+def neel_chain(site, length, delta):
+    """The Hamiltonian, and the state ↑↓↑↓…."""
+    bonds, zz = [(i, i + 1) for i in range(length - 1)], site.product("z", "z")
+    terms = [(1.0, site.exchange - zz, bond) for bond in bonds]
+    terms += [(delta, zz, bond) for bond in bonds]
+    sites = [site] * length
+    return mps.hamiltonian(sites, terms), mps.product_state(sites, [i % 2 for i in range(length)])
 
 
-def one_site_hamiltonian(site, left, operator, right):
-    labels = [[1, 2, -1], [1, 3, 4], [2, 5, -2, 3], [4, 5, -3]]
-    return tnad.ncon([left, site, operator, right], labels)
-
-
-def evolve_pair(first, second, left, operator, right, dt, chi, pad):
-    """Two sites a time dt later, as isometry, Schmidt values, isometry."""
-    pair = tnad.ncon([first, second], [[-1, -2, 1], [1, -3, -4]])
-    pair = evolve(two_site_hamiltonian, pair, left, operator, operator, right, t=-1j * dt)
-    return split(pair, [0, 1], max_rank=chi, cutoff=CUTOFF, absorb=None, pad=pad)
-
-
-def evolve_site(site, left, operator, right, dt):
-    return evolve(one_site_hamiltonian, site, left, operator, right, t=-1j * dt)
-
-
-COMPILED = tnad.jit(evolve_pair), tnad.jit(evolve_site)
-
-
-class Chain:
-    """It starts as ↑↓↑↓…. Between steps, all sites but the first are isometries."""
-
-    def __init__(self, sites, delta, chi, is_symmetric):
-        # Dense bonds have size χ from the start, filled with zeros, so that jax compiles only once.
-        # Symmetric ones take their sectors from the Schmidt values, which `jit` would hide.
-        self.evolve_pair, self.evolve_site = (
-            (evolve_pair, evolve_site) if is_symmetric else COMPILED
-        )
-        self.truncation = chi, not is_symmetric
-        corner, tensor = np.eye(1 if is_symmetric else chi)[0] + 0j, tensor_maker(is_symmetric)
-
-        def between_bonds(vector, *legs):
-            return tensor(np.einsum("a,b,c", corner, vector, corner), *legs)
-
-        hopping = [(RAISE / 2, RAISE.T), (RAISE.T / 2, RAISE)]
-        free, left_end, right_end = mpo([*hopping, (0 * Z, Z)], 0 * ONE)
-        interaction = mpo([*hopping, (Z / 4, Z)], 0 * ONE)[0] - free
-        operator = tnp.asarray(free, complex) + delta * tnp.asarray(interaction)
-        self.operator = tensor(operator, CHANNELS, CHANNELS.conj(), SPIN, SPIN.conj())
-        self.sz = tensor(Z / 2 + 0j, SPIN, SPIN.conj())
-
-        first, *_, last = bonds = [Leg(U1, [i % 2]) for i in range(sites + 1)]
-        self.state = [
-            between_bonds(ONE[i % 2], bonds[i], SPIN, bonds[i + 1].conj()) for i in range(sites)
-        ]
-        self.lefts = {0: between_bonds(left_end, first.conj(), CHANNELS.conj(), first)}
-        self.rights = {sites - 1: between_bonds(right_end, last, CHANNELS, last.conj())}
-        for i in range(sites - 1, 1, -1):
-            self.rights[i - 1] = grow_right(self.rights[i], self.state[i], self.operator)
-
-    def step(self, dt):
-        """Half of dt from left to right, and half on the way back."""
-        state, lefts, rights, operator = self.state, self.lefts, self.rights, self.operator
-        last = len(state) - 2
-
-        def pair_after(i, time):
-            around = lefts[i], operator, rights[i + 1]
-            return self.evolve_pair(state[i], state[i + 1], *around, time, *self.truncation)
-
-        def rewound(i, site):
-            return self.evolve_site(site, lefts[i], operator, rights[i], -dt / 2)
-
-        for i in range(last):
-            state[i], s, b = pair_after(i, dt / 2)
-            lefts[i + 1] = grow_left(lefts[i], state[i], operator)
-            state[i + 1] = rewound(i + 1, tnp.tensordot(s, b, 1))
-        for i in range(last, -1, -1):
-            a, s, state[i + 1] = pair_after(i, dt if i == last else dt / 2)
-            rights[i] = grow_right(rights[i + 1], state[i + 1], operator)
-            state[i] = rewound(i, tnp.tensordot(a, s, 1)) if i else tnp.tensordot(a, s, 1)
-
-    def magnetisation(self, site):
-        """⟨Sᶻ⟩ on a site, counted from 0."""
-        first, *others = self.state[: site + 1]
-        conj = [False, True]
-        density = tnad.ncon([first, first], [[1, -1, -2], [1, -3, -4]], conj=conj)
-        for a in others:
-            labels = [[1, 2, 1, 3], [2, -1, -2], [3, -3, -4]]
-            density = tnad.ncon([density, a, a], labels, conj=[False, *conj])
-        return tnp.real(tnad.ncon([density, self.sz], [[1, 2, 3, 2], [3, 1]]))
-
-
-def quench(delta, sites, steps, dt, chi, is_symmetric):
+def quench(delta, length, steps, dt, chi, is_symmetric):
     """⟨Sᶻ⟩ on the middle site, at the start and after each step."""
-    chain, middle = Chain(sites, delta, chi, is_symmetric), (sites - 1) // 2
-    found = [chain.magnetisation(middle)]
+    site, middle = mps.spin(0.5, "Sz" if is_symmetric else None), ((length - 1) // 2,)
+    hamiltonian, state = neel_chain(site, length, delta)
+    found = [mps.expectation(state, site.z, middle)]
     for _ in range(steps):
-        chain.step(dt)
-        found.append(chain.magnetisation(middle))
+        state = mps.evolve(hamiltonian, state, dt, 1, chi, cutoff=CUTOFF)
+        found.append(mps.expectation(state, site.z, middle))
     return tnp.stack(found)
 
 

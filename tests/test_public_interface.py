@@ -36,7 +36,7 @@ def test_the_interface_is_as_recorded():
 
 
 def test_nothing_else_looks_public():
-    for module in (tnad, tnad.linalg, tnad.numpy, tnad.symmetric):
+    for module in (tnad, tnad.linalg, tnad.mps, tnad.numpy, tnad.symmetric):
         assert {name for name in vars(module) if name[0] != "_"} == set(module.__all__)
 
 

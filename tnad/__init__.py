@@ -1,6 +1,6 @@
 """Contract tensor networks and differentiate them, on numpy, torch or jax."""
 
-from tnad import linalg, numpy, symmetric
+from tnad import linalg, mps, numpy, symmetric
 from tnad._api.as_backend import looked_up as __getattr__  # noqa: F401
 from tnad._api.conversion import asarray, to_numpy
 from tnad._api.diagonals import diag, diagonal, trace
@@ -17,6 +17,7 @@ from tnad._config import config, get_backend, set_backend
 from tnad._errors import DerivativeError, NetworkError
 from tnad._files.load import load
 from tnad._files.save import save
+from tnad._files.types import saved_as as _saved_as
 from tnad._schedule.search.optimizer import OrderSearch
 from tnad._solvers.fixed_point import fixed_point
 from tnad._solvers.minimize import minimize
@@ -26,6 +27,9 @@ from tnad._transforms.derivatives import grad, jvp, stop_gradient, value_and_gra
 from tnad._transforms.execution import checkpoint, jit, vmap
 from tnad._transforms.hessian import hessian
 from tnad.numpy._indexing import gather, scatter
+
+_saved_as("mps.State")(mps.State)
+_saved_as("mps.Hamiltonian")(mps.Hamiltonian)
 
 __version__ = "0.3.0"
 
@@ -54,6 +58,7 @@ __all__ = [
     "linalg",
     "load",
     "minimize",
+    "mps",
     "ncon",
     "numpy",
     "operator",

@@ -15,6 +15,7 @@ from checks import assert_close
 from scipy.linalg import expm
 
 import tnad
+from tnad import mps
 
 
 @pytest.fixture
@@ -38,18 +39,18 @@ def test_dmrg(errors_of):
 
 @on_numpy
 @pytest.mark.parametrize(
-    ("mpo", "sites", "energy"),
+    ("is_ising", "sites", "energy"),
     [
-        *[(chains.heisenberg_mpo(), *row) for row in chains.HEISENBERG_ENERGIES.items()],
-        (chains.ising_mpo(1.0), 16, -20.016387900485),
-        (chains.ising_mpo(1.0), 32, -40.384313161218),
+        *[(False, *row) for row in chains.HEISENBERG_ENERGIES.items()],
+        (True, 16, -20.016387900485),
+        (True, 32, -40.384313161218),
     ],
 )
-def test_dmrg_reaches_the_known_energies(backend, mpo, sites, energy):
-    chi = 24 if len(mpo[0]) == 3 else 64
-    found, entropies = dmrg.ground_state(dmrg.dense_chain(mpo, sites, chi), chi, 10)
+def test_dmrg_reaches_the_known_energies(backend, is_ising, sites, energy):
+    chain = dmrg.ising_chain(sites, 1.0) if is_ising else dmrg.heisenberg_chain(sites)
+    found, state = mps.dmrg(*chain, 24 if is_ising else 64)
     assert abs(found - energy) < 1e-10
-    assert_close(entropies, entropies[::-1], 1e-6)
+    assert_close(mps.entropies(state), mps.entropies(state)[::-1], 1e-6)
 
 
 @pytest.mark.slow_on_jax
@@ -71,14 +72,37 @@ def test_hubbard_chains(errors_of, sites):
     assert abs(error) < 1e-8
 
 
-@pytest.mark.parametrize(("length", "width"), [(3, 1), (3, 2), (2, 3)])
-def test_free_electrons_fill_the_lowest_levels(length, width):
+@pytest.mark.parametrize(
+    ("length", "width", "electrons", "more"),
+    [(3, 1, 3, ""), (3, 2, 6, ""), (2, 3, 6, ""), (3, 2, 3, "--su2")],
+)
+def test_free_electrons_fill_the_lowest_levels(capsys, length, width, electrons, more):
     def row(count):
         return -2 * np.cos(np.pi * np.arange(1, count + 1) / (count + 1))
 
     levels = np.sort(np.repeat(np.add.outer(row(length), row(width)), 2))
-    found, _ = dmrg.ground_state(hubbard_dmrg.half_filled_chain(length, width, 0.0), 64, 10)
-    assert_close(found, levels[: length * width].sum(), 1e-10)
+    command = f"--length {length} --width {width} -U 0 --filling {electrons / length / width} {more}"
+    with tnad.config(backend="numpy"):
+        hubbard_dmrg.main(command.split())
+    (found,) = re.findall(r"^energy +(\S+)", capsys.readouterr().out, re.M)
+    assert_close(float(found), levels[:electrons].sum(), 1e-10)
+
+
+@pytest.mark.filterwarnings("ignore:dmrg did not converge")
+def test_a_hubbard_run_resumes_from_its_file_and_spares_others(capsys, tmp_path):
+    def first_energy(command):
+        with tnad.config(backend="numpy"):
+            hubbard_dmrg.main(["--state", str(file), *f"--length 3 --chi 8 {command}".split()])
+        return float(re.search(r"energy (\S+)", capsys.readouterr().out)[1])
+
+    file = tmp_path / "state.npz"
+    assert first_energy("--sweeps 3") > first_energy("--sweeps 1") + 1e-4
+    saved = file.read_bytes()
+    for other in ("--su2", "--filling 0.5", "--length 2"):
+        with pytest.raises(SystemExit):
+            first_energy(other)
+        assert "holds no state with this size" in capsys.readouterr().err
+    assert file.read_bytes() == saved
 
 
 @pytest.mark.slow_on_torch

@@ -1,0 +1,169 @@
+"""Making, changing, evolving, measuring and saving states."""
+
+from functools import reduce
+
+import numpy as np
+import pytest
+from checks import assert_close
+from mps_cases import (
+    SITES,
+    embedded,
+    heisenberg,
+    hubbard,
+    lattice,
+    matrix_of,
+    mean,
+    random_matrix,
+    vectors_of,
+)
+from scipy.linalg import expm
+
+import tnad
+import tnad.numpy as tnp
+from tnad import mps
+
+CHARGES = {"dense spin": None, "spin, SU2": 2, "electron, Sz": (3, 1), "electron, SU2": (3, 1)}
+
+
+@pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
+@pytest.mark.parametrize("kind", CHARGES)
+def test_measurements(backend, kind):
+    sites, rng = [SITES[kind]] * 4, np.random.default_rng(0)
+    state, other = (mps.random_state(sites, CHARGES[kind], seed) for seed in (0, 1))
+    gate, matrix = random_matrix(sites[0], 2, rng), random_matrix(sites[0], 2, rng)
+    vectors = embedded(sites, gate, (3, 1)) @ vectors_of(state)
+    state = mps.apply(state, gate, (3, 1))
+    assert_close(vectors_of(state), vectors)
+    assert_close(mps.overlap(state, other), np.vdot(vectors, vectors_of(other)))
+    for x in (matrix, sites[0].exchange):
+        pairs = [
+            [i != j and mean(embedded(sites, x, (i, j)), vectors) for j in range(4)]
+            for i in range(4)
+        ]
+        assert_close(mps.correlations(state, x), pairs)
+    cuts = [vectors.reshape(state.tensors[0].shape[1] ** i, -1) for i in (1, 2, 3)]
+    weights = [np.linalg.svdvals(x / np.linalg.norm(x)) ** 2 + 1e-300 for x in cuts]
+    assert_close(mps.entropies(state), [-p @ np.log(p) for p in weights])
+
+
+@pytest.mark.parametrize("conserve", ["N", "parity"])
+def test_fermions_are_created_and_removed_with_their_signs(conserve):
+    site = mps.fermion(conserve)
+    sites, string = [site] * 4, np.diag([1, -1])
+    state = start = mps.product_state(sites, [1, [0, 3, 4, 0], 0])
+    vector = np.kron(np.kron([0, 1], [0, 0.6, 0.8, 0]), [1, 0])[:, None]
+    assert_close(vectors_of(state), vector)
+    for name, i in [("+", 3), ("-", 1), ("+", 2)]:
+        state = mps.apply(state, site.product(name), (i,))
+        vector = reduce(np.kron, [string] * i + [site.product(name), np.eye(2 ** (3 - i))]) @ vector
+        assert_close(vectors_of(state), vector)
+    odd = site.product("+", "-", "-")
+    assert_close(
+        vectors_of(mps.apply(state, odd, (1, 3, 0))), embedded(sites, odd, (1, 3, 0)) @ vector
+    )
+    assert mps.overlap(start, state) == 0
+
+
+@pytest.mark.slow_on_jax
+def test_one_site_is_measured_everywhere_and_samples_follow_the_weights(backend):
+    site = mps.electron()
+    state = mps.random_state([site] * 3, (3, 1), seed=0)
+    vector = vectors_of(state)[:, 0]
+    expected = [mean(embedded([site] * 3, site.double, (i,)), vector) for i in range(3)]
+    assert_close(mps.expectation(state, site.double), expected)
+    drawn = mps.sample(state, 20_000, seed=0) @ [16, 4, 1]
+    assert_close(np.bincount(drawn, minlength=64) / len(drawn), vector**2, 0.01)
+    assert mps.sample(state, seed=0).shape == (3,)
+
+
+@pytest.mark.slow_on_jax
+def test_a_differentiated_matrix_keeps_the_slopes_of_its_zeros(backend):
+    site = mps.spin()
+    state, xy = mps.random_state([site] * 3, seed=0), site.product("x", "z")
+
+    def measured(x):
+        matrix = tnp.asarray(site.product("z", "z")) + x * tnp.asarray(xy)
+        return mps.correlations(state, matrix)[2, 0] + mps.overlap(
+            state, mps.apply(state, matrix, (2, 0))
+        )
+
+    assert_close(
+        tnad.grad(measured)(0.0),
+        2 * mean(embedded([site] * 3, xy, (2, 0)), vectors_of(state)),
+        1e-7,
+    )
+
+
+def test_a_charge_far_from_even_filling_is_reached():
+    sites = [mps.boson(3)] * 20 + [
+        mps.Site(tnad.symmetric.Leg(mps.boson(1).leg.symmetry, [0]))
+    ] * 60
+    assert (mps.sample(mps.random_state(sites, 60, seed=0))[:20] == 3).all()
+
+
+@pytest.mark.parametrize("conserve", ["Sz", "SU2"])
+def test_cooling_keeps_the_norm_and_the_signs(conserve):
+    site = mps.electron(conserve)
+    sites, hamiltonian = hubbard(site, [(0, 1), (1, 3), (0, 2), (2, 3)])
+    terms = [(-1, site.hopping, x) for x in [(0, 1), (1, 3), (0, 2), (2, 3)]]
+    matrix = matrix_of(sites, terms + [(4, site.double, (i,)) for i in range(4)])
+    start = mps.random_state(sites, (3, 1), seed=0)
+    cooled = mps.evolve(hamiltonian, start, -0.5j, 1, 64)
+    assert_close(vectors_of(cooled), expm(-0.5 * matrix) @ vectors_of(start))
+    assert cooled.tensors[0].dtype == float
+
+
+def test_a_norm_beyond_the_range_of_floats():
+    sites, hamiltonian = heisenberg(mps.spin(), lattice(2, 1))
+    cooled = mps.evolve(hamiltonian, mps.product_state(sites, [0, 1]), -2000j, 20, 2)
+    assert_close(mps.expectation(cooled, hamiltonian), -0.75)
+    assert_close(cooled.log_norm, 1500 - np.log(2) / 2)
+
+
+@pytest.mark.slow_on_torch
+@pytest.mark.slow_on_jax
+def test_a_particle_hops_over_sites_in_a_long_chain(backend):
+    """Bonds of 3 states are too small for complete bases, and no term joins two neighbours."""
+    site, length = mps.fermion(), 8
+    hops = np.diag(np.linspace(1, 2, length - 3), 3) + np.diag([0.7], 7)
+    terms = [(c, site.hopping, pair) for pair, c in np.ndenumerate(hops) if c]
+    start = mps.product_state([site] * length, np.eye(length, dtype=int)[4])
+    state = mps.evolve(mps.hamiltonian([site] * length, terms), start, 1.0, 2, 3)
+    assert_close(
+        mps.expectation(state, site.number), abs(expm(-1j * (hops + hops.T))[4]) ** 2, 3e-4
+    )
+    assert max(state.bonds) <= 3
+
+
+@pytest.mark.slow_on_torch
+@pytest.mark.slow_on_jax
+def test_a_truncated_evolution_has_all_its_derivatives(backend):
+    """The coefficients of a term and of its adjoint are separate arguments."""
+    site = mps.spin()
+    sites, flip = [site] * 4, site.product("+", "z")
+
+    def measured(c, conjugate, time, angle):
+        terms = [(1.0, site.exchange, (i, i + 1)) for i in range(3)]
+        terms += [(c, flip, (3, 0)), (conjugate, flip.T, (3, 0))]
+        start = mps.product_state(sites, [0, 1, tnp.asarray([1.0, angle]), 1])
+        return mps.expectation(
+            mps.evolve(mps.hamiltonian(sites, terms), start, time, 1, 3), site.z
+        )[1]
+
+    point, direction = np.array([0.0, 0.0, 0.5, 0.3]), np.array([1.0, 1.0, 0.4, -0.6])
+    gradient = tnad.to_numpy(tnad.grad(lambda x: measured(*x))(point))
+    up, down = (measured(*(point + x * direction)) for x in (1e-4, -1e-4))
+    assert_close(gradient @ direction, (up - down) / 2e-4, 1e-6)
+
+
+@pytest.mark.slow_on_jax
+def test_containers_are_saved_and_transformed(backend, tmp_path):
+    sites, hamiltonian = hubbard(mps.electron("SU2"), lattice(2, 1))
+    state = mps.evolve(hamiltonian, mps.random_state(sites, (2, 0), seed=0), -0.1j, 1, 4)
+    tnad.save(tmp_path / "run.npz", (state, hamiltonian))
+    loaded = tnad.load(tmp_path / "run.npz")
+    assert loaded[0].tensors == state.tensors and loaded[1] == hamiltonian
+    assert_close(tnad.jit(mps.expectation)(*loaded), mps.expectation(state, hamiltonian))
+    gradient = tnad.grad(lambda x: mps.overlap(x, x))(state)
+    assert_close(gradient.log_norm, 2 * mps.overlap(state, state))

@@ -1,0 +1,221 @@
+"""Two-site DMRG, with the perturbed density matrix of White, Phys. Rev. B 72, 180403 (2005)."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable
+
+from tqdm.auto import tqdm
+
+import tnad
+import tnad.numpy as tnp
+from tnad.linalg import eigs, split
+from tnad.mps._chain import (
+    Array,
+    Hamiltonian,
+    State,
+    epsilon,
+    joined,
+    left_canonical,
+    normalised,
+    sandwich,
+    total_charge,
+)
+from tnad.mps._checks import check_counts, without_derivative
+from tnad.mps._hamiltonian import root_mean_square
+from tnad.mps._measurements import expectation, overlap
+from tnad.mps._sweep import (
+    SMALL,
+    Sweep,
+    check_problem,
+    complete_basis,
+    coordinates,
+    twisted,
+    two_site_hamiltonian,
+)
+
+_NO_DERIVATIVE = (
+    "dmrg gives the first derivative of its energy by the Hamiltonian, and none of its state. "
+    "Use finite differences, or tnad.stop_gradient to hold the state fixed"
+)
+
+
+def dmrg(
+    hamiltonian: Hamiltonian,
+    state: State,
+    max_bond: int,
+    orthogonal_to: Iterable[State] = (),
+    *,
+    tol: float | None = None,
+    max_sweeps: int = 100,
+    noise: float = 1e-3,
+    on_fail: str = "raise",
+    callback: Callable[[float, State], object] | None = None,
+    progress: bool = False,
+) -> tuple[Array, State]:
+    """The lowest energy with the charge of `state`, and the normalised state that has it.
+
+    The energy has its first derivative by the Hamiltonian. Other derivatives raise.
+
+    Args:
+        hamiltonian: What to minimise.
+        state: Where to start.
+        max_bond: The most states on a bond. Bonds grow to it while that lowers the energy.
+        orthogonal_to: States to avoid, such as the lower ones, to find an excited state.
+        tol: The change of the energy in a sweep at which to stop, as a share of its size. The
+            default is 1e-12, or if that is more, a tenth of what one truncation costs.
+        max_sweeps: The most sweeps, each there and back.
+        noise: The weight, in the first sweeps, of states that the Hamiltonian may come to need.
+        on_fail: "raise", or "warn" to return the last sweep's result.
+        callback: Gets the energy and the state after each sweep.
+        progress: Whether to show a progress bar.
+
+    Raises:
+        RuntimeError: If the energy is still changing after `max_sweeps`.
+    """
+    others = [orthogonal_to] if isinstance(orthogonal_to, State) else list(orthogonal_to)
+    check_problem(hamiltonian, state, max_bond, *others)
+    check_counts(max_sweeps=max_sweeps)
+    if on_fail not in ("raise", "warn"):
+        raise ValueError(f"on_fail must be 'raise' or 'warn', not {on_fail!r}")
+    if not (tol is None or 0 < tol < 1) or not 0 <= noise < 1:
+        raise ValueError(f"tol and noise must lie between 0 and 1, but they are {tol} and {noise}")
+    others = [x for x in others if total_charge(x) == total_charge(state)]
+    search = _Search(*tnad.stop_gradient((hamiltonian, state, others)))
+    rounding = 50 * epsilon(*search.chain.tensors, *hamiltonian.tensors)
+    goal, bond = max(tol or 1e-12, rounding), min(max(SMALL, *state.bonds), max_bond)
+
+    energy, accuracy = math.inf, 1e-2
+    with tqdm(desc="DMRG", unit=" sweeps", disable=not progress) as bar:
+        for _ in range(max_sweeps):
+            energies, norms = search.sweep(bond, accuracy, noise)
+            scale = max(abs(energies[-1]), search.scale)
+            change, energy = abs(energies[-1] - energy) / scale, energies[-1]
+            # The last bond is not truncated. On the others, two sites could reach lower energies.
+            loss = (energy - min(energies)) / scale
+            bar.set_postfix(energy=f"{energy:.12g}", bond=bond, refresh=False)
+            bar.update()
+            if callback:
+                callback(energy, search.state)
+            enough = goal if tol else max(goal, loss / 10)
+            if bond < max_bond and max(loss, (1 - min(norms)) / 100) > max(goal / 100, rounding):
+                bond = min(4 * bond, max_bond)
+            elif change <= enough and not noise:
+                break
+            elif change <= max(100 * loss, goal**0.5):
+                noise = 0
+            accuracy = min(max(1e-6 * change / len(energies), loss, 1e-22) ** 0.5, 1e-2)
+        else:
+            message = (
+                f"dmrg did not converge: in sweep {max_sweeps} the energy, {energy:.12g}, changed "
+                f"by {change:.2g} of its size. Raise max_sweeps or tol, or pass on_fail='warn'"
+            )
+            if on_fail == "raise":
+                raise RuntimeError(message)
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return _with_derivative(hamiltonian, search, others, loss + goal)
+
+
+class _Search:
+    def __init__(self, hamiltonian: Hamiltonian, state: State, others: list[State]) -> None:
+        self.chain = Sweep(normalised(left_canonical(state.tensors)), hamiltonian.tensors)
+        self.others = [Sweep(normalised(left_canonical(x.tensors))) for x in others]
+        self.reach = hamiltonian.reach
+        self.scale = float(root_mean_square(hamiltonian.tensors)) or 1.0
+        for i in range(len(state.tensors) - 2):
+            self._passed(i)
+
+    @property
+    def state(self) -> State:
+        return State(normalised(self.chain.tensors))
+
+    def sweep(self, bond: int, tol: float, noise: float) -> list[list[float]]:
+        """Back and forth. Returns each pair's energy, and its norm after truncation."""
+        chain, energies, norms = self.chain, [], []
+        for _ in range(2):
+            for x in (chain, *self.others):
+                x.turn()
+            for i in range(len(chain.tensors) - 1):
+                energy, pair = self._lowest(i, tol)
+                chain.tensors[i : i + 2] = self._split(i, pair, bond, noise)
+                self._passed(i)
+                energies.append(energy)
+                norms.append(tnp.linalg.norm(chain.tensors[i + 1]))
+        return tnad.to_numpy(tnp.stack(energies + norms)).reshape(2, -1).tolist()
+
+    def _split(self, i: int, pair: Array, bond: int, noise: float) -> tuple[Array, ...]:
+        """With noise the basis also gets states that terms lead to, out of the pair's sight."""
+        if noise and pair.shape[0] * pair.shape[1] <= min(bond, SMALL):
+            basis = complete_basis(pair)
+        elif noise and self.reach > 1:
+            more = _density_matrix(self.chain.channels_on(i, pair))
+            basis = split(_density_matrix(pair) + noise * more, [0, 1], bond, absorb="right")[0]
+        else:
+            return split(pair, [0, 1], bond, absorb="right")
+        return basis, coordinates(basis, pair)
+
+    def _passed(self, i: int) -> None:
+        for x in (self.chain, *self.others):
+            x.passed(i, self.chain.tensors[i])
+
+    def _lowest(self, i: int, tol: float) -> tuple[Array, Array]:
+        avoided = list[Array]()
+        for other in self.others:
+            left, right = other.around(i, 2)
+            labels = [[1, 2, -1], [1, -2, 3], [3, -3, 4], [4, 2, -4]]
+            v = _outside(tnad.ncon([left, *other.tensors[i : i + 2], right], labels), avoided)
+            if (norm := tnp.linalg.norm(v)) > epsilon(v) ** 0.6:
+                avoided.append(_outside(v / norm, avoided))
+        high = 4 * self.scale * len(self.chain.tensors) ** 0.5  # the energy of what is avoided
+
+        def projected(v: Array, *around: Array) -> Array:
+            w = _outside(v, avoided)
+            return _outside(two_site_hamiltonian(w, *around), avoided) + high * (v - w)
+
+        (energy,), (pair,) = eigs(
+            projected if avoided else two_site_hamiltonian,
+            joined(*self.chain.tensors[i : i + 2]),
+            *self.chain.around(i, 2),
+            which="smallest",
+            hermitian=True,
+            tol=tol,
+            krylov_dim=8,
+        )
+        return energy, pair
+
+
+def _outside(v: Array, orthonormal: list[Array]) -> Array:
+    for u in orthonormal:
+        v = v - u * tnp.vdot(u, v)
+    return v
+
+
+def _density_matrix(x: Array) -> Array:
+    """Of the first two legs."""
+    others = range(2, x.ndim)
+    return tnp.tensordot(twisted(x, [], others), tnp.conj(x), [others, others])
+
+
+def _with_derivative(
+    hamiltonian: Hamiltonian, search: _Search, others: list[State], error: float
+) -> tuple[Array, State]:
+    """By Hellmann and Feynman, the energy changes to first order as if the state were fixed."""
+    state = search.state
+    energy = expectation(state, hamiltonian)
+    first_order_only = tnad.custom_op(
+        _energy_of_dmrg, lambda g, *_: (g,), lambda t, *_: t[0], lambda shape: shape
+    )
+    energy = first_order_only(energy)
+    for number, other in enumerate(others):
+        constant = State(search.others[number].tensors)
+        if abs(overlap(constant, state)) > 100 * error**0.5:
+            raise ValueError(f"no state with this charge was found orthogonal to state {number}")
+        # The constraint exerts no force if the other state is an eigenstate.
+        force = sandwich(constant.tensors, state.tensors, search.chain.operators)
+        if abs(force) > 10 * error**0.5 * search.scale:
+            energy = energy * without_derivative(overlap(other, state), _NO_DERIVATIVE)
+    fixed = without_derivative(energy, _NO_DERIVATIVE)
+    return energy, State([x * fixed for x in state.tensors])
+
+
+def _energy_of_dmrg(energy: Array) -> Array:
+    return energy

@@ -1,0 +1,124 @@
+"""Two-site TDVP, by Haegeman et al., Phys. Rev. B 94, 165116 (2016), with expanded bonds."""
+
+from functools import partial
+from typing import Any
+
+import tnad.numpy as tnp
+from tnad.linalg import expm_multiply, split
+from tnad.mps._chain import (
+    Array,
+    Hamiltonian,
+    State,
+    checked_norm,
+    epsilon,
+    joined,
+    left_canonical,
+    mirrored,
+)
+from tnad.mps._checks import check_counts
+from tnad.mps._sweep import (
+    SMALL,
+    Sweep,
+    check_problem,
+    complete_basis,
+    coordinates,
+    one_site_hamiltonian,
+    two_site_hamiltonian,
+)
+from tnad.symmetric import Tensor, fuse
+
+
+def evolve(
+    hamiltonian: Hamiltonian,
+    state: State,
+    time: Any,
+    steps: int,
+    max_bond: int,
+    *,
+    cutoff: float = 1e-10,
+) -> State:
+    """exp(−i time H) times the state. It can be differentiated by all three.
+
+    Args:
+        hamiltonian: H.
+        state: Any state, a product state too.
+        time: A real or complex number. `-1j * beta` gives exp(−beta H), and the norm that results.
+        steps: How many to take. The error falls as their square, or faster.
+        max_bond: The most states on a bond.
+        cutoff: Schmidt values under this share of the largest are dropped.
+    """
+    check_problem(hamiltonian, state, max_bond)
+    check_counts(steps=steps)
+    if tnp.shape(time) != () or not 0 < cutoff < 1:
+        raise ValueError(
+            f"time must be one number, and cutoff from 0 to 1, not {time} and {cutoff}"
+        )
+    half = -0.5j * time / steps
+    half = half.real if isinstance(half, complex) and not half.imag else half
+    eps = epsilon(*state.tensors, *hamiltonian.tensors)
+    cutoff, log_norm = max(cutoff, 10 * eps), state.log_norm
+    exponential = partial(expm_multiply, hermitian=True, tol=max(cutoff / 100, eps**0.75))
+    before, chain, after = _without_ends(state, hamiltonian, min(max_bond, SMALL))
+    last = len(chain.tensors) - 1
+
+    def cut(x: Array, i: int, expands: bool) -> Array:
+        """Makes site i an isometry, and returns the rest of `x`."""
+        basis, values, _ = split(x, [0, 1], max_bond, cutoff, absorb=None)
+        if expands and hamiltonian.reach > 1:
+            basis = _expanded(basis, chain.channels_on(i, joined(basis, values)), max_bond, cutoff)
+        chain.tensors[i] = basis
+        chain.passed(i)
+        return coordinates(basis, x)
+
+    for i in range(last):
+        chain.tensors[i + 1] = joined(cut(chain.tensors[i], i, True), chain.tensors[i + 1])
+    for remaining in range(2 * steps - 1, -1, -1):
+        chain.turn()
+        site = chain.tensors[0]
+        for i in range(last):
+            if i:
+                site = exponential(one_site_hamiltonian, site, *chain.around(i, 1), t=-half)
+            pair = joined(site, chain.tensors[i + 1])
+            pair = exponential(two_site_hamiltonian, pair, *chain.around(i, 2), t=half)
+            site = cut(pair, i, remaining > 0)
+        if not last:
+            site = exponential(one_site_hamiltonian, site, *chain.around(0, 1), t=half)
+        norm = checked_norm(tnp.linalg.norm(site))
+        chain.tensors[last], log_norm = site / norm, log_norm + tnp.log(norm)
+    return State([*before, *chain.tensors, *after], log_norm)
+
+
+def _without_ends(
+    state: State, hamiltonian: Hamiltonian, most: int
+) -> tuple[list[Array], Sweep, list[Array]]:
+    """The sites at each end whose bases can be complete, and between them a right-canonical chain.
+
+    On a complete basis the forward and backward steps cancel, so those sites need none.
+    """
+    chain, counts = Sweep(state.tensors, hamiltonian.tensors), []
+    length = len(state.tensors)
+    for limit in (length // 2, (length - 1) // 2):
+        i, tensors = 0, chain.tensors
+        while i < limit and tensors[i].shape[0] * tensors[i].shape[1] <= most:
+            basis = complete_basis(tensors[i])
+            tensors[i : i + 2] = basis, joined(coordinates(basis, tensors[i]), tensors[i + 1])
+            chain.passed(i)
+            i += 1
+        counts.append(i)
+        chain.turn()
+    a, b = counts[0], length - counts[1]
+    middle = mirrored(left_canonical(mirrored(chain.tensors[a:b])))
+    beyond = chain.environments[a], chain.environments[b]
+    return chain.tensors[:a], Sweep(middle, hamiltonian.tensors[a:b], beyond), chain.tensors[b:]
+
+
+def _expanded(basis: Array, more: Array, max_bond: int, cutoff: float) -> Array:
+    """The basis, and the states to which the left parts of the terms lead from it.
+
+    Without them, two sites cannot see what a term does that reaches past them.
+    """
+    rank = basis.shape[2]
+    most = min(rank + max(rank, SMALL), max_bond + max(max_bond // 4, 4))
+    more = fuse(more, [2, 3]) if isinstance(more, Tensor) else more.reshape(*more.shape[:2], -1)
+    more = more - joined(basis, coordinates(basis, more))
+    return split(tnp.concatenate([basis, more / 2], 2), [0, 1], most, cutoff, absorb="right")[0]
