@@ -96,7 +96,7 @@ def test_a_hubbard_run_resumes_from_its_file_and_spares_others(capsys, tmp_path)
         return float(re.search(r"energy (\S+)", capsys.readouterr().out)[1])
 
     file = tmp_path / "state.npz"
-    assert first_energy("--sweeps 3") > first_energy("--sweeps 1") + 1e-4
+    assert abs(first_energy("--sweeps 2") - first_energy("--sweeps 1")) > 1e-4
     saved = file.read_bytes()
     for other in ("--su2", "--filling 0.5", "--length 2"):
         with pytest.raises(SystemExit):

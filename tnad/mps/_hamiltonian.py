@@ -5,9 +5,7 @@ are yet to begin, and one more for the sum of those that have ended. A term gets
 where it ends. So the channels depend on the matrices alone, and a zero keeps its derivative.
 """
 
-import cmath
 from collections.abc import Iterable, Sequence
-from numbers import Number
 from typing import NamedTuple
 
 import numpy as np
@@ -99,7 +97,11 @@ def _read(legs: list[Space], terms: Iterable[Term]) -> tuple[Array, list[float],
                 raise TypeError("a term is a tuple (coefficient, matrix, positions)")
             c, given, positions = term[0], term[1], checked_positions(term[2], len(legs))
         with naming(f"term {number}, on sites {positions}"):
-            if not (cmath.isfinite(c) if isinstance(c, Number) else getattr(c, "shape", 0) == ()):
+            if not (
+                np.isfinite(c)
+                if isinstance(c, int | float | complex)
+                else getattr(c, "shape", 0) == ()
+            ):
                 raise ValueError(f"the coefficient must be one finite number, not {c!r}")
             if not is_constant(given):
                 advice = f"term {number} has no derivative by its matrix; vary its coefficient"
@@ -143,7 +145,8 @@ def _channels(legs: list[Space], strings: list[_String]) -> tuple[list[Array], l
     # The left parts in the basis of the channels. Strings that begin alike share one.
     start = one(legs_of(strings[0].factors[0])[0])
     parts: dict[tuple, Array] = {(): start}
-    waiting, channels, ends = {0: ()}, [], []
+    waiting: dict[int, tuple] = {0: ()}
+    channels, ends = [], []
     for i, leg in enumerate(legs):
         grown, ending = {}, {}
         for number, k in acting[i]:

@@ -97,7 +97,7 @@ def apply(state: State, matrix: Any, positions: Iterable[int]) -> State:
 
 def _on_run(entry: Any, legs: list[Space]) -> Array:
     """A unit tensor [left, sites…, right] on as many of these sites as the entry fills."""
-    sizes = [getattr(leg, "dim", leg) for leg in legs[:64]]
+    sizes = [leg.dim if isinstance(leg, Leg) else leg for leg in legs[:64]]
     if isinstance(entry, Integral) or getattr(entry, "shape", None) == ():
         if entry not in range(sizes[0]):
             raise ValueError(f"there is no state {entry}, as they are 0 to {sizes[0] - 1}")
