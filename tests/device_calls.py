@@ -95,6 +95,8 @@ CALLS = {
     "stripped slices": lambda x: unstripped(
         tnad.ncon([x, HOST, x], RING, strip_exponent=True, memory_limit=1500)
     ),
+    "log semiring": lambda x: tnad.einsum("ij,jk->i", tnp.real(x), HOST, semiring="log"),
+    "max-plus": lambda x: tnad.ncon([tnp.real(x), HOST, HOST], CHAIN, semiring="max-plus"),
     "trace": tnad.trace,
     "diag": lambda x: tnad.diag(tnad.diagonal(x, 1)),
     "gather": lambda x: tnad.gather(x, [3, -1, 0], 1),

@@ -42,6 +42,8 @@ class Toy:
 
 
 def unwrapped(x):
+    if isinstance(x, list):
+        return list(map(unwrapped, x))
     return x.values if isinstance(x, Toy) else x
 
 

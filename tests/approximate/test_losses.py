@@ -178,7 +178,7 @@ def test_an_exact_order_loses_nothing_to_underflow(backend, case):
 )
 def test_a_value_out_of_range_names_the_option(backend, dtype, factor, error):
     tensors, labels = random_network(grid_edges(7, 7), 3, dtype, low=0)
-    with pytest.raises(error, match=f"range of {dtype}; pass strip_exponent=True"):
+    with pytest.raises(error, match=f"range of {dtype}; pass strip_exponent=True.*semiring=.log"):
         tnad.approximate([factor * x for x in tensors], labels, 2)
 
 

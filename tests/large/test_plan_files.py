@@ -79,7 +79,7 @@ def test_a_file_saved_again_by_an_editor(tmp_path, content):
         (b"\x80\x04\x95 a pickle", "not JSON"),
         ("[" * 100_000, "not JSON"),
         ("[1, 2]", "not written by Plan.save"),
-        (TEXT.replace('"version": 1', '"version": 2'), "version 2 .* upgrade"),
+        (TEXT.replace('"version": 1', '"version": 3'), "version 3 .* upgrade"),
         (TEXT.replace("false", "true", 1), "checksum"),
     ],
     ids=["empty", "cut", "binary", "nested", "other", "newer", "edited"],

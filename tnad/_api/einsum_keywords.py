@@ -67,7 +67,7 @@ def _contract(
     if out is not None:
         _refuse_if_unwritable(backend, arrays)
     if dtype is None:
-        working = backend.result_dtype(arrays)
+        working = backend.result_dtype([*arrays, 1.0] if options.get("semiring") else arrays)
     else:
         working, read, notation = name_of_dtype(dtype), read_wrapping, (read, notation)
     operands = []

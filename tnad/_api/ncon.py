@@ -47,8 +47,8 @@ def ncon(
         check_indices: Has no effect: a network is always checked, once.
         conj: For each tensor, whether to conjugate it.
         hyper: Allow a positive label on any number of axes, and a negative one on several.
-        **options: `optimize`, `memory_limit`, `strip_exponent`, `executor`, `progress` and
-            `backend`, and the keywords of other packages' `ncon`.
+        **options: `optimize`, `memory_limit`, `strip_exponent`, `semiring`, `executor`,
+            `progress` and `backend`, and the keywords of other packages' `ncon`.
 
     Returns:
         A new array of the backend.

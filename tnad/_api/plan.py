@@ -116,7 +116,8 @@ class Plan:
     def save(self, file: str | PathLike | IO) -> None:
         """Write the plan as JSON, to an open text file or atomically to a path.
 
-        The file holds the network, order, slices, `dtype`, `memory_limit` and `strip_exponent`.
+        The file holds the network, order, slices, `dtype`, `memory_limit`, `strip_exponent` and
+        `semiring`.
         """
         from tnad._schedule.plan_file import SavedPlan, write_plan
 
@@ -129,7 +130,8 @@ class Plan:
         from tnad._schedule.plan_file import read_plan
 
         schedule, dtype, strips = read_plan(file)
-        return Plan(schedule, dtype, {"strip_exponent": True} if strips else {})
+        options = {"strip_exponent": strips, "semiring": schedule.network.semiring}
+        return Plan(schedule, dtype, {name: x for name, x in options.items() if x})
 
 
 class _BlockPlan(Plan):
@@ -212,6 +214,8 @@ def plan(
     settled = current_options(options)
     options.pop("optimize", None)
     if any(isinstance(x, BlockSparse) for x in shapes):
+        if settled.semiring:
+            raise TypeError("a semiring is for dense arrays, not for symmetric ones")
         schedule, structures = checked(read, notation, structures_of(shapes))
         found = ordered(schedule.network, structures, settled.optimize, settled.progress)
         return _BlockPlan(Schedule(found, limit=settled.memory_limit), structures, name, options)

@@ -56,7 +56,8 @@ def in_full(x: Array, exponent: Exponent) -> Array:
         if not log10(limits.tiny) <= magnitude < log10(limits.max):
             raise (OverflowError if magnitude > 0 else FloatingPointError)(
                 f"the result of approximate is near 1e{magnitude:+.0f}, which is out of the range "
-                f"of {dtype}; pass strip_exponent=True to get a mantissa and an exponent"
+                f"of {dtype}; pass strip_exponent=True to get a mantissa and an exponent, or "
+                'give the logarithms of positive weights to ncon with semiring="log"'
             )
     return scaled(x, exponent)
 

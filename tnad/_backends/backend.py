@@ -16,6 +16,7 @@ from tnad import _flags as flags
 from tnad._backends.host import NUMBERS, common_dtype
 from tnad._backends.instructions import Instructions
 from tnad._backends.operation import Array, Arrays, ArrayType, Function, FunctionWithAux, Operation
+from tnad._backends.semirings import in_semirings
 from tnad._config import BACKENDS, restored, settings
 from tnad._kernel.requests import why_absent
 from tnad._planner.device import Device
@@ -93,6 +94,8 @@ class Backend(ABC):
     argsort, ceil, clip, concatenate, diag, eigh, flip, floor, imag, inv, isfinite = _looked_up(11)
     log10, log2, max, maximum, minimum, overwrite, qr, real, sign, sqrt, swapaxes = _looked_up(11)
     abs, where, zeros_like = _looked_up(3)
+    # For semirings.
+    add_at, argmax, exp, log, logaddexp = _looked_up(5)
 
     # Arrays
 
@@ -189,7 +192,8 @@ class Backend(ABC):
         return import_module(BACKENDS["numpy"].module).BACKEND
 
     def table(self, program: Program, mode: Mode, place: Hashable = None) -> Instructions:
-        return self.instructions(self, program, mode, place)
+        kind = in_semirings(self) if program.semiring else self.instructions
+        return kind(self, program, mode, place)
 
     def runner(self, programs: Programs, is_traced: bool) -> Callable:
         """A differentiable function from the tensors to what the programs give."""
@@ -206,6 +210,11 @@ class Backend(ABC):
     def apart(self, x: Array, /) -> Array:
         """`x`, behind a barrier: a compiler that merged two scale factors could overflow."""
         return x
+
+    def in_chunks(self, f: Callable[..., Array], xs: Arrays, width: int) -> Array:
+        """`f(*xs)`, which treats each row alone, for so many rows at a time."""
+        starts = range(0, xs[0].shape[0], width)
+        return self.concatenate([f(*[x[i : i + width] for x in xs]) for i in starts])
 
     def run_sliced(self, sliced: SlicedPass, xs: Arrays) -> Arrays:
         if not sliced.has_executor:

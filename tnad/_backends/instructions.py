@@ -26,6 +26,7 @@ Cuts = Sequence[tuple[int, int, int]]  # an axis from the end, which of the piec
 class Instructions:
     fills = False  # whether copies, casts and sums write in place, in that mode
     view_bytes = 0  # what keeping one view of an array takes, on the host
+    zero: float = 0
 
     def __init__(self, backend: Any, program: Program, mode: Mode, place: Any = None) -> None:
         self.xp, self.program, self.mode, self.place = backend, program, mode, place
@@ -122,7 +123,7 @@ class Instructions:
     # Slices
 
     def zeros(self, instruction: Instruction) -> Call:
-        return Call(partial(self.put, 0), output=Output.LAST_ARGUMENT)
+        return Call(partial(self.put, self.zero), output=Output.LAST_ARGUMENT)
 
     def load(self, instruction: Instruction) -> Call:
         """One slice, summed over any leading axes, cast, and padded if it is a narrow last one."""
@@ -132,7 +133,7 @@ class Instructions:
         def load(source: Array, *rest: Any) -> None:
             part = out = rest[-1]
             if cuts and (source := sliced(source, cuts, rest[0])).shape[len(lone) :] != out.shape:
-                self.put(0, out)
+                self.put(self.zero, out)
                 part = corner(out, source.shape)
             self.put_sum(lone, source, part) if lone else self.put(source, part)
             if conjugates:
@@ -152,6 +153,13 @@ class Instructions:
             return (total, scale) if is_scaled else total
 
         return Call(add)
+
+    def added(self, total: Array, x: Array) -> Array:
+        return self.xp.add(total, x)
+
+    def start_of(self, piece: Any, width: int, size: int) -> Any:
+        """Where a slice begins along its label."""
+        return piece * width
 
     def rescale(self, instruction: Instruction) -> Call:
         """From an array and its factors' scales, to the array brought near 1 and its own scale."""
@@ -188,7 +196,7 @@ class Instructions:
         self.put(self.summed(x, axes, self.xp.dtype_name(out)), out)
 
     def put_add(self, x: Array, out: Array) -> None:
-        self.put(self.xp.add(out, self.xp.astype(x, out.dtype)), out)
+        self.put(self.added(out, self.xp.astype(x, out.dtype)), out)
 
     def largest(self, x: Array) -> float:
         """The largest magnitude of a real or an imaginary part."""

@@ -11,6 +11,7 @@ from operator import itemgetter
 from typing import Any
 
 from tnad._kernel.teams import Team
+from tnad._network.network import BACKTRACKING, LOG, MAX_PLUS
 from tnad._planner.device import XLA_CPU, Device
 from tnad._planner.kernel_costs import Axis, nest, strides_of
 from tnad._program.products import BUFFER_BYTES, Fusion, Product, Window
@@ -30,6 +31,7 @@ _MOST_THREADS = 1 << 16
 _BESIDE_ACCELERATE = 64  # Apple's BLAS has matrix units of its own, and leaves little to gain
 _FAR_BYTES = 2 << 20  # the kernel fetches ahead in so large an array
 _REAL_BYTES = {"float32": 4, "complex64": 4, "float64": 8, "complex128": 8}
+_SEMIRINGS = {None: 0, LOG: 1, MAX_PLUS: 2, BACKTRACKING: 2}  # as in dense/piece.hpp
 _NO_LOOP: Axis = (1, 0, 0, 0)
 _SIZE = itemgetter(0)  # of an axis
 
@@ -132,6 +134,7 @@ def _step(
     work = count * (m * n * k + 8 * (m * k + k * n // (1 + kinds[left]) + m * n))
     return [
         threads_worth(work),
+        _SEMIRINGS[product.semiring],
         kinds[left],
         *(product.conj[left] and kinds[left], product.conj[right] and kinds[right]),
         *(is_far[left], is_far[right], is_far[2], places[left], places[right], places[2]),

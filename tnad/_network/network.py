@@ -11,6 +11,9 @@ Shapes = tuple[Shape, ...]
 # Pairs of nodes to contract. The n tensors are nodes 0..n-1, and pair k makes node n+k.
 Tree = tuple[tuple[int, int], ...]
 
+LOG, MAX_PLUS = SEMIRINGS = "log", "max-plus"
+BACKTRACKING = "max-plus, with the best configuration below each score"
+
 
 @dataclass(frozen=True)
 class Network:
@@ -30,6 +33,8 @@ class Network:
     environments: tuple[int, ...] = ()
     # Whether integers may wrap around on overflow, rather than raise.
     wraps: bool = False
+    # Which product and sum take the place of the ordinary ones, if any.
+    semiring: str | None = None
     # What the user called each label: for display only.
     names: tuple[Hashable, ...] = field(default=(), compare=False)
 

@@ -198,7 +198,7 @@ def _seen_through(
     window: Window, product: Product, is_complex: Sequence[bool]
 ) -> tuple[Sequence[Factor], list[int], Sequence[int], list[list[Labels]]]:
     """The factors, extents and sizes of a product's part, and its groups of labels."""
-    (orders, sizes, _), widths = product, window.widths
+    (orders, sizes, *_), widths = product, window.widths
     factors, groups = _structure(orders, tuple(is_complex))
     if widths:
         labels = list(map(frozenset, orders))

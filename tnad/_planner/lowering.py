@@ -41,7 +41,8 @@ class Builder:
 
     def program(self, arguments: Sequence[int], results: Sequence[View], start: int = 0) -> Program:
         instructions = tuple(self.instructions[start:])
-        return Program(self.registers, tuple(arguments), instructions, tuple(results))
+        program = Program(self.registers, tuple(arguments), instructions, tuple(results))
+        return program._replace(semiring=self.network.semiring)
 
     def window(self, x: View, given: Labels, labels: Labels) -> View:
         """A register with an axis for each distinct label: first any others, and then these."""
@@ -173,6 +174,7 @@ class Lowering(Builder):
     def kernel_product(self, a: Value, b: Value, order: Labels) -> Value:
         core = self.core
         product = renumbered((a.order, b.order, order), core.sizes, (a.is_conj, b.is_conj))
+        product = product._replace(semiring=core.semiring)
         operands = tuple([View(x.register, (core.size(x.order),), (0,)) for x in (a, b)])
         shape = core.shape(order) if len(order) <= _FEW_AXES else (core.size(order),)
         target = self.new(shape, self.type_made_of(operands))

@@ -14,6 +14,7 @@ from tnad._program.types import itemsize_of, real_dtype
 _USUAL_BUFFER, SLICE_BUFFER = 8192, 512
 _BOOKKEEPING = 16384  # of Python's own objects
 _RECORD = 1024  # what a framework keeps about an array
+_PER_TERM = 40  # bytes: five temporaries of doubles, or of positions
 _SMALL_ENTRIES = 1 << 24
 _KERNEL_SLACK = 1 << 27
 
@@ -49,7 +50,7 @@ def whole_peak(network: Network, device: Device, dtype: str) -> int:
     programs = Programs(network, (dtype,) * len(network.inputs), dtype)
     program = programs.value(device)
     nbytes = peak_bytes(program, place(program) if programs.is_large else None)
-    nbytes += _buffers(program) * itemsize_of(dtype) + _handed_on(program)
+    nbytes += _buffers(program) * itemsize_of(dtype) + _handed_on(program) + _terms(program)
     return nbytes + min(_BOOKKEEPING, nbytes // 16)
 
 
@@ -69,13 +70,26 @@ def sliced_peak(program: Program) -> int:
     working = arrays - sum(x.nbytes for x in results)
     overhead = 3 * SLICE_BUFFER * itemsize_of(results[0].dtype) + _BOOKKEEPING
     overhead += _RECORD * (len(program.arguments) + 2 * len(results))
-    return arrays + _handed_on(program) + min(overhead + working // 64, working)
+    return arrays + _handed_on(program) + _terms(program) + min(overhead + working // 64, working)
 
 
 def _buffers(program: Program) -> int:
     """The entries in numpy's buffers."""
     spreads = [x.target for x in program.instructions if x.kind in ("multiply", "conj", "sum")]
     return 2 * min(max((prod(view.shape) for view in spreads), default=0), _USUAL_BUFFER)
+
+
+def _terms(program: Program) -> int:
+    """The most bytes that an instruction in a semiring holds beside its registers."""
+    most = 0
+    for x in program.instructions if program.semiring else ():
+        if x.kind in ("matmul", "multiply", "sum", "embed", "backtrack"):
+            most = max(most, *(prod(view.shape) for view in (*x.operands, x.target)))
+        elif x.kind == "add":
+            most = max(most, prod(x.operands[1].shape) // 2)
+        elif x.kind == "load" and (lone := x.operands[0].seen[: -len(x.target.axes) or None]):
+            most = max(most, prod(lone) * prod(x.target.shape))
+    return most * _PER_TERM
 
 
 def _handed_on(program: Program) -> int:

@@ -12,10 +12,11 @@ from math import inf, prod
 from typing import NamedTuple
 
 from tnad._network.cuts import Cuts, one_slice, piece_counts
-from tnad._network.network import Labels, Network
+from tnad._network.network import BACKTRACKING, Labels, Network
 from tnad._network.reduction import core_of
 from tnad._planner.device import Device
 from tnad._planner.layout import lay_out
+from tnad._planner.layout.steps import Layout
 from tnad._planner.lowering import Lowering
 from tnad._planner.programs import usable
 from tnad._planner.rescaling import rescaled
@@ -68,7 +69,8 @@ def result_entries(network: Network, wanted: Iterable[int]) -> int:
 
 def sliced_program(network: Network, cuts: Cuts, task: Task) -> Program:
     """The network is ordered, and has at least two tensors."""
-    program = _Staging(network, cuts, task).staged()
+    kind = _Backtracking if network.semiring == BACKTRACKING else _Staging
+    program = kind(network, cuts, task).staged()
     return rescaled(program, task.is_scaled) if task.strips else program
 
 
@@ -158,6 +160,25 @@ class _Staging(Lowering):
         total = self.cast(total, self.task.dtypes[slot])
         labels = self.given[slot] if self.task.device.writes_in_place else self.labels[slot]
         return self.spread(total, labels, self.given[slot])
+
+
+class _Backtracking(_Staging):
+    """The result has a leading axis, for each entry's score and then its value of each label."""
+
+    def __init__(self, network: Network, cuts: Cuts, task: Task) -> None:
+        self.rows = rows = len(network.sizes)
+        super().__init__(replace(network, sizes=(*network.sizes, 1 + rows)), cuts, task)
+        self.given = (*self.given[:-1], (rows, *self.given[-1]))
+        self.labels = (*self.labels[:-1], (rows, *self.labels[-1]))
+
+    def forward(self, core: Network, layout: Layout, tensors: Sequence[int]) -> View:
+        scores = super().forward(core, layout, tensors)
+        nodes = [self.used[node] for node in range(len(self.used))]
+        arrays = [View(x.register, (core.size(x.order),), (0,)) for x in nodes]
+        cuts = [(label, self.network.sizes[label]) for label, _ in self.cuts]
+        how = replace(core, sizes=core.sizes[: self.rows]), [x.order for x in nodes], cuts
+        target = self.new(core.shape(self.labels[-1]), self.dtype)
+        return self.run("backtrack", [scores, *arrays, *[self.pieces] * bool(cuts)], target, how)
 
 
 class _Stages:

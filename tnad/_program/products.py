@@ -15,6 +15,7 @@ class Product(NamedTuple):
     orders: tuple[Labels, ...]  # of the two operands and the result, with labels from 0 up
     sizes: tuple[int, ...]
     conj: tuple[bool, bool]
+    semiring: str | None = None
 
     def entries(self, array: int) -> int:
         return prod(map(self.sizes.__getitem__, self.orders[array]))

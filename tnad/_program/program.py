@@ -92,6 +92,7 @@ class Program(NamedTuple):
     results: tuple[View, ...]
     saved: tuple[int, ...] = ()  # returned after the results, for the backward pass
     loop: Loop | None = None
+    semiring: str | None = None
 
     def are_complex(self, instruction: Instruction) -> list[bool]:
         return [self.registers[view.register].is_complex for view in instruction.operands]

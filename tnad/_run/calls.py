@@ -123,7 +123,8 @@ def schedule_for(
     def make() -> Schedule:
         found = read(notation, shapes)
         if isinstance(found, Schedule):
-            return found
+            return found._replace(network=replace(found.network, semiring=options.semiring))
+        found = replace(found, semiring=options.semiring) if options.semiring else found
         return scheduled(found, dtype, backend_named("numpy").device(), options)
 
     return _schedules.remembered(key, len(shapes) + _ENTRY_WEIGHT, make)
@@ -135,6 +136,8 @@ def _prepare(
     """A runner for these operands, and its weight if it serves all others of their kinds."""
     weight = len(tensors) + _ENTRY_WEIGHT
     if library := library_for(tensors):
+        if options.semiring:
+            raise TypeError(f"a semiring is for dense arrays, not for {library.name} ones")
         if library.name == SYMMETRIC:
             run, of_tables = block_sparse.prepare(read, notation, tensors, options)
             return run, weight + of_tables

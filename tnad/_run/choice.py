@@ -13,6 +13,7 @@ from tnad._program.table import Mode
 from tnad._run.adaptive import adaptive_runner
 from tnad._run.limited import LimitedRunner
 from tnad._run.overflow import exact_runner
+from tnad._run.semirings import SemiringRunner
 from tnad._run.signature import Signature
 from tnad._schedule.options import Options
 from tnad._schedule.schedule import Schedule
@@ -24,6 +25,12 @@ _MANY_TENSORS, _FEW_ENTRIES = 1000, 1 << 12
 
 def make_runner(schedule: Schedule, signature: Signature, options: Options) -> Callable:
     """A function from the backend's own arrays to the result. It must hold no array."""
+    if schedule.network.semiring:
+        return SemiringRunner(schedule, signature, options, _runner)
+    return _runner(schedule, signature, options)
+
+
+def _runner(schedule: Schedule, signature: Signature, options: Options) -> Callable:
     network, limit = schedule.network, options.memory_limit or schedule.limit
     if len(network.output) > _MOST_AXES and network.size(network.output) < 2**_MOST_AXES:
         raise NetworkError(

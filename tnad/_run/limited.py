@@ -1,6 +1,6 @@
 """Decides at each call whether a contraction fits whole, and runs it in slices if not."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from math import inf
 from typing import Any
@@ -22,7 +22,34 @@ from tnad._schedule.schedule import Schedule
 from tnad._schedule.slicing import usable_bytes
 
 
-class LimitedRunner:
+class SlicedRunner:
+    def __init__(self, schedule: Schedule, signature: Signature, options: Options) -> None:
+        self.network, self.signature, self.options = schedule.network, signature, options
+        self.backend, self.given_limit = signature.backend, options.memory_limit or schedule.limit
+        network, dtype = self.network, signature.dtype
+        if options.strip_exponent and not is_inexact(dtype):
+            dtype = self.backend.result_dtype([1.0])
+        # An environment has the result's type, where a gradient has its tensor's.
+        dtypes = [dtype if i in network.environments else t for i, t in enumerate(signature.dtypes)]
+        dtypes += [dtype] * (2 if len(dtypes) == 1 else 1)
+        how = tuple(dtypes), options.strip_exponent, options.progress
+        self.passes = Passes(schedule, *how)
+        # Cuts that were made for the host's memory are of no use on an accelerator.
+        uncut = schedule if self.given_limit else schedule._replace(cuts=())
+        self.passes_on_accelerator = Passes(uncut, *how)
+
+    def contraction(self, tensors: Sequence[Array]) -> SlicedContraction:
+        """The passes for these arrays, under the limit that holds now."""
+        device = self.backend.device(self.backend.place_of(tensors))
+        passes = self.passes if device.is_host else self.passes_on_accelerator
+        # Accelerators raise when they are full, where a host kills the process.
+        limit = self.given_limit or (free_limit(kept_bytes()) if device.is_host else UNLIMITED)
+        executor = self.options.executor and self.options.executor()
+        kind = StrippedContraction if passes.strips else SlicedContraction
+        return kind(passes, self.signature, limit, executor)
+
+
+class LimitedRunner(SlicedRunner):
     """`whole` makes the runner for the contraction in one piece."""
 
     def __init__(
@@ -32,29 +59,16 @@ class LimitedRunner:
         options: Options,
         whole: Callable[[], Callable],
     ) -> None:
-        self.network, self.signature, self.options = schedule.network, signature, options
-        self.backend, self.given_limit = signature.backend, options.memory_limit or schedule.limit
-        network, dtype, self.whole = self.network, signature.dtype, cache(whole)
+        super().__init__(schedule, signature, options)
+        network, self.whole = self.network, cache(whole)
         self.whole_peak = cache(lambda device: whole_peak(network, device, signature.dtype))
         self.recorded_bound = cache(lambda device: recorded_bound(network, device, signature.dtype))
-        if options.strip_exponent and not is_inexact(dtype):
-            dtype = self.backend.result_dtype([1.0])
-        # An environment has the result's type, where a gradient has its tensor's.
-        dtypes = [dtype if i in network.environments else t for i, t in enumerate(signature.dtypes)]
-        dtypes += [dtype] * (2 if len(dtypes) == 1 else 1)
         self.is_large = not surely_fits(network, None)
-        how = tuple(dtypes), options.strip_exponent, options.progress
-        self.passes = Passes(schedule, *how)
-        # Cuts that were made for the host's memory are of no use on an accelerator.
-        uncut = schedule if self.given_limit else schedule._replace(cuts=())
-        self.passes_on_accelerator = Passes(uncut, *how)
 
     def __call__(self, *tensors: Array) -> Any:
-        backend = self.backend
+        backend, contraction = self.backend, self.contraction(tensors)
+        passes, limit = contraction.passes, contraction.limit
         device = backend.device(backend.place_of(tensors))
-        passes = self.passes if device.is_host else self.passes_on_accelerator
-        # Accelerators raise when they are full, where a host kills the process.
-        limit = self.given_limit or (free_limit(kept_bytes()) if device.is_host else UNLIMITED)
         peak = inf if passes.schedule.cuts or passes.strips else self._peak(tensors, device)
         if not limit.is_given and peak > limit.nbytes - kept_bytes() and self.is_large:
             release_workspaces()  # which the limit has counted as free
@@ -62,9 +76,6 @@ class LimitedRunner:
             return self.whole()(*tensors)
         if recorded := tuple([i for i, x in enumerate(tensors) if backend.awaits_gradient(x)]):
             usable_bytes(passes.network, recorded, itemsize_of(passes.dtype), limit)  # may refuse
-        executor = self.options.executor and self.options.executor()
-        kind = StrippedContraction if passes.strips else SlicedContraction
-        contraction = kind(passes, self.signature, limit, executor)
         slots = dict(enumerate(tensors))
         if self.network.environments:
             return self._environments(contraction, slots)

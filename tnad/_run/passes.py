@@ -14,7 +14,7 @@ from tnad._backends.exponents import largest_power
 from tnad._backends.operation import Array, Arrays, ArrayType
 from tnad._backends.selection import backend_named
 from tnad._kernel.requests import KernelMissing
-from tnad._network.network import Network, Shape
+from tnad._network.network import BACKTRACKING, Network, Shape
 from tnad._planner.device import Device
 from tnad._planner.staging import Task, paired, slot_labels
 from tnad._program.interpret import Interpreter
@@ -43,6 +43,8 @@ class Passes:
         self.exponent_shape = _exponent_shape(self.network) if strips else ()
         self.exponent_dtype = "float64" if largest_power(self.dtype) > 100 else "float32"
         self.shapes = [self.network.shape(labels) for labels in slot_labels(self.network)]
+        if self.network.semiring == BACKTRACKING:
+            self.shapes[-1] = (1 + len(self.network.sizes), *self.shapes[-1])
         self.fitted = lru_cache(_REMEMBERED_PASSES)(self._fit)
         self._interpreter = lru_cache(_REMEMBERED_PASSES)(self._bind)
         self._tape = lru_cache(_REMEMBERED_PASSES)(self._record)

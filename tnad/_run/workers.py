@@ -51,7 +51,8 @@ def _loop_alone(program: Program) -> Program:
     made = {loop.pieces, *(view.register for x in instructions for view in x.targets)}
     shared = sorted({register for x in instructions for register in x.reads} - made)
     loop = loop._replace(span=range(len(instructions)))
-    return Program(registers, (sums.register, *shared), tuple(instructions), (sums,), loop=loop)
+    arguments = sums.register, *shared
+    return Program(registers, arguments, tuple(instructions), (sums,), (), loop, program.semiring)
 
 
 def _add(frame: Frame, sums: PartialSums) -> None:

@@ -8,6 +8,7 @@ from operator import index
 from typing import Any, NamedTuple
 
 from tnad._errors import NetworkError
+from tnad._network.network import SEMIRINGS
 from tnad._schedule.limits import Limit, read_limit
 
 
@@ -20,6 +21,7 @@ class Options(NamedTuple):
     executor: weakref.ref | None = None  # weak, as a cache must not keep workers alive
     progress: bool = False
     backend: str | None = None
+    semiring: str | None = None
 
 
 def read_options(given: Mapping[str, Any]) -> Options:
@@ -35,7 +37,18 @@ def read_options(given: Mapping[str, Any]) -> Options:
         _executor(given.get("executor")),
         bool(given.get("progress")),
         given.get("backend"),
+        _semiring(given),
     )
+
+
+def _semiring(given: Mapping[str, Any]) -> str | None:
+    if (semiring := given.get("semiring")) is None:
+        return None
+    if not isinstance(semiring, str) or semiring not in SEMIRINGS:
+        raise ValueError(f'semiring must be "log", "max-plus" or None, not {semiring!r:.80}')
+    if given.get("strip_exponent"):
+        raise TypeError("strip_exponent cannot go with a semiring, whose result needs no exponent")
+    return semiring
 
 
 def _executor(executor: object) -> weakref.ref | None:

@@ -10,11 +10,11 @@ from typing import IO, Any, NamedTuple
 
 from tnad._atomic import replacing
 from tnad._errors import NetworkError
-from tnad._network.network import Network
+from tnad._network.network import SEMIRINGS, Network
 from tnad._schedule.limits import UNLIMITED, Limit
 from tnad._schedule.schedule import Schedule
 
-_FORMAT, _VERSION = "tnad plan", 1
+_FORMAT, _VERSION = "tnad plan", 2
 _DTYPES = {
     *("bool", "bfloat16", "float16", "float32", "float64", "float128"),
     *("complex64", "complex128", "complex256"),
@@ -35,7 +35,7 @@ def write_plan(file: File, plan: SavedPlan) -> None:
     names = network.names or range(len(network.sizes))
     fields = {
         "format": _FORMAT,
-        "version": _VERSION,
+        "version": 2 if network.semiring else 1,  # the oldest that can read it
         "dtype": plan.dtype,
         "labels": [name if type(name) is int else str(name) for name in names],
         "sizes": network.sizes,
@@ -48,6 +48,7 @@ def write_plan(file: File, plan: SavedPlan) -> None:
         "memory_limit": limit and ("unlimited" if limit == UNLIMITED else limit.nbytes),
         "strip_exponent": plan.strip_exponent,
     }
+    fields |= {"semiring": network.semiring} if network.semiring else {}
     fields["checksum"] = checksum(fields)
     lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in fields.items())
     text = "{\n" + ",\n".join(lines) + "\n}\n"
@@ -85,9 +86,9 @@ def _fields(content: str | bytes) -> dict[str, Any]:
         raise NetworkError("it was not written by Plan.save")
     version: Any = fields.get("version")
     _require(_is_count(version) and version >= 1, "version", "a whole number")
-    if version != _VERSION:
+    if version > _VERSION:
         raise NetworkError(
-            f"it has version {version} of the format, and this tnad reads version {_VERSION}; "
+            f"it has version {version} of the format, and this tnad reads up to {_VERSION}; "
             "upgrade tnad"
         )
     return fields
@@ -132,7 +133,9 @@ def _network(fields: Any) -> Network:
     each_once = sorted(chain(*steps)) == list(range(2 * len(inputs) - 2))
     in_time = all(max(pair) < node for node, pair in enumerate(steps, len(inputs)))
     _require(each_once and in_time, "steps", "pairs that join all the tensors into one")
-    return Network(inputs, output, sizes, tuple(conj), steps, names=tuple(names))
+    semiring = fields.get("semiring")
+    _require(semiring in (None, *SEMIRINGS), "semiring", " or ".join(SEMIRINGS))
+    return Network(inputs, output, sizes, tuple(conj), steps, semiring=semiring, names=tuple(names))
 
 
 def _rows(fields: Any, key: str, width: int | None = None) -> Any:

@@ -114,6 +114,11 @@ class JaxBackend(JaxTransforms, JaxDecompositions):
         outputs = [network.inputs[i] for i in network.environments] or [network.output]
         return jax.jit(meshes.partitioned(run, network.inputs, outputs))
 
+    def in_chunks(self, f: Callable[..., Array], xs: Arrays, width: int) -> Array:
+        if width >= len(xs[0]):
+            return f(*xs)
+        return jax.lax.map(lambda rows: f(*[x[None] for x in rows])[0], xs, batch_size=width)
+
     def run_sliced(self, sliced: SlicedPass, xs: Arrays) -> Arrays:
         def on_host(xs: Arrays) -> Arrays:
             pairs = zip(sliced.on_host([np.asarray(x) for x in xs]), sliced.types, strict=True)

@@ -52,21 +52,23 @@ class JaxInstructions(Instructions):
         return jnp.sum(x, axes, wider).astype(dtype)
 
     def zeros(self, instruction: Instruction) -> Call:
-        return Call(jnp.zeros, (instruction.target.shape, self.program.dtype_of(instruction)))
+        return Call(
+            jnp.full, (instruction.target.shape, self.zero, self.program.dtype_of(instruction))
+        )
 
     def load(self, instruction: Instruction) -> Call:
         (cuts, conjugates), shape = instruction.how, instruction.target.shape
         dtype = self.program.dtype_of(instruction)
 
         def load(source: Array, pieces: Sequence[Array] = ()) -> Array:
-            lone, corner = source.ndim - len(shape), _corner(source, cuts, pieces)
+            lone, corner = source.ndim - len(shape), self._corner(source, cuts, pieces)
             x = lax.dynamic_slice(source, corner, source.shape[:lone] + shape).astype(dtype)
             x = self.summed(x, tuple(range(lone)), dtype)
             for axis, cut, width in cuts:
                 if source.shape[axis] % width:  # the overlap was loaded for the slice before
                     steps = lax.broadcasted_iota(corner[axis].dtype, shape, axis % x.ndim)
                     positions = corner[axis] + steps
-                    x = jnp.where(positions >= pieces[cut] * width, x, jnp.zeros_like(x))
+                    x = jnp.where(positions >= pieces[cut] * width, x, jnp.full_like(x, self.zero))
             return x.conj() if conjugates else x
 
         return Call(load)
@@ -81,12 +83,24 @@ class JaxInstructions(Instructions):
                 fall = of_total.exponent - common.exponent
                 total = lax.cond(fall < 0, scaled, lambda y, _: y, varying_like(total, fall), fall)
                 x = scaled(x, of_x.exponent - common.exponent)
-            corner = _corner(total, cuts, rest[0] if cuts else ())
-            x = self.xp.astype(x, total.dtype) + lax.dynamic_slice(total, corner, x.shape)
+            corner = self._corner(total, cuts, rest[0] if cuts else ())
+            x = self.added(
+                lax.dynamic_slice(total, corner, x.shape), self.xp.astype(x, total.dtype)
+            )
             total = lax.dynamic_update_slice(total, x, corner)
             return (total, common) if is_scaled else total
 
         return Call(add)
+
+    def start_of(self, piece: Array, width: int, size: int) -> Array:
+        """A last slice that would stick out overlaps the one before instead."""
+        return jnp.minimum(piece * width, size - width)
+
+    def _corner(self, x: Array, cuts: Cuts, pieces: Sequence[Array]) -> list[Array]:
+        corner = [jnp.zeros((), int)] * x.ndim
+        for axis, cut, width in cuts:
+            corner[axis] = self.start_of(pieces[cut], width, x.shape[axis])
+        return corner
 
     @cached_property
     def gathers(self) -> Gathers:
@@ -103,11 +117,3 @@ def _extremes(x: Array) -> tuple[Array, Array]:
     bits = sizes.view(f"uint{8 * sizes.dtype.itemsize}")  # XLA compares integers more quickly
     least = (bits - 1).min() + 1  # zeros wrap to the top, and back
     return jnp.where(least == 0, jnp.inf, least.view(sizes.dtype)), bits.max().view(sizes.dtype)
-
-
-def _corner(x: Array, cuts: Cuts, pieces: Sequence[Array]) -> list[Array]:
-    """Where a slice starts. A last one that would stick out overlaps the one before instead."""
-    corner = [jnp.zeros((), int)] * x.ndim
-    for axis, cut, width in cuts:
-        corner[axis] = jnp.minimum(pieces[cut] * width, x.shape[axis] - width)
-    return corner

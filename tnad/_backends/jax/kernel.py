@@ -17,10 +17,10 @@ from jax.interpreters import ad, batching, mlir
 
 from tnad._backends.operation import Array, Arrays, of_some
 from tnad._kernel import requests
-from tnad._network.network import Shape
+from tnad._network.network import LOG, Shape
 from tnad._program.products import Fusion, Product
 
-_TARGET = "tnad_product_4"  # compiled programs may be cached: renumber it if requests change
+_TARGET = "tnad_product_5"  # compiled programs may be cached: renumber it if requests change
 
 _product, _fused = Primitive("tnad_product"), Primitive("tnad_fused")
 
@@ -70,11 +70,27 @@ def _one_by_one(*operands: Array, fusion: Fusion, shape: Shape) -> Array:
 
 
 def _in_xla(a: Array, b: Array, product: Product, shape: Shape) -> Array:
+    if product.semiring:
+        return _in_semiring(a, b, product).reshape(shape)
     operands = []
     for x, order, conj in zip((a, b), product.orders, product.conj, strict=False):
         x = jnp.reshape(x, [product.sizes[label] for label in order])
         operands += [jnp.conj(x) if conj else x, order]
     return jnp.einsum(*operands, product.orders[2], precision="highest").reshape(shape)
+
+
+def _in_semiring(a: Array, b: Array, product: Product) -> Array:
+    """XLA is left to fuse the terms with their sum."""
+    (*orders, kept), sizes = product.orders, product.sizes
+    every = [*kept, *(label for label in range(len(sizes)) if label not in kept)]
+    a, b = (
+        x.reshape([sizes[label] for label in order])
+        .transpose([order.index(label) for label in every if label in order])
+        .reshape([sizes[label] if label in order else 1 for label in every])
+        for x, order in zip((a, b), orders, strict=True)
+    )
+    summed = tuple(range(len(kept), len(every)))
+    return (jax.nn.logsumexp if product.semiring == LOG else jnp.max)(a + b, summed)
 
 
 def _result_type(*operands: Any, shape: Shape, **_: object) -> jax.core.ShapedArray:
@@ -114,7 +130,7 @@ def _batch(
         for order, axis in zip(product.orders, (*axes, 0), strict=True)
     ]
     a, b = (x if i is None else jnp.moveaxis(x, i, 0) for x, i in zip(operands, axes, strict=True))
-    batched = Product(tuple(orders), (*product.sizes, size), product.conj)
+    batched = product._replace(orders=tuple(orders), sizes=(*product.sizes, size))
     return _multiply(a, b, batched, (size, *shape)), 0
 
 

@@ -25,6 +25,7 @@ struct alignas(64) Scratch {
 template <class Real, int BYTES, int VECTORS>
 struct Block {
     static constexpr int ROWS = 6, LANES = BYTES / sizeof(Real), PANEL = VECTORS * LANES;
+    static constexpr int VECTOR_BYTES = BYTES;
 
     const Product &product;
     const Real *left, *right;
@@ -42,7 +43,9 @@ struct Block {
             pieces.list_after(*piece, *next);
             const Packed panels(scratch.packed, *piece);
             panels.pack(product, *piece, right);
-            sweep_rows(panels);
+            if (product.semiring == LOG) exponentiate(panels);
+            if (product.semiring < MAX_PLUS) sweep_rows(panels);
+            else sweep_by_terms(panels);
         }
     }
 
@@ -57,11 +60,13 @@ private:
     bool keeps_copy() const { return rows.length * summed.length * sizeof(Real) <= COPIED_BYTES; }
 
     Reading reading() const {
+        const Reading copying = keeps_copy() && piece->columns.start ? KEPT : COPIED;
+        if (product.semiring == LOG) return copying;
         const Index *along = piece->left_summed, depth = piece->summed.length;
         if (std::adjacent_find(along, along + depth, are_apart) == along + depth) return IN_RUNS;
         const Index uses = ceil_div((keeps_copy() ? columns : piece->columns).length, PANEL);
         if (uses < 3 || (uses < 10 && !is_crowded(along, depth))) return LISTED;
-        return keeps_copy() && piece->columns.start ? KEPT : COPIED;
+        return copying;
     }
 
     static bool are_apart(Index offset, Index next) { return next != offset + 1; }
@@ -87,9 +92,54 @@ private:
             const Index rest = rows.length - row;
             height = rest <= ROWS ? rest : rest < 2 * ROWS ? (rest + 1) / 2 : ROWS;
             if (product.left_is_far && how != KEPT) next_left = left_from(row + height, stints);
+            const Index copied = copy.done;
             if (how == COPIED) copy.extend_to(row + height);
+            if (product.semiring == LOG) exponentiate(copy, copied);
             sweep_panels<ROWS>(height, row, panels, how, copy, next_left, next_right);
         }
+    }
+
+    void exponentiate(Array array, Real *entries, Index count) const {
+        using Math = Exponentials<Real, BYTES>;
+        const Real top = product.top[array];
+        Math::along(entries, count, [&](typename Math::Vector &x) { Math::exp(x -= top, HEADROOM<Real>); });
+    }
+
+    void exponentiate(const Packed &panels) const {
+        const Index whole = panels.vectors / VECTORS * VECTORS, rest = panels.vectors - whole;
+        Real *const entries = static_cast<Real *>(panels.memory);
+        exponentiate(RIGHT, entries, whole * panels.depth * LANES);
+        for (Index k = 0; rest && k < panels.depth; k++)
+            exponentiate(RIGHT, entries + (whole * panels.depth + k * VECTORS) * LANES, rest * LANES);
+    }
+
+    // The rows that have been copied since this one.
+    void exponentiate(const Copy &copy, Index row) const {
+        for (Index end; row < copy.done; row = end) {
+            end = min<Index>(copy.done, (row / Copy::RING + 1) * Copy::RING);
+            exponentiate(LEFT, copy.at(row), (end - row) * copy.depth);
+        }
+    }
+
+    // Taking a row twice changes no maximum, so two heights of tile serve all.
+    void sweep_by_terms(const Packed &panels) const {
+        Index row = 0;
+        if (product.semiring == LOG_BY_TERMS)
+            for (; row < rows.length; row++) sweep_tiles<1, LOG_BY_TERMS>(row, panels);
+        for (; rows.length - row > 4; row += ROWS) sweep_tiles<ROWS, MAX_PLUS>(row, panels);
+        for (; row < rows.length; row += 2) sweep_tiles<2, MAX_PLUS>(row, panels);
+    }
+
+    template <int HEIGHT, Semiring SEMIRING>
+    void sweep_tiles(Index row, const Packed &panels) const {
+        Tiles<Real, BYTES, VECTORS, HEIGHT, const Index *, SEMIRING> tiles{
+            {}, {}, piece->left_summed, *piece, product.result_is_far && panels.depth < SHALLOW};
+        for (int r = 0; r < HEIGHT; r++) {
+            const Index at = min(row + r, rows.length - 1);
+            tiles.from[r] = left + scratch.left_row[at], tiles.to[r] = result + scratch.result_row[at];
+        }
+        tiles.multiply_panels(panels, 0, panels.vectors);
+        tiles.multiply_rest(panels);
     }
 
     Copy copy_of_piece() const {

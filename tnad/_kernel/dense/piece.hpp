@@ -5,6 +5,21 @@
 
 #include "simd/lanes.hpp"
 
+// With LOG, tiles multiply the exponentials of the operands. With LOG_BY_TERMS, each term has its own.
+enum Semiring { ORDINARY, LOG, MAX_PLUS, LOG_BY_TERMS };
+
+// Of two entries that tiles have made.
+template <class Real>
+Real sum_of(Real a, Real b, Semiring semiring) {
+    if (semiring < MAX_PLUS) return a + b;
+    const Real top = max(a, b), other = min(a, b);
+    return semiring == MAX_PLUS || other == -INFINITY ? top : top + std::log1p(std::exp(other - top));
+}
+
+// Logarithms become weights of up to 2 to this power, which leaves more range below them.
+template <class Real>
+constexpr int HEADROOM = sizeof(Real) == 8 ? 480 : 44;
+
 // For each position of the batch, result[row, column] = Σ left[row, summed] right[summed, column].
 //
 // In a complex product, the innermost column axis is (real, imaginary), and so is the innermost
@@ -13,6 +28,8 @@ struct Product {
     Axes batch, rows, columns, summed;
     bool is_complex, conj_left, conj_right;
     bool left_is_far, right_is_far, result_is_far;  // too large to be in any cache
+    Semiring semiring = ORDINARY;
+    double top[2] = {};  // of logarithms, by Array: the largest in each operand
 };
 
 constexpr Index MOST_COLUMNS = 512, MOST_SUMMED = 256;

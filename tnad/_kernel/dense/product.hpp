@@ -67,7 +67,8 @@ bool multiply(const Product &product, const Real *left, const Real *right, Real 
         is_done = team.share(ceil_div(entries, ADDED_AT_ONCE), [&](Index task) {
             const Index first = task * ADDED_AT_ONCE, end = min(first + ADDED_AT_ONCE, entries);
             for (Index part = 0; part + 1 < parts.count; part++)
-                for (Index i = first; i < end; i++) result[i] += partial[part * entries + i];
+                for (Index i = first; i < end; i++)
+                    result[i] = sum_of(result[i], partial[part * entries + i], product.semiring);
             return true;
         });
     std::free(partial);

@@ -1,6 +1,7 @@
 // One product, or several fused ones, as requests.py describes them.
 #pragma once
 
+#include "dense/semirings.hpp"
 #include "dense/tiny.hpp"
 
 // These two are in products.py as well.
@@ -13,7 +14,7 @@ struct alignas(64) Buffer {
 
 // In memory it is followed by its axes: batch, rows, columns, summed.
 struct Step {
-    Index most_threads;
+    Index most_threads, semiring;
     Index is_complex, conj_left, conj_right, left_is_far, right_is_far, result_is_far;
     Index place[3];  // by Array: one of the request's arrays, or else ~(offset into the buffer)
     Index counts[4];
@@ -32,11 +33,13 @@ struct Step {
         for (int i = 0; i < 4; axis += counts[i++]) groups[i] = {axis, counts[i]};
         const Product product{groups[0], groups[1], groups[2], groups[3],
                               bool(is_complex), bool(conj_left), bool(conj_right),
-                              bool(left_is_far), bool(right_is_far), bool(result_is_far)};
+                              bool(left_is_far), bool(right_is_far), bool(result_is_far),
+                              Semiring(semiring)};
         Real *at[3];
         for (int i = 0; i < 3; i++) at[i] = place[i] >= 0 ? arrays[place[i]] : buffer + ~place[i];
         // A signal's handler may itself contract, so none is run while the buffer is in use.
         const Team sharing = team.at_most(most_threads, !buffer);
+        if (semiring) return multiply_in_semiring<Tiling>(product, at[LEFT], at[RIGHT], at[RESULT], sharing);
         if (is_tiny(product)) return multiply_tiny(product, at[LEFT], at[RIGHT], at[RESULT], sharing);
         return multiply<Tiling>(product, at[LEFT], at[RIGHT], at[RESULT], sharing);
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dense/panels.hpp"
+#include "simd/exponentials.hpp"
 
 // Stands for the list 0, 1, 2, ... Where threads share a core, even reading a list costs time.
 struct Counting {
@@ -9,7 +10,7 @@ struct Counting {
 };
 
 // Row `r` has from[r][along[k]] in the left operand, and begins at to[r] in the result.
-template <class Real, int BYTES, int VECTORS, int HEIGHT, class Along>
+template <class Real, int BYTES, int VECTORS, int HEIGHT, class Along, Semiring SEMIRING = ORDINARY>
 struct Tiles {
     using Packed = Panels<Real, BYTES, VECTORS>;
     using Vector = typename Packed::Vector;
@@ -41,6 +42,27 @@ struct Tiles {
     }
 
 private:
+    using Math = Exponentials<Real, BYTES>;
+    static constexpr Real ZERO = SEMIRING == ORDINARY ? 0 : -INFINITY;
+
+    static void add_to(Vector &sum, const Vector &term) {
+        if constexpr (SEMIRING == ORDINARY) return void(sum += term);
+        const Vector top = sum > term ? sum : term;
+        Vector rest = (sum < term ? sum : term) - top;
+        if constexpr (SEMIRING == LOG_BY_TERMS) Math::exp(rest), Math::log(rest += 1);
+        sum = SEMIRING == MAX_PLUS ? top : top + rest;
+    }
+
+    // From the largest term to the logarithm of the sum.
+    void soften(Vector &top, const Vector *column, Index depth) const {
+        Vector weight{};
+        for (Index k = 0; k < depth; k++) {
+            Vector term = from[0][along[k]] + column[k * VECTORS] - top;
+            Math::exp(term), weight += term;
+        }
+        Math::log(weight), top += weight;
+    }
+
     void fetch_result(Index vector) const {
 #pragma GCC unroll 4
         for (int v = 0; v < VECTORS; v += 64 / BYTES) {
@@ -58,13 +80,17 @@ private:
 #pragma GCC unroll 8
         for (int r = 0; r < HEIGHT; r++)  // an initialiser can become a slow memset
 #pragma GCC unroll 4
-            for (int v = 0; v < WIDTH; v++) sum[v][r] = Vector{};
+            for (int v = 0; v < WIDTH; v++) sum[v][r] = Vector{} + ZERO;
         const auto add = [&](Index k) {
 #pragma GCC unroll 8
             for (int r = 0; r < HEIGHT; r++)
 #pragma GCC unroll 4
-                for (int v = 0; v < WIDTH; v++)
-                    sum[v][r] += from[r][along[k]] * panel[k * VECTORS + v];
+                for (int v = 0; v < WIDTH; v++) {
+                    const Real x = from[r][along[k]];
+                    const Vector &y = panel[k * VECTORS + v];
+                    if constexpr (SEMIRING == ORDINARY) sum[v][r] += x * y;
+                    else sum[v][r] = sum[v][r] > x + y ? sum[v][r] : x + y;
+                }
         };
         if constexpr (VECTORS > 2) {  // unrolled, so wide a tile would run out of registers
             for (Index k = 0; k < depth; k++) add(k);
@@ -72,6 +98,8 @@ private:
 #pragma GCC unroll 2
             for (Index k = 0; k < depth; k++) add(k);
         }
+        if constexpr (SEMIRING == LOG_BY_TERMS)  // which has a height of 1
+            for (int v = 0; v < WIDTH; v++) soften(sum[v][0], panel + v, depth);
         if (adds) store<true>(sum, vector);
         else store<false>(sum, vector);
     }
@@ -117,7 +145,7 @@ private:
                 for (int r = 0; r < HEIGHT; r++) {
                     Vector entries{};
                     if (ADD) load_lanes(&entries, to[r] + at, mask);
-                    entries = ADD ? entries + sum[r] : sum[r];
+                    put<ADD>(sum[r], reinterpret_cast<Real *>(&entries));
                     store_lanes(&entries, to[r] + at, mask);
                 }
             });
@@ -126,13 +154,14 @@ private:
             const Index at = column[lane];
 #pragma GCC unroll 8
             for (int r = 0; r < HEIGHT; r++)
-                to[r][at] = ADD ? to[r][at] + sum[r][lane] : sum[r][lane];
+                to[r][at] = ADD ? sum_of<Real>(to[r][at], sum[r][lane], SEMIRING) : sum[r][lane];
         }
     }
 
     template <bool ADD>
     static void put(const Vector &sum, Real *at) {
         Vector &entries = *reinterpret_cast<Vector *>(at);
-        entries = ADD ? entries + sum : sum;
+        if (ADD) add_to(entries, sum);
+        else entries = sum;
     }
 };

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cmath>
+#include <cstring>
+#include <limits>
 #include <numeric>
 
 #include "simd/masks.hpp"
@@ -12,6 +14,7 @@
 #pragma clang attribute push(__attribute__((always_inline)), apply_to = function)
 #endif
 #include "dense/block.hpp"
+#include "dense/entries.hpp"
 #ifdef __clang__
 #pragma clang attribute pop
 #endif
@@ -22,14 +25,14 @@ using Narrow = Block<Real, 32, 2>;
 template <class Real>
 using Wide = Block<Real, 64, 4>;
 
-template <class Real>
-__attribute__((target("avx2,fma"), flatten, noinline)) void run(Narrow<Real> block) {
-    block.run();
+template <class Job, std::enable_if_t<Job::VECTOR_BYTES == 32, int> = 0>
+__attribute__((target("avx2,fma"), flatten, noinline)) void run(Job job) {
+    job.run();
 }
 
-template <class Real>
-__attribute__((target("avx512f,fma"), flatten, noinline)) void run(Wide<Real> block) {
-    block.run();
+template <class Job, std::enable_if_t<Job::VECTOR_BYTES == 64, int> = 0>
+__attribute__((target("avx512f,fma"), flatten, noinline)) void run(Job job) {
+    job.run();
 }
 
 // The widest vectors that the kernel can use here, in bytes, or 0.
@@ -46,9 +49,9 @@ using Narrow = Block<Real, 16, 4>;
 template <class Real>
 using Wide = Narrow<Real>;
 
-template <class Real>
-__attribute__((flatten, noinline)) void run(Narrow<Real> block) {
-    block.run();
+template <class Job>
+__attribute__((flatten, noinline)) void run(Job job) {
+    job.run();
 }
 
 inline Index widest_vector() { return 16; }

@@ -21,6 +21,8 @@ def lay_out(
     core: Network, device: Device, is_complex: tuple[bool, ...], wrt: tuple[int, ...] = ()
 ) -> Layout:
     """The layout of an ordered core network, with gradients for the tensors in `wrt`."""
+    if core.semiring and not device.kernel_below:
+        return plain_layout(core)
     if len(core.inputs) > FEW_TENSORS:
         return Search(core, device, is_complex, wrt).run()
     # Similar sizes share a layout, so a sweep whose bonds keep changing rarely needs a search.

@@ -41,7 +41,7 @@ class Search(Nodes):
             given = [next(iter(self.times[x])) for x in (a, b) if x < self.count]
             saves_copy = any(not _adjacent(x, _meeting(x, summed, frozenset())[0]) for x in given)
             fat, is_real = device.kernel_below // parts, not self.is_complex[node]
-            if kernel_costs.suits(batch, m, n, k, fat, saves_copy, is_real):
+            if core.semiring or kernel_costs.suits(batch, m, n, k, fat, saves_copy, is_real):
                 self.in_kernel[node] = search
 
     def run(self) -> Layout:
