@@ -19,6 +19,7 @@ nav:
       - mps.md
       - saving.md
       - large-networks.md
+      - semirings.md
       - approximate.md
       - other-arrays.md
       - migrating.md

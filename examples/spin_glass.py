@@ -2,6 +2,7 @@
 
 Z is one network, with a matrix exp(βJ s s′) on each bond. `tnad.approximate` contracts it with
 its bonds cut (Gray and Chan, 2024), and one gradient of ln Z gives ⟨s s′⟩ on every bond.
+On a small square, `semiring="max-plus"` finds an exact ground state.
 """
 
 from functools import partial
@@ -34,6 +35,19 @@ def solve(couplings, bonds, chi=None):
     return float(value), tnad.to_numpy(correlations)
 
 
+def ground_state(couplings, bonds):
+    """The lowest energy, and spins that have it: the gradient by a field on each, at zero field."""
+    spin, sites = np.array([1.0, -1.0]), [[i + 1] for i in range(np.max(bonds))]
+    pairs = list(couplings[:, None, None] * np.outer(spin, spin))
+
+    def best_score(fields):
+        singles = tnp.unstack(fields[:, None] * tnp.array(spin))
+        return tnad.ncon([*pairs, *singles], bonds + sites, hyper=True, semiring="max-plus")
+
+    score, spins = tnad.value_and_grad(best_score)(np.zeros(len(sites)))
+    return -float(score), tnad.to_numpy(spins)
+
+
 def disorder(shape, options):
     """Bonds, and their βJ: Gaussian, but for the share that is diluted to zero."""
     bonds, rng = lattice(shape), np.random.default_rng(options.seed)
@@ -49,6 +63,12 @@ def check(options):
     print(f"12 × 12 spins at χ = {options.chi}")
     report("ln Z", value, exact, "ncon")
     report("the worst ⟨s s′⟩", correlations[worst], exact_correlations[worst], "ncon")
+    couplings = couplings / options.beta
+    energy, spins = ground_state(couplings, bonds)
+    report(
+        "ground state's energy", energy, -couplings @ spins[np.array(bonds) - 1].prod(1), "spins"
+    )
+    print(*("".join(np.where(row > 0, "↑", "↓")) for row in spins.reshape(12, 12)), sep="\n")
 
 
 def study(shape, options):

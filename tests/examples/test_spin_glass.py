@@ -27,6 +27,9 @@ def test_a_small_cube_equals_the_sum_over_its_states(backend, glass):
     value, correlations = glass.solve(couplings, bonds, 8)
     assert_close(value, np.log(weights.sum()))
     assert_close(correlations, weights @ products / weights.sum())
+    energy, found = glass.ground_state(couplings, bonds)
+    assert_close(energy, -np.max(products @ couplings))
+    assert abs(found @ spins[np.argmax(weights)]) == 12
 
 
 @pytest.mark.slow
