@@ -56,7 +56,7 @@ def placed(tensors, device):
 def check_replay(name, device):
     """Captures a case on a real GPU, and replays it on other values."""
     make, f = CASES[name]
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         host = make()
         expected = f([2 * x for x in host])
     xs, stream, graph = placed(host, device), torch.cuda.Stream(), torch.cuda.CUDAGraph()

@@ -44,7 +44,10 @@ def test_arrays_of_another_framework_are_refused():
     with pytest.raises(TypeError, match="cannot mix jax and torch"):
         tnad.ncon([torch.tensor(S), jax.numpy.asarray(S)], PAIR)
     tnad.ncon([torch.tensor(S), S], PAIR)  # now cached, under other settings
-    with tnad.config(backend="numpy"), pytest.raises(TypeError, match="cut its gradient"):
+    with (
+        tnad.config(backend="numpy", device=None),
+        pytest.raises(TypeError, match="cut its gradient"),
+    ):
         tnad.ncon([torch.tensor(S), S], PAIR)
 
 
@@ -52,7 +55,7 @@ def test_set_backend_is_for_the_process_and_config_for_its_thread():
     with ThreadPoolExecutor(1) as other:
         try:
             tnad.set_backend("torch")
-            with tnad.config(backend="numpy"):
+            with tnad.config(backend="numpy", device=None):
                 assert other.submit(tnad.get_backend).result() == "torch"
                 assert tnad.get_backend() == "numpy"
             assert tnad.get_backend() == "torch"

@@ -27,12 +27,12 @@ def log_z(edges, max_bond, **options):
 
 
 def exact_gradient(couplings, edges):
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         return tnad.grad(ising_log_z)(couplings, edges)
 
 
 def slope(f, x, direction, step=1e-5):
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         return (f(x + step * direction) - f(x - step * direction)) / (2 * step)
 
 
@@ -157,7 +157,7 @@ def test_the_specific_heat(backend, max_bond):
 def test_under_jit_and_vmap(backend):
     edges = grid_edges(6, 7)
     f, batch = log_z(edges, 2), np.stack([couplings_of(edges, 0.3 * i, i) for i in range(2)])
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         values, gradients = zip(*map(tnad.value_and_grad(f), batch), strict=True)
     found = tnad.jit(tnad.vmap(tnad.value_and_grad(f)))(batch)
     assert_close(found[0], np.array(values))

@@ -26,7 +26,7 @@ def lattice(symmetry, sides, dtype=float, sectors=(0, 0, 1, -1), seed=0):
         if site in (0, 5, 10):
             own.append(Leg(symmetry, [1, 0], dual=site == 10))
             row.append(-1 - site // 5)
-        with tnad.config(backend="numpy"):
+        with tnad.config(backend="numpy", device=None):
             x = random(own, charges.get(site, 0), dtype, seed=seed + site)
         tensors.append(x._with(0.4 * x.data + 1))
     return tensors, labels
@@ -39,7 +39,7 @@ def test_any_small_network_equals_the_judge(backend, seed):
     rng = np.random.default_rng(seed)
     symmetry = rng.choice([*BOSONS[:4], *FERMIONS, *FERMIONS])
     count, is_closed = rng.integers(1, 7), rng.random() < 0.4
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         tensors, labels, conj = random_network(rng, symmetry, complex, count, is_closed)
     found = tnad.approximate(tensors, labels, 1000, 1e-15, conj=conj, optimize="greedy")
     expected = tnad.ncon(tensors, labels, conj=conj, backend="numpy")

@@ -76,7 +76,7 @@ def test_the_critical_ising_model_with_spins_as_labels(backend):
     edges = grid_edges(14, 14)
     couplings = np.full(len(edges), 0.44068679350977)
     found = ising_log_z(tnad.asarray(couplings), edges, tnad.approximate, max_bond=12)
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         assert_close(found, ising_log_z(couplings, edges), 1e-11)
 
 

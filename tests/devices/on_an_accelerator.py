@@ -107,6 +107,7 @@ def test_created_arrays_go_to_the_chosen_device(put):
             rng.normal(size=2),
             tnad.einsum("ij,jk", HOST, HOST),
         ]
+        assert tnad.to_numpy([1, 2]).tolist() == [1, 2]
     assert {x.device for x in made} == {put(HOST).device}
 
 

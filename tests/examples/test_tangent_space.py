@@ -15,7 +15,7 @@ import tnad
 
 
 def printed_errors(script, command, capsys):
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         script.main(command.split())
     return np.abs([float(x) for x in re.findall(r"   error (\S+)", capsys.readouterr().out)])
 

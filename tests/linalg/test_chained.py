@@ -88,7 +88,7 @@ def problems(draw, values=VALUES, steps=STEPS, shapes=SHAPES):
 def differences(f, a):
     """The gradient from values alone, to fourth order in the step."""
     found = np.zeros_like(a)
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         for place in np.ndindex(a.shape):
             for unit in [1, 1j][: 1 + np.iscomplexobj(a)]:
                 d = np.zeros_like(a)
@@ -200,7 +200,7 @@ def test_a_circuit_whose_gates_start_at_zero(backend, share, cutoff):
         pytest.skip("jax compiles each shape for seconds")
     rng = np.random.default_rng(1)
     angles = rng.normal(size=len(BONDS)) * (rng.random(len(BONDS)) < share)
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         expected = tnad.grad(by_state_vector)(angles)
     assert is_close(tnad.grad(by_mps)(angles, cutoff), expected)
 

@@ -62,7 +62,7 @@ def test_the_null_spaces_projector_has_its_gradient(backend):
         q = qr(a)[0]
         return -tnp.sum(tnp.real(q @ tnp.conj(q.T)) * weights)
 
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         expected = tnad.grad(by_range)(a)
     assert_close(tnad.jit(tnad.grad(by_null_space))(a), expected)
 

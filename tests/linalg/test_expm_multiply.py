@@ -35,7 +35,7 @@ def check_derivatives(primals, hermitian, tol=1e-9):
     """Both modes, against the derivatives of the dense exponential."""
     rng = np.random.default_rng(5)
     tangents = [random(np.shape(x), np.iscomplexobj(x), rng.integers(99)) for x in primals]
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         dense = partial(by_dense, hermitian=hermitian)
         value, pushed = tnad.jvp(dense, primals, tangents)
         seed = random(value.shape, np.iscomplexobj(value), 7)
@@ -139,7 +139,7 @@ def densely(matvec, v, t):
     "wrapped", [lambda f: f, pytest.param(tnad.jit, id="jit", marks=pytest.mark.slow)]
 )
 def test_closures(backend, argnums, wrapped):
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         expected = tnad.grad(partial(quench, densely), argnums)(0.4, 0.9)
     loss = partial(quench, partial(expm_multiply, hermitian=True))
     assert_close(wrapped(tnad.grad(loss, argnums))(0.4, 0.9), expected, 1e-10)
@@ -151,7 +151,7 @@ def test_closures_in_forward_mode_and_to_second_order(backend):
         loss = partial(quench, evolve, time=0.3)
         return tnad.jvp(loss, (field,), (1.0,))[1], tnad.grad(tnad.grad(loss))(field)
 
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         expected = slopes(densely, 0.4)
     assert_close(tnp.stack(tnad.jit(partial(slopes, expm_multiply))(0.4)), expected, 1e-9)
 

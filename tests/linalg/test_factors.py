@@ -105,7 +105,7 @@ def test_single_precision_stays_single(backend, dtype):
     single = tnad.grad(loss)(like)
     assert tnad.to_numpy(single).dtype == dtype
     like = a
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         double = tnad.grad(loss)(a)
     assert_close(single, double, 1e-3)
 

@@ -143,7 +143,7 @@ def test_a_third_derivative_raises(backend, f, modes):
 
 @pytest.mark.slow_on_jax
 def test_hessian_and_vmap(backend):
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         slope = tnad.grad(approximation)
         expected = (slope(TIED + 1e-6 * W) - slope(TIED - 1e-6 * W)) / 2e-6
     assert_close(tnp.tensordot(tnad.hessian(approximation)(TIED), W), expected, 1e-6)
@@ -205,7 +205,7 @@ def test_jaxs_own_transforms_see_two_orders_through_a_scan():
 
         return jax.lax.scan(body, 0.0, np.ones(2))[0]
 
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         expected = 2 * tnad.grad(tnad.grad(lambda t: approximation(TIED + t * W)))(0.0)
     with tnad.config(backend="jax"):
         assert_close(jax.grad(jax.jit(approximation))(tnad.asarray(TIED)), GRADIENT)

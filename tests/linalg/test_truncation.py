@@ -164,7 +164,7 @@ def test_the_iterative_method_has_the_dense_derivatives(backend, product, a):
 
     found = derivatives("iterative", 3)
     weight = product(a, "iterative")[2]
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         assert_close(found, derivatives("dense", 70), 1e-9)
         assert_close(weight, product(a, "dense")[2])
 

@@ -209,7 +209,7 @@ def test_what_cannot_be_done_is_refused(call, message):
 def test_split_cuts_across_the_sectors(backend, kind, left_axes, how):
     a = random(kind, [0, 1, 1, 0], charge=1, dtype="complex128")
     *parts, info = split(a, left_axes, return_info=True, **how)
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         *dense_parts, dense_info = split(a.to_dense(), left_axes, return_info=True, **how)
 
     left, right = "abc"[: len(left_axes)], "def"[: 4 - len(left_axes)]

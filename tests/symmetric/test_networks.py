@@ -37,7 +37,7 @@ def check_gradient(rng, symmetry, dtype):
     found = tnad.grad(lambda xs: weighed(tnad.ncon(xs, labels, conj=conj)))(tensors)
     masks = [tnad.to_numpy(x) != 0 for x in tensors]
     dense = [tnad.to_numpy(x) for x in tensors]
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         expected = tnad.grad(lambda xs: weighed(judge(xs, legs, labels, conj)))(dense)
     for x, gradient, whole, mask in zip(tensors, found, expected, masks, strict=True):
         assert (gradient.legs, gradient.charge) == (x.legs, x.charge)

@@ -53,7 +53,7 @@ def check_gradient(rng, symmetry, dtype):
     tensors, labels, conj = random_network(rng, symmetry, dtype)
     gradient = tnad.grad(lambda xs: weighed(tnad.ncon(xs, labels, conj=conj)))
     found = gradient(tensors)
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         tensors, found = ([*map(on_numpy, xs)] for xs in (tensors, found))
         twins = [abelian(x) if symmetry.parity else tnad.to_numpy(x) for x in tensors]
         for x, own, whole in zip(tensors, found, gradient(twins), strict=True):
@@ -180,7 +180,7 @@ def test_under_the_transforms(backend):
         return tnp.linalg.norm(tnad.ncon([a, b], [[-1, -3, 1], [-4, -2, 1]], conj=[0, 1])) ** 2
 
     value, gradient = tnad.jit(tnad.value_and_grad(loss))(a, b)
-    with tnad.config(backend="numpy"):
+    with tnad.config(backend="numpy", device=None):
         expected, whole = tnad.value_and_grad(loss)(*(abelian(on_numpy(x)) for x in (a, b)))
     assert_close(value, expected)
     assert_close(gradient, tnad.to_numpy(whole))

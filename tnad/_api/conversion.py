@@ -8,6 +8,7 @@ from tnad._backends.operation import Array
 from tnad._backends.other import library_for
 from tnad._backends.selection import backend_for
 from tnad._blocks.structure import BlockSparse
+from tnad._config import config
 
 
 def asarray(x: Any, dtype: Any = None) -> Array:
@@ -25,4 +26,7 @@ def to_numpy(x: Any) -> np.ndarray:
     if library := library_for([x]):
         x = library.dense(x)
     backend = backend_for([x], "auto")
-    return backend.to_numpy(backend.asarray(x) if isinstance(x, list | tuple) else x)
+    if isinstance(x, list | tuple):
+        with config(device=None):  # which numpy would refuse
+            x = backend.asarray(x)
+    return backend.to_numpy(x)
