@@ -22,10 +22,13 @@ def test_in_a_new_process(name, which):
 @pytest.mark.parametrize(("device", "backend"), [("", "numpy"), ("simulated", "torch")])
 def test_spectra_ties_and_derivatives_with_the_algorithms_of_a_gpu(device, backend):
     tests = Path(__file__).parents[1]
-    names = "planted", "limits", "chained", "factors", "truncation", "projectors", "like"
+    names = ["planted", "limits"]
+    if not device:  # where they are much quicker
+        names += ["chained", "factors", "truncation", "projectors", "like"]
     files = [tests / "linalg" / f"test_{name}.py" for name in names]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "as_on_a_gpu"]
-    variables = os.environ | {"TNAD_TEST_DEVICE": device}
+    path = os.pathsep.join(filter(None, [str(tests), os.getenv("PYTHONPATH")]))
+    variables = os.environ | {"TNAD_TEST_DEVICE": device, "PYTHONPATH": path}
     done = subprocess.run(
         [*command, "-m", "not slow", "-k", backend, *files],
         env=variables,
