@@ -97,6 +97,7 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.recorders: list[Recorder] = []
         self.rate = ""  # which of the `Rates` the running backward pass measures
+        self.truncations = 0  # so far; `fixed_point` advises on them only if its step adds some
 
 
 running = _Thread()

@@ -12,6 +12,10 @@ SHIFT = np.roll(np.eye(3), 1, 0)
 TURN = np.array([[np.cos(1), np.sin(1)], [-np.sin(1), np.cos(1)]])
 
 
+def largest_value(x):
+    return tnad.linalg.truncated_svd(tnp.reshape(x, (1, 1)), 1)[1][0, 0]
+
+
 @pytest.fixture(params=["eager", pytest.param("jit", marks=pytest.mark.slow_on_jax)])
 def complaint(backend, request):
     def of(step, start, **options):
@@ -44,7 +48,9 @@ def test_a_slow_fall_is_told_with_the_steps_that_it_needs(complaint, step, start
 @pytest.mark.parametrize(
     ("step", "start", "expected"),
     [
-        (lambda x: -x / tnp.sqrt(abs(x)), 3.0, "signs and phases are ignored.*like=.*two steps"),
+        (lambda x: -x / tnp.sqrt(abs(x)), 3.0, "signs and phases are ignored.*fix them in the"),
+        (lambda x: -x / largest_value(x) ** 0.5, 3.0, "phases are ignored.*like=.*two steps"),
+        (lambda x: 4 * largest_value(x) * (1 - x), 0.4, "no cycle.*damping.*keep_multiplets"),
         (lambda x: x * np.exp(1j), np.ones(2, complex), "signs and phases are ignored"),
         (lambda x: -0.9999 * x, 1.0, "falling by 0.01% a step"),
         (lambda x: 3.2 * x * (1 - x), 0.4, "comes back every 2 steps"),
@@ -56,7 +62,35 @@ def test_a_slow_fall_is_told_with_the_steps_that_it_needs(complaint, step, start
     ],
 )
 def test_each_way_to_stall_is_named(complaint, step, start, expected):
-    assert re.search(expected, complaint(step, start, max_steps=100))
+    assert re.search(expected, message := complaint(step, start, max_steps=100))
+    has_decomposition = "largest_value" in step.__code__.co_names
+    assert bool(re.search("decomposition|multiplets|cutoff", message)) == has_decomposition
+
+
+def test_a_cycle_that_damping_leaves_is_named(complaint):
+    message = complaint(lambda x: x + 2 * (3.2 * x * (1 - x) - x), 0.4, max_steps=100, damping=0.5)
+    assert "every 2 steps: raise damping above 0.5" in message
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, pytest.param(tnad.jit, marks=pytest.mark.slow)])
+def test_damping_finds_an_unstable_fixed_point_and_its_slope(backend, wrap):
+    def root(r):
+        return tnad.fixed_point(lambda x: r * x * (1 - x), 0.4, damping=0.5)
+
+    x, slope = wrap(tnad.value_and_grad(root))(3.5)
+    assert float(x) == pytest.approx(1 - 1 / 3.5, abs=1e-9)
+    assert float(slope) == pytest.approx(1 / 3.5**2, abs=1e-9)
+
+
+def test_damping_does_not_loosen_the_tolerance():
+    x = tnad.fixed_point(lambda x: x * 0 + 1, 0.0, tol=1e-3, damping=0.99)
+    assert 0.98e-3 < 1 - x <= 1e-3
+
+
+@pytest.mark.parametrize("damping", [-0.1, 1, float("nan")])
+def test_damping_must_be_a_share(damping):
+    with pytest.raises(ValueError, match="damping must be at least 0 and below 1"):
+        tnad.fixed_point(lambda x: x, 1.0, damping=damping)
 
 
 def test_shapes_that_keep_changing_are_named(backend):

@@ -15,6 +15,7 @@ import tnad.numpy as tnp
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays, Scalar
 from tnad._config import settings, transforming
+from tnad._flags import running
 from tnad._solvers.convergence import Monitor, Progress, by_atol, by_rtol, default_share
 from tnad._solvers.implicit import AdjointSolver, with_implicit_derivative
 from tnad._solvers.stalls import History, diagnosis, extended, history_length, largest_change
@@ -59,6 +60,7 @@ def fixed_point(
     on_fail: str = "raise",
     return_info: bool = False,
     adjoint_tol: float | None = None,
+    damping: float = 0.0,
 ) -> Tree:
     """Iterate `x = step(x, *params)` until x no longer changes.
 
@@ -80,6 +82,8 @@ def fixed_point(
         adjoint_tol: The relative residual to which the derivative's linear system is solved.
             By default it is `tol` or 1e-10, kept above rounding and at most 1e-4; if rounding stops
             the solve, a hundred times that is accepted, up to 1e-6.
+        damping: The share of the old x that is mixed into each new one, to calm an iteration that
+            cycles or overshoots. The residual is that of the plain step.
 
     Returns:
         The fixed point, or with `return_info`, `(x, info)`.
@@ -88,33 +92,44 @@ def fixed_point(
         RuntimeError: If the iteration does not converge. The message says how it stalled.
         DerivativeError: If later the linear solve does not.
     """
-    if on_fail not in ("raise", "warn"):
-        raise ValueError(f"on_fail must be 'raise' or 'warn', not {on_fail!r}")
-    if tol is not None and not 0 <= tol < math.inf:
-        raise ValueError(f"tol must be a finite number, zero or more, not {tol}")
-    if adjoint_tol is not None and not 0 < adjoint_tol < 1:
-        raise ValueError(f"adjoint_tol must lie between 0 and 1, not {adjoint_tol}")
-    if operator.index(max_steps) < 1:
-        raise ValueError(f"max_steps must be at least 1, not {max_steps}")
     backend = backend_of(x0, params)
-    if settings.rerun.lowers_cutoffs:  # directions below a cutoff may be too noisy ever to converge
-        step = backend.rerunning(lowers_cutoffs=False)(step)
-    iteration = _Iteration(backend, step, tol, max_steps, on_fail, adjoint_tol)
-    solve = backend.with_control_flow(iteration.solve, "fixed_point")
-    x, info = solve(x0, params)
+    x, info = Iteration(backend, step, tol, max_steps, on_fail, damping, adjoint_tol)(x0, params)
     return (x, info) if return_info else x
 
 
 @dataclass
-class _Iteration:
+class Iteration:
+    """One call of `fixed_point`, or of a function of this `name` that is built on it."""
+
     backend: Backend
     step: Callable[..., Tree]
     tol: float | None
     max_steps: int
     on_fail: str
-    adjoint_tol: float | None
+    damping: float
+    adjoint_tol: float | None = None
+    name: str = "fixed_point"
+    truncates: bool = False  # the step has been seen to
 
-    def solve(self, x0: Tree, params: Tree) -> tuple[Tree, FixedPointInfo]:
+    def __post_init__(self) -> None:
+        if self.on_fail not in ("raise", "warn"):
+            raise ValueError(f"on_fail must be 'raise' or 'warn', not {self.on_fail!r}")
+        if self.tol is not None and not 0 <= self.tol < math.inf:
+            raise ValueError(f"tol must be a finite number, zero or more, not {self.tol}")
+        if self.adjoint_tol is not None and not 0 < self.adjoint_tol < 1:
+            raise ValueError(f"adjoint_tol must lie between 0 and 1, not {self.adjoint_tol}")
+        if operator.index(self.max_steps) < 1:
+            raise ValueError(f"max_steps must be at least 1, not {self.max_steps}")
+        if not 0 <= self.damping < 1:
+            raise ValueError(f"damping must be at least 0 and below 1, not {self.damping}")
+        # Directions below a cutoff may be too noisy ever to converge.
+        if settings.rerun.lowers_cutoffs:
+            self.step = self.backend.rerunning(lowers_cutoffs=False)(self.step)
+
+    def __call__(self, x0: Tree, params: Tree) -> tuple[Tree, FixedPointInfo]:
+        return self.backend.with_control_flow(self._solve, self.name)(x0, params)
+
+    def _solve(self, x0: Tree, params: Tree) -> tuple[Tree, FixedPointInfo]:
         with transforming(self.backend.name):
             params = converted(self.backend, params)
             arrays = inexact_arrays_of(self.backend, x0, "the entries of x0")
@@ -162,6 +177,7 @@ class _Iteration:
                     return template(arrays), new, monitor.progress, ()
                 if self.max_steps - steps < history_length(self.max_steps):
                     history = self._extended(history or History.of(constants), arrays, constants)
+                constants = self._damped(arrays, constants)
             else:
                 monitor, history = Monitor(self.tol, steps), None
             x = template(constants)
@@ -182,7 +198,8 @@ class _Iteration:
                 progress = by_rtol(tnp, progress, *self._measured(old, new))
             else:
                 progress = by_atol(progress, _largest_change(self.backend, old, new), self.tol)
-            kept = [tnp.where(progress.is_over, a, b) for a, b in zip(old, new, strict=True)]
+            pairs = zip(old, self._damped(old, new), strict=True)
+            kept = [tnp.where(progress.is_over, a, b) for a, b in pairs]
             # A loop of one turn or none, so that the earlier steps pay nothing.
             due = progress.steps - max(self.max_steps - history_length(self.max_steps), steps)
             once = partial(self._extended, old=old, new=new)
@@ -195,7 +212,15 @@ class _Iteration:
 
     def _stepped(self, x: Tree, params: Tree) -> Tree:
         arrays, template = split_arrays(x)
-        return self.step(template([copied(self.backend, a) for a in arrays]), *params)
+        before = running.truncations
+        result = self.step(template([copied(self.backend, a) for a in arrays]), *params)
+        self.truncates |= running.truncations > before
+        return result
+
+    def _damped(self, old: Arrays, new: Arrays) -> Arrays:
+        if not self.damping:
+            return new
+        return [b + float(self.damping) * (a - b) for a, b in zip(old, new, strict=True)]
 
     def _extended(self, history: History, old: Arrays, new: Arrays) -> History:
         return extended(self.backend, history, history_length(self.max_steps), old, new)
@@ -233,23 +258,24 @@ class _Iteration:
         if math.isnan(change):
             cause = f"step {steps} gave values that are not finite, so the residual is nan"
         else:
-            why = diagnosis(steps, change, self.tol, share, *symptoms)
+            why = diagnosis(steps, change, self.tol, share, self.damping, self.truncates, *symptoms)
             cause = (
                 f"after {steps} steps the residual (the largest change of an element) is "
                 f"{change:.3g}, above {goal}. {why}."
             )
-        raise_or_warn(f"fixed_point did not converge: {cause}", self.on_fail)
+        raise_or_warn(f"{self.name} did not converge: {cause}", self.on_fail)
 
     def _solver(self, vector: Array, packing: Packing) -> AdjointSolver:
         tol = default_share(0) if self.tol is None else min(self.tol, 1e-4)
         goal = self.adjoint_tol or max(tol, 1e3 * epsilon(self.backend, vector))
         # A step that divides by small gaps has more rounding, which may stop the solve short.
         rtol = self.adjoint_tol or max(goal, min(100 * goal, 1e-6))
-        advice = "The fixed point may not be isolated; if it is, raise adjoint_tol."
+        option = "adjoint_tol" if self.name == "fixed_point" else "tol"
+        advice = f"The fixed point may not be isolated; if it is, raise {option}."
         steps = max(self.max_steps, 1000)
         how = rtol, steps, self.on_fail, advice
         parts = tuple(place for place, _ in packing.parts if place.stop > place.start)
-        return AdjointSolver(self.backend, "fixed_point", *how, goal=goal, parts=parts)
+        return AdjointSolver(self.backend, self.name, *how, goal=goal, parts=parts)
 
 
 @jit_if_possible

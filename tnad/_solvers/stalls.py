@@ -58,12 +58,12 @@ def extended(backend: Backend, history: History, length: int, old: Arrays, new: 
     first = [tnp.where(history.steps == 0, a, b) for a, b in zip(old, history.first, strict=True)]
     change, count = largest_change(old, new), history.steps + 1
     span = backend.asarray(np.arange(_SPANS), like=change) == history.steps * _SPANS // length
-    is_back = (largest_change(first, new) < _NEGLIGIBLE * change) & (history.period == 0)
+    is_back = (largest_change(first, old) < _NEGLIGIBLE * change) & (history.period == 0)
     return History(
         count,
         first,
         tnp.maximum(history.peaks, change * span),
-        tnp.where(is_back, count, history.period),
+        tnp.where(is_back, history.steps, history.period),
         largest_change([abs(a) for a in old], [abs(b) for b in new]),
         largest(new),
     )
@@ -74,6 +74,8 @@ def diagnosis(
     change: float,
     tol: float | None,
     share: float,
+    damping: float,
+    truncates: bool,
     count: int = 0,
     period: float = 0,
     unsigned: float = math.inf,
@@ -82,18 +84,22 @@ def diagnosis(
 ) -> str:
     """The cause and the cure, from `History.symptoms`. The default `tol` is a `share` of x."""
     goal = share * size if tol is None else tol
+    damp = f"raise damping above {damping:g}" if damping else "pass damping=0.5"
     if count < min(steps, history_length(steps)):
-        return (
-            f"Shapes or sectors were still changing at step {steps - count}. If a value hovers at "
-            "a cutoff, pass like= to its decomposition; if sectors take turns, fix them with a Leg "
-            "as max_rank; otherwise raise max_steps"
+        cure = (
+            "If a value hovers at a cutoff, pass like= to its decomposition; if sectors take "
+            "turns, fix them with a Leg as max_rank; otherwise raise max_steps"
+            if truncates
+            else "Raise max_steps if they may yet settle"
         )
+        return f"Shapes or sectors were still changing at step {steps - count}. {cure}"
     rate = _steady_rate(peaks, count // _SPANS)
     # An x that alternates as it dies away changes its magnitudes little too, but does converge.
     is_dying = rate is not None and unsigned <= 2 * (1 - rate) * change
     if unsigned <= max(goal, _NEGLIGIBLE * change) and not is_dying:
         trapped = "; if signs still alternate, take two steps in each call" * (period == 2)
-        return f"If signs and phases are ignored it is only {unsigned:.3g}, so {_ALIGN}{trapped}"
+        cure = _ALIGN + trapped if truncates else f"fix them in the step, or {damp}"
+        return f"If signs and phases are ignored it is only {unsigned:.3g}, so {cure}"
     if rate is not None and rate < 1:
         trend = f"It is falling by {100 * (1 - rate):.2g}% a step"
         if goal == 0:
@@ -101,20 +107,17 @@ def diagnosis(
         needed = steps + math.ceil(math.log(min(goal / change, 1)) / math.log(rate))
         return f"{trend}, and at that rate needs about {needed} steps in all: raise max_steps"
     if change < _NOISE * size:
-        return (
-            "It has stopped falling, at a level that may be rounding noise. Raise tol, or drop "
-            "the smallest values of each decomposition with a higher cutoff"
-        )
+        cut = ", or drop the smallest values of each decomposition with a higher cutoff" * truncates
+        return f"It has stopped falling, at a level that may be rounding noise. Raise tol{cut}"
     if period:
-        return (
-            f"The iteration cycles, and comes back every {period:.0f} steps. Damp it, by mixing "
-            f"the old x into the new; or if tied values take turns, {_ALIGN}"
-        )
+        ties = f"; or if tied values take turns, {_ALIGN}" * truncates
+        return f"The iteration cycles, and comes back every {period:.0f} steps: {damp}{ties}"
     if rate is not None:
-        return f"It is growing by {100 * (rate - 1):.2g}% a step: damp the step, or start closer"
+        return f"It is growing by {100 * (rate - 1):.2g}% a step: {damp}, or start closer"
+    ties = f". If values tie, pass keep_multiplets=True and {_ALIGN}" * truncates
     return (
-        "It is not falling steadily, and shows no cycle. Raise max_steps if x may yet settle. If "
-        f"values tie, pass keep_multiplets=True and {_ALIGN}"
+        "It is not falling steadily, and shows no cycle. Raise max_steps if x may yet settle, or "
+        f"{damp}{ties}"
     )
 
 

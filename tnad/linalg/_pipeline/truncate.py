@@ -13,6 +13,7 @@ import numpy as np
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
 from tnad._config import settings
+from tnad._flags import running
 from tnad.linalg._algorithms import spectra_of
 from tnad.linalg._algorithms.spectrum import Spectrum
 from tnad.linalg._matrices import adjoint, padded, positions
@@ -72,6 +73,7 @@ class Pipeline:
     found: Sequence[Spectrum] = ()  # the whole spectra, if the caller has them already
 
     def run(self) -> Truncated:
+        running.truncations += 1
         self.xp, self.how = backend_owning(a := self.matrices[0]), self.truncation.resolution(a)
         self.repeats = self.truncation.repeats or [1] * len(self.matrices)
         self.size = max([max(a.shape) for a in self.matrices])
