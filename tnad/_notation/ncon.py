@@ -68,24 +68,25 @@ def _as_tuple(items: Any, what: str) -> tuple[Any, ...]:
 def read_labels(notation: LabelLists, shapes: Shapes) -> Network:
     rows, order, forder, conj, hyper = notation
     _check_counts(rows, shapes)
-    rows = [[_label(x, f"tensor {tensor}") for x in row] for tensor, row in enumerate(rows)]
-    places: dict[Hashable, list[Place]] = {}
-    for tensor, row in enumerate(rows):
-        for axis, label in enumerate(row):
-            places.setdefault(label, []).append((tensor, axis))
+    if not set(map(type, chain(*rows))) <= {int, str}:
+        rows = [[_label(x, f"tensor {tensor}") for x in row] for tensor, row in enumerate(rows)]
+    labels, sizes = list(chain(*rows)), list(chain(*shapes))
+    counts, size_of = Counter(labels), dict(zip(labels, sizes, strict=True))
     order = None if order is None else [_label(x, "order") for x in order]
-    output = _output(places, forder, set(order or ()))
+    output = _output(rows, counts, forder, set(order or ()))
     is_open = set(output)
-    for label, spots in places.items():
-        _check_label(label, spots, shapes, label in is_open, hyper)
+    are_paired = hyper or counts == dict.fromkeys(counts, 2) | dict.fromkeys(output, 1)
+    if not are_paired or list(map(size_of.__getitem__, labels)) != sizes:
+        for label, spots in _places(rows).items():
+            _check_label(label, spots, shapes, label in is_open, hyper)
 
-    summed = sorted((label for label in places if label not in is_open), key=_natural_order)
+    summed = _sorted([label for label in counts if label not in is_open])
     names = (*summed, *output)
     number = {label: position for position, label in enumerate(names)}
     network = Network(
-        inputs=tuple(tuple([number[label] for label in row]) for row in rows),
+        inputs=tuple([tuple([number[label] for label in row]) for row in rows]),
         output=tuple(number[label] for label in output),
-        sizes=tuple(shapes[tensor][axis] for tensor, axis in (places[x][0] for x in names)),
+        sizes=tuple(map(size_of.__getitem__, names)),
         conj=conjugated(conj, len(rows)),
         names=names,
     )
@@ -132,28 +133,37 @@ def _looks_open(label: Hashable) -> bool:
     return label < 0 if isinstance(label, int) else str(label).startswith("-")
 
 
-def _natural_order(label: Hashable) -> tuple[bool, Any]:
-    return (False, abs(label)) if isinstance(label, int) else (True, str(label))
+def _sorted(labels: list[Any]) -> list[Hashable]:
+    numbers = sorted([x for x in labels if isinstance(x, int)], key=abs)
+    return numbers + sorted([x for x in labels if not isinstance(x, int)], key=str)
+
+
+def _places(rows: Sequence[Sequence[Hashable]]) -> dict[Hashable, list[Place]]:
+    places: dict[Hashable, list[Place]] = {}
+    for tensor, row in enumerate(rows):
+        for axis, label in enumerate(row):
+            places.setdefault(label, []).append((tensor, axis))
+    return places
 
 
 def _output(
-    places: dict[Hashable, list[Place]], forder: Any, ordered: set[Hashable]
+    rows: Sequence[Sequence[Hashable]], ends: Counter, forder: Any, ordered: set[Hashable]
 ) -> list[Hashable]:
     # A negative label counts as a bond if it has two ends and the order lists it.
-    bonds = {label for label in ordered if len(places.get(label, ())) == 2}
-    negative = sorted((x for x in places if _looks_open(x) and x not in bonds), key=_natural_order)
+    bonds = {label for label in ordered if ends[label] == 2}
+    negative = _sorted([x for x in filter(_looks_open, ends) if x not in bonds])
     if forder is None:
         return negative
     output = [_label(x, "forder") for x in forder]
     counts = Counter(output)
     for label, count in counts.items():
-        if label not in places:
+        if label not in ends:
             raise NetworkError(f"forder lists label {label!r}, which is on no tensor")
         if count > 1:
             raise NetworkError(f"forder lists label {label!r} {count} times; list it once")
     for label in negative:
         if label not in counts:
-            tensor, axis = places[label][0]
+            tensor, axis = _places(rows)[label][0]
             raise NetworkError(
                 f"forder lacks the open label {label!r} (axis {axis} of tensor {tensor}); "
                 "it must list every open label"

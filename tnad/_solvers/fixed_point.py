@@ -157,19 +157,21 @@ class Iteration:
     def _iterate(self, x: Tree, params: Tree) -> tuple[Tree, Arrays, Progress, Sequence[Scalar]]:
         """The last x, the result of the last step, and how the iteration ended."""
         monitor, history = Monitor(self.tol), None
+        arrays, template = split_arrays(x)
         for steps in range(1, self.max_steps + 1):
-            result = self._stepped(x, params)
+            result = self._stepped(template, arrays, params)
             if is_new := has_grown(x, result):
                 x = rebuild(result, self._arrays_like(result, result))
-            arrays, template = split_arrays(x)
+                arrays, template = split_arrays(x)
             new = self._arrays_like(x, result)
-            constants = constant(new)
+            constants = [*map(self.backend.stop_gradient, new)]
             if not is_new and all(
                 a.shape == b.shape for a, b in zip(arrays, constants, strict=True)
             ):
                 change = known_value(self.backend, _largest_change(self.backend, arrays, constants))
                 # A real start may have a complex step, and a single-precision one a double.
-                arrays = [promoted([a, b])[1][0] for a, b in zip(arrays, constants, strict=True)]
+                pairs = zip(arrays, constants, strict=True)
+                arrays = [a if a.dtype == b.dtype else promoted([a, b])[1][0] for a, b in pairs]
                 if change is None:
                     end = self._iterate_traced(template, arrays, params, steps - 1)
                     return template(end.x), new, end.progress, end.history.symptoms
@@ -180,7 +182,7 @@ class Iteration:
                 constants = self._damped(arrays, constants)
             else:
                 monitor, history = Monitor(self.tol, steps), None
-            x = template(constants)
+            x = template(arrays := constants)
         return x, new, monitor.progress, history.symptoms if history else ()
 
     def _iterate_traced(
@@ -210,8 +212,7 @@ class Iteration:
         start = Progress(steps, zero + math.inf, zero > 0, zero > 0, zero, lowest)
         return loop(unfinished, advance, _State(arrays, start, History.of(arrays)))
 
-    def _stepped(self, x: Tree, params: Tree) -> Tree:
-        arrays, template = split_arrays(x)
+    def _stepped(self, template: Template, arrays: Arrays, params: Tree) -> Tree:
         before = running.truncations
         result = self.step(template([copied(self.backend, a) for a in arrays]), *params)
         self.truncates |= running.truncations > before
@@ -238,8 +239,7 @@ class Iteration:
         return [copied(self.backend, a) for a in found]
 
     def _same_shapes(self, template: Template, old: Arrays, params: Tree) -> Arrays:
-        x = template(old)
-        new = self._arrays_like(x, self._stepped(x, params))
+        new = self._arrays_like(template(old), self._stepped(template, old, params))
         for a, b in zip(old, new, strict=True):
             if a.shape != b.shape or (tnp.iscomplexobj(b) and not tnp.iscomplexobj(a)):
                 raise ValueError(

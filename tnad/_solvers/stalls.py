@@ -107,8 +107,9 @@ def diagnosis(
         needed = steps + math.ceil(math.log(min(goal / change, 1)) / math.log(rate))
         return f"{trend}, and at that rate needs about {needed} steps in all: raise max_steps"
     if change < _NOISE * size:
-        cut = ", or drop the smallest values of each decomposition with a higher cutoff" * truncates
-        return f"It has stopped falling, at a level that may be rounding noise. Raise tol{cut}"
+        cut = "drop the smallest values of each decomposition with a higher cutoff"
+        cure = f"Raise tol, or {cut if truncates else damp}"
+        return f"It has stopped falling, at a level that may be rounding noise. {cure}"
     if period:
         ties = f"; or if tied values take turns, {_ALIGN}" * truncates
         return f"The iteration cycles, and comes back every {period:.0f} steps: {damp}{ties}"
