@@ -21,6 +21,7 @@ nav:
       - large-networks.md
       - semirings.md
       - approximate.md
+      - beliefs.md
       - other-arrays.md
       - migrating.md
       - quimb.md

@@ -38,6 +38,12 @@ def settled(x):
     return tnad.fixed_point(lambda y, x, c: tnp.tanh(y @ x / 8 + c), x * 0, x, HOST)
 
 
+def believed(x):
+    ket = tnad.beliefs([x.reshape(2, 2, 4) + 2] * 2, [[1, 2, -1], [2, 1, -2]], norm=True)
+    plain = tnad.beliefs([x + 3, x + 3, x[0] + 3], [[1, 2], [2, 1], [1]], hyper=True)
+    return ket.marginal(-1) * plain.marginal(2) + tnp.log(ket.value(2) * plain.value(2))
+
+
 def projected(x):
     values, v = linalg.truncated_eigh(hermitian(x), 2)
     return product((v, values, tnp.conj(v).T))
@@ -113,6 +119,7 @@ CALLS = {
     "checkpoint": lambda x: tnad.checkpoint(lambda a, b: tnp.sin(a * b))(HOST, x),
     "custom_op": square,
     "fixed_point": settled,
+    "beliefs": believed,
     "approximate": lambda x: tnad.approximate(
         [x[:, :, None] * x, HOST[:, :, None] * HOST, x[:, None] * x, x[:, :, None] + x],
         [[1, 2, 3], [1, 4, 5], [2, 4, 6], [3, 5, 6]],

@@ -16,7 +16,7 @@ LAYERS = [
     *("_errors", "_config", "_flags", "_cache", "_atomic"),
     *PLANNING,
     *("_blocks", "_backends", "_run", "_api", "numpy", "symmetric", "_files"),
-    *("_transforms", "_solvers", "linalg", "_approximate", "mps"),
+    *("_transforms", "_solvers", "linalg", "_approximate", "_beliefs", "mps"),
 ]
 FOLDERS = {
     "autograd": "numpy",

@@ -13,6 +13,7 @@ from tnad._api.show_config import show_config
 from tnad._api.tensor import tensor
 from tnad._approximate.approximate import approximate
 from tnad._backends.workspace import release_workspaces
+from tnad._beliefs.beliefs import beliefs
 from tnad._config import config, get_backend, set_backend
 from tnad._errors import DerivativeError, NetworkError
 from tnad._files.load import load
@@ -40,6 +41,7 @@ __all__ = [
     "Plan",
     "approximate",
     "asarray",
+    "beliefs",
     "check_grads",
     "checkpoint",
     "config",

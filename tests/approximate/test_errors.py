@@ -40,7 +40,7 @@ def test_other_arrays_are_not_made_dense():
 
 
 def test_bonds_too_large_for_the_memory():
-    with pytest.raises(tnad.NetworkError, match="Lower max_bond"):
+    with pytest.raises(tnad.NetworkError, match=r"Lower max_bond.*tnad\.beliefs"):
         tnad.approximate(*random_network(grid_edges(12, 12), 10), 10**9)
 
 

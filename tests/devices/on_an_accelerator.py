@@ -121,6 +121,7 @@ BESIDE_A_SCALAR = {
     "tensor": lambda s, x, h: tnad.tensor("y[a,c] := s * x[a,b] * h[b,c]", s=s, x=x, h=h),
     "operator": lambda s, x, h: tnad.operator([s, x, h, h], [[], *CHAIN], 3)(x),
     "approximate": lambda s, x, h: tnad.approximate([s, x, h], [[], [2, 1], [1, 2]], 4),
+    "beliefs": lambda s, x, h: tnad.beliefs([s, x + 3, h + 3], [[], [2, 1], [1, 2]]).value(2),
     "where": lambda s, x, h: tnp.where(s > 0, x, h),
     "clip": lambda s, x, h: tnp.clip(s, x, h + 1),
     "stack": lambda s, x, h: tnp.stack([s, x[0, 0], h[0, 0]]),

@@ -83,7 +83,8 @@ def _with_error(report: Report, error: float, witness: str, may_raise: bool) -> 
             "approximate has lost its result: values that its cuts dropped as tiny or as rounding "
             f"matter later, as in a cold magnet. The discarded weight is only {weight:.0e}, "
             f"yet {witness} shows a relative error of {error:.0e}. Raise "
-            "max_bond, the precision or the temperature, or contract exactly with tnad.ncon"
+            "max_bond, the precision or the temperature; contract exactly with tnad.ncon; or for "
+            "an ordered phase, try tnad.beliefs"
         )
     return report._replace(discarded_weight=max(weight, min(error, 1) ** 2))
 

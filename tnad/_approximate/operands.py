@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 from tnad._backends.backend import Backend
 from tnad._backends.operation import Array, Arrays
-from tnad._backends.selection import backend_for, foreign_library
+from tnad._backends.selection import backend_for, backend_owning, foreign_library
 from tnad._blocks.checks import check_bonds
 from tnad._blocks.structure import Structure, structure_of
 from tnad._errors import NetworkError
 from tnad._network.network import Network, Shapes
 from tnad._notation.ncon import LabelLists, read_labels
+from tnad._program.types import BLAS_DTYPES
 from tnad._run.block_sparse import structures_of
 from tnad._run.calls import on_one_backend
 from tnad.symmetric import Tensor
@@ -22,15 +23,22 @@ class Operands(NamedTuple):
     structures: tuple[Structure, ...] | None  # if the tensors are symmetric
 
 
-def read_operands(tensors: list[Any], backend_name: str | None) -> Operands:
+def read_operands(
+    tensors: list[Any], backend_name: str | None, caller: str = "approximate"
+) -> Operands:
     """On one backend, in a type that LAPACK has."""
+    if len({(type(x), getattr(x, "dtype", None)) for x in tensors}) == 1:  # as is usual
+        xp = backend_owning(first := tensors[0])
+        is_ready = xp.is_differentiable(first) and xp.dtype_name(first) in BLAS_DTYPES
+        if is_ready and xp is backend_for([first], backend_name) and not xp.place_of(tensors):
+            return Operands(xp, tensors, None)
     structures = None
     if any(isinstance(x, Tensor) for x in tensors):
         structures = structures_of(tensors)
         tensors = [x._checked_data() if isinstance(x, Tensor) else x for x in tensors]
     if library := next(filter(None, map(foreign_library, tensors)), None):
         raise TypeError(
-            f"approximate does not take {library} arrays, and will not make them dense unasked; "
+            f"{caller} does not take {library} arrays, and will not make them dense unasked; "
             "convert them, with tnad.to_numpy or tnad.symmetric.from_symmray"
         )
     xp = backend_for(tensors, backend_name)
@@ -45,14 +53,14 @@ def read_operands(tensors: list[Any], backend_name: str | None) -> Operands:
     return Operands(xp, arrays, structures)
 
 
-def checked_shapes(operands: Operands, notation: LabelLists) -> Shapes:
+def checked_shapes(operands: Operands, notation: LabelLists, caller: str = "approximate") -> Shapes:
     """Symmetric tensors are compared by their legs, which says more than their sizes would."""
     if structures := operands.structures:
         network = read_labels(notation, tuple([(2,) * len(x.legs) for x in structures]))
         check_bonds(network, _conjugated(network, structures))
     shapes = tuple([tuple(x.shape) for x in structures or operands.arrays])
     if any([0 in shape for shape in shapes]):
-        raise NetworkError("approximate cannot take an empty tensor; ncon can")
+        raise NetworkError(f"{caller} cannot take an empty tensor; ncon can")
     return shapes
 
 
