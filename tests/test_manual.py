@@ -17,9 +17,15 @@ def test_the_manual_builds_strictly_and_covers_every_public_name(tmp_path):
 
     reference = (tmp_path / "api" / "index.html").read_text(encoding="utf-8")
     names = [
-        f"tnad.{name}" for name in tnad.__all__ if name not in ("linalg", "mps", "numpy", "symmetric")
+        f"tnad.{name}"
+        for name in tnad.__all__
+        if name not in ("linalg", "mps", "numpy", "symmetric")
     ]
-    names += [f"{x.__name__}.{name}" for x in (tnad.linalg, tnad.mps, tnad.symmetric) for name in x.__all__]
+    names += [
+        f"{x.__name__}.{name}"
+        for x in (tnad.linalg, tnad.mps, tnad.symmetric)
+        for name in x.__all__
+    ]
     assert [name for name in names if f'id="{name}"' not in reference] == []
 
 

@@ -117,6 +117,14 @@ def test_su2_has_the_beliefs_of_its_abelian_subgroup(symmetry):
     assert_close(found.marginal(1, 2), plain.marginal(1, 2))
 
 
+def test_a_trace_and_a_scalar_may_join_a_ket():
+    labels = [[1, 2, 2, -1], [1, -2], [3, 3]]
+    tensors, labels = network(labels, PARITY, np.random.default_rng(1), charged=False)
+    whole = [*tensors, 2.0], [*labels, []]
+    expected = tnp.linalg.norm(tnad.ncon(*whole)) ** 2
+    assert tnad.beliefs(*whole, norm=True).value() == pytest.approx(expected)
+
+
 def test_a_plain_loop_is_refused():
     ring = network(labels_of(ring_edges(3)), PARITY, np.random.default_rng(0))
     with pytest.raises(tnad.NetworkError, match=r"needs norm=True.*only one charge"):

@@ -128,6 +128,17 @@ def test_a_tree_whose_messages_do_not_overlap_is_contracted():
     assert_close(np.hstack(tnad.value_and_grad(value)(np.array([1.0, 0.0]))), [0, 0, 3])
 
 
+def test_a_tree_that_cancels_to_rounding_noise_keeps_its_gradient():
+    turns = list(np.linalg.qr(np.random.default_rng(0).normal(size=(30, 2, 2)))[0])
+    expected, labels = np.linalg.multi_dot(turns)[:, 0], [[1], *[[i, i + 1] for i in range(1, 31)]]
+
+    def value(x):
+        return tnad.beliefs([x, *turns, np.array([1.0, 0])], [*labels, [31]]).value()
+
+    orthogonal = expected[::-1] * [1, -1] + 2e-15 * expected
+    assert_close(np.hstack(tnad.value_and_grad(value)(orthogonal)), [0, *expected])
+
+
 def bethe_ising(coupling, field, degree):
     """ln Z per spin on a regular graph, in the phase that the field favours."""
     cavity = np.copysign(10, field)

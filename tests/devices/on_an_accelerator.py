@@ -74,7 +74,9 @@ def reads(counts):
 def test_no_function_is_left_out():
     public = {*tnad.__all__, *(f"linalg.{name}" for name in tnad.linalg.__all__)}
     functions = {
-        x for x in public - {"linalg", "mps", "numpy", "symmetric"} if x.rpartition(".")[2].islower()
+        x
+        for x in public - {"linalg", "mps", "numpy", "symmetric"}
+        if x.rpartition(".")[2].islower()
     }
     assert functions - CALLS.keys() == NEED_NO_CALL | TESTED_BELOW
 

@@ -81,7 +81,9 @@ def test_free_electrons_fill_the_lowest_levels(capsys, length, width, electrons,
         return -2 * np.cos(np.pi * np.arange(1, count + 1) / (count + 1))
 
     levels = np.sort(np.repeat(np.add.outer(row(length), row(width)), 2))
-    command = f"--length {length} --width {width} -U 0 --filling {electrons / length / width} {more}"
+    command = (
+        f"--length {length} --width {width} -U 0 --filling {electrons / length / width} {more}"
+    )
     with tnad.config(backend="numpy"):
         hubbard_dmrg.main(command.split())
     (found,) = re.findall(r"^energy +(\S+)", capsys.readouterr().out, re.M)

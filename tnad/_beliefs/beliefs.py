@@ -74,6 +74,7 @@ def beliefs(
             "open; join it to a tensor, or pass norm=True if the tensors are a state"
         )
 
+    # These look through all their arguments, so they are shown one array only.
     @in_full_precision
     @on_their_device
     @inside(xp)
@@ -127,12 +128,11 @@ def _by_edge(
         if (edge := edges.get(key)) is None:
             raise NetworkError(f"messages has the key {key!r}, which is no (tensor, shared label)")
         tensor, axis = tensors[key[0]], graph.rows[key[0]].index(graph.label_of[edge])
-        if np.ndim(message) != 1 + norm or isinstance(message, Tensor) != isinstance(
-            tensor, Tensor
-        ):
-            kind = "symmetric " * isinstance(tensor, Tensor) + ("matrix" if norm else "vector")
+        is_symmetric = isinstance(tensor, Tensor)
+        if np.ndim(message) != 1 + norm or isinstance(message, Tensor) != is_symmetric:
+            kind = "symmetric " * is_symmetric + ("matrix" if norm else "vector")
             raise NetworkError(f"the message {key!r} must be a {kind}")
-        if isinstance(tensor, Tensor):
+        if is_symmetric:
             fits = message.legs == (tensor.legs[axis], tensor.legs[axis].conj())
         else:
             fits = set(np.shape(message)) == {tensor.shape[axis]}

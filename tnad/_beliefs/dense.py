@@ -20,6 +20,7 @@ from tnad._network.network import Shape
 from tnad._program.types import is_complex, real_dtype
 from tnad._transforms.arguments import converted
 from tnad._transforms.control import jit_if_possible
+from tnad._transforms.norms import epsilon
 
 _MOST_JOINED = 32  # arrays at once, as autograd takes quadratic time and XLA compiles slowly
 _SWAP = np.array([1, 0])
@@ -220,9 +221,10 @@ def weighed(
 
 
 def log_sums(messages: Array) -> Array:
-    """Each label's value among its messages."""
+    """Each label's value among its messages, or NaN if that has cancelled to rounding noise."""
     found, log_scale = product(messages)
-    return logarithm(unless_tiny(found.sum(0))) + log_scale
+    sums, noise = found.sum(0), 64 * epsilon(backend_owning(found), found) * abs(found).sum(0)
+    return logarithm(unless_tiny(sums * (abs(sums) > noise))) + log_scale
 
 
 @jit_if_possible
