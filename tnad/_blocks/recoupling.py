@@ -25,7 +25,6 @@ class Change(NamedTuple):
 
     source: Split
     target: Split
-    flipped: frozenset[int]  # each of these legs gives (−1)^2j
     is_weighted: bool  # divided by √(2S + 1), for the target's S
 
     def matrix(self, factors: tuple[Spins, ...]) -> np.ndarray:
@@ -38,7 +37,7 @@ class Change(NamedTuple):
         matrix = np.where(abs(matrix - (whole := matrix.round())) < _ROUNDING, whole, matrix)
         if self.is_weighted:
             matrix /= np.sqrt(su2.trees(spins, self.target).total + 1)[:, None]
-        return -matrix if sum([spins[i] for i in self.flipped]) % 2 else matrix
+        return matrix
 
 
 def tree_count(factors: tuple[Spins, ...]) -> int:
@@ -75,15 +74,25 @@ def coefficient_count(choices: tuple[frozenset[Spins], ...]) -> float:
     return prod(map(su2.coefficient_count, factors))
 
 
-def packed(symmetry: Symmetry, change: Change, codes: tuple[int, ...]) -> bytes:
-    """For block_sparse/plan.hpp: the matrix for these spins, as groups of trees that mix."""
-    if (found := _packed.get(key := (symmetry, change, codes))) is None:
-        found = _in_groups(symmetry._factors(codes), change)
-        _packed.put(key, found, len(found) + 500)
-    return found
+class Packed(dict[tuple[int, ...], bytes]):
+    """For block_sparse/plan.hpp: a change's matrices, by each leg's spins as a code."""
+
+    def __init__(self, symmetry: Symmetry, change: Change) -> None:
+        self.symmetry, self.change, self.nbytes = symmetry, change, 0
+
+    def __missing__(self, codes: tuple[int, ...]) -> bytes:
+        self[codes] = found = _in_groups(self.symmetry._factors(codes), self.change)
+        self.nbytes += len(found) + 200
+        _packed.put((self.symmetry, self.change), self, self.nbytes)
+        return found
+
+
+def packed(symmetry: Symmetry, change: Change) -> Packed:
+    return _packed.get((symmetry, change)) or Packed(symmetry, change)
 
 
 def _in_groups(factors: tuple[Spins, ...], change: Change) -> bytes:
+    """The matrix, as groups of trees that mix only among themselves."""
     is_linked = (matrix := change.matrix(factors)) != 0
     rows, before = is_linked.argmax(1), np.zeros(0)  # each group is named by its first column
     while not np.array_equal(rows, before):

@@ -61,8 +61,9 @@ def _compiled_copy(moves: Moves, parts: int) -> bytes:
     axes = source.rows, source.columns, target.rows, target.columns
     pairs = _partners(signs.pairs, len(source.legs))
     is_negative = signs.is_negative and bool(source.symmetry.parity)
-    matrices = partial(packed, source.symmetry, moves.change) if source.symmetry._su2 else None
-    return kernel.plan_copy(*source.for_kernel, *axes, pairs, is_negative, parts, matrices)
+    matrices = packed(source.symmetry, moves.change) if source.symmetry._su2 else None
+    flipped = sum([1 << axis for axis in signs.flipped])
+    return kernel.plan_copy(*source.for_kernel, *axes, pairs, is_negative, parts, flipped, matrices)
 
 
 @lru_cache(maxsize=256)

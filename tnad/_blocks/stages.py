@@ -37,7 +37,7 @@ def stages_of(copy: Copy) -> Stages:
         start, used = start + count * width, used + count**2
         matrices.append(change.matrix(factors).ravel())
 
-    negated = pattern.negated(signs._replace(flipped=frozenset()))
+    negated = pattern.negated(signs)
     gathering = Moves(start, lambda: moves_table(dims, source.places(dims), between, negated))
     scattering = Moves(start, lambda: moves_table(dims, between, target.places(dims), None))
     operands = Factor(start, blocks, (SUMMED, COLUMNS)), Factor(used, squares, (ROWS, SUMMED))

@@ -37,10 +37,8 @@ class Moves:
     @property
     def change(self) -> Change:
         source, target, signs = self.layouts
-        turned = set(source.columns) ^ set(target.columns)
-        flipped = signs.flipped ^ {i for i in turned if not source.legs[i].dual}
         splits = (source.rows, source.columns), (target.rows, target.columns)
-        return Change(*splits, flipped, signs.is_weighted)
+        return Change(*splits, signs.is_weighted)
 
 
 def moves_table(
@@ -53,6 +51,10 @@ def moves_table(
 
 
 def rearrangement(structure: Structure, source: Layout, target: Layout, signs: Signs) -> Moves:
+    if structure.symmetry._su2:  # recoupling takes the columns for dual legs
+        turned = set(source.columns) ^ set(target.columns)
+        signs *= Signs(flipped=frozenset([i for i in turned if not structure.legs[i].dual]))
+
     def table() -> np.ndarray:
         dims, negated = structure.dims(), structure.pattern.negated(signs)
         return moves_table(dims, source.places(dims), target.places(dims), negated)

@@ -183,20 +183,21 @@ PyObject *py_matrices(PyObject *, PyObject *const *args, Py_ssize_t count) {
 }
 
 PyObject *py_plan_copy(PyObject *, PyObject *const *args, Py_ssize_t count) {
-    if (count != 11) return PyErr_Format(PyExc_TypeError, "eleven arguments are needed");
+    if (count != 12) return PyErr_Format(PyExc_TypeError, "twelve arguments are needed");
     const SymmetricTensor tensor(args);
     const Integers axes[] = {Integers(args[3]), Integers(args[4]), Integers(args[5]), Integers(args[6])};
     const Integers pairs(args[7]);
     CopyCompiler compiler(PyLong_AsLong(args[9]));
+    const std::uint64_t flipped = PyLong_AsUnsignedLongLongMask(args[10]);
     if (PyErr_Occurred()) return nullptr;
     const BlockLayout source = tensor.layout(axes[0], axes[1]), target = tensor.layout(axes[2], axes[3]);
     CopyPlan plan(source, target, pairs, args[8] == Py_True, compiler);
     if (!has_spins(tensor.cycles)) return plan.without_spins(), bytes_of(compiler);
     std::vector<PyObject *> held;
-    const bool is_done = plan.with_spins(tensor.cycles, [&](Items<Index> spins) {
+    const bool is_done = plan.with_spins(tensor.cycles, flipped, [&](Items<Index> spins) {
         PyObject *const codes = PyTuple_New(spins.count);
         for (Index i = 0; codes && i < spins.count; i++) PyTuple_SetItem(codes, i, PyLong_FromLongLong(spins[i]));
-        held.push_back(PyErr_Occurred() ? nullptr : PyObject_CallFunctionObjArgs(args[10], codes, nullptr));
+        held.push_back(PyErr_Occurred() ? nullptr : PyObject_GetItem(args[11], codes));
         Py_XDECREF(codes);
         return reinterpret_cast<const PackedRecoupling *>(held.back() ? PyBytes_AsString(held.back()) : nullptr);
     });
@@ -231,7 +232,7 @@ PyMethodDef methods[] = {
     {"matrices", reinterpret_cast<PyCFunction>(py_matrices), METH_FASTCALL,
      "matrices(cycles, legs, code, rows, columns) gives those of a layout."},
     {"plan_copy", reinterpret_cast<PyCFunction>(py_plan_copy), METH_FASTCALL,
-     "plan_copy(cycles, legs, code, *source, *target, pairs, is_negative, parts, recoupling) is as compile_copy."},
+     "plan_copy(cycles, legs, code, *source, *target, pairs, is_negative, parts, flipped, recouplings) is as compile_copy."},
     {"allow_cpu", py_allow_cpu, METH_O, "Lets tnad's own threads, once started, run on this CPU."},
     {"vector_bytes", py_vector_bytes, METH_NOARGS,
      "The widest vectors that the kernels can use on this processor, or 0."},

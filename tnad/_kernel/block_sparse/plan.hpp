@@ -18,6 +18,7 @@ class CopyPlan {
     struct Known {
         const PackedRecoupling *recoupling;
         Index matrix;  // its place among the compiler's coefficients
+        double sign;
     };
 
     const BlockLayout &source, &target;
@@ -46,19 +47,22 @@ public:
     }
 
     // `look_up` takes each leg's spin, as a code, and gives their recoupling, or null if it fails.
+    // Each leg in the mask `flipped` gives the sign (−1)^2j.
     template <class LookUp>
-    bool with_spins(Items<Cycle> cycles, const LookUp &look_up) {
+    bool with_spins(Items<Cycle> cycles, std::uint64_t flipped, const LookUp &look_up) {
         std::vector<Numbering> spins_of_leg(rank);
         Numbering choices;
         std::vector<Known> known;
         bool has_failed = false;
         each_block([&] {
             if (has_failed) return;
-            Index spins[CopyCompiler::MOST_AXES], key = 0;
+            Index spins[CopyCompiler::MOST_AXES], key = 0, flips = 0;
             for (Index i = 0; i < rank; i++) {
                 spins[i] = 0;
-                for (const Cycle &cycle : cycles)
-                    if (!cycle.modulus) spins[i] += cycle.digit(legs[i][sectors[i]].flow) << cycle.shift;
+                for (const Cycle &cycle : cycles) {
+                    const Index spin = cycle.modulus ? 0 : cycle.digit(legs[i][sectors[i]].flow);
+                    spins[i] += spin << cycle.shift, flips += spin * (flipped >> i & 1);
+                }
                 key = key * legs[i].count + spins_of_leg[i].add(spins[i]);
             }
             const size_t choice = choices.add(key);
@@ -66,12 +70,12 @@ public:
                 const PackedRecoupling *const found = look_up(Items<Index>{spins, rank});
                 if ((has_failed = !found)) return;
                 auto &all = compiler.coefficients;
-                known.push_back({found, Index(all.size())});
+                known.push_back({found, Index(all.size()), flips % 2 ? -1.0 : 1.0});
                 all.insert(all.end(), found->coefficients(rank), found->coefficients(rank) + found->coefficient_count);
             }
             // The first tree of these sectors stands for all of them.
             if (std::equal(branches, branches + rank, known[choice].recoupling->branches(1, rank)))
-                add_trees(*known[choice].recoupling, known[choice].matrix);
+                add_trees(*known[choice].recoupling, known[choice].matrix, known[choice].sign * sign());
         });
         return !has_failed;
     }
@@ -85,14 +89,14 @@ private:
                       [&] { columns.each(matrix.column_state, sectors, branches, visit); });
     }
 
-    void add_trees(const PackedRecoupling &recoupling, Index matrix) {
+    void add_trees(const PackedRecoupling &recoupling, Index matrix, double sign) {
         const Index *from = recoupling.branches(0, rank), *to = recoupling.branches(1, rank);
         for (const Index trees : recoupling.group_sizes(rank)) {
             starts.resize(2 * trees), axes.resize(trees * rank);
             for (Index i = 0; i < trees; i++, from += rank, to += rank)
                 place(from, to, &starts[2 * i], axes.data() + i * rank);
-            if (trees > 1) compiler.add_recoupled(trees, matrix, sign(), starts.data(), axes.data(), rank);
-            else compiler.add_block(starts[0], starts[1], sign() * compiler.coefficients[matrix], axes.data(), rank);
+            if (trees > 1) compiler.add_recoupled(trees, matrix, sign, starts.data(), axes.data(), rank);
+            else compiler.add_block(starts[0], starts[1], sign * compiler.coefficients[matrix], axes.data(), rank);
             matrix += trees * trees;
         }
     }
