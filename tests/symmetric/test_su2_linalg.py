@@ -11,7 +11,7 @@ from su2_cases import BOSONS, ELECTRONS, FERMIONS, SPINS, abelian, random_leg, r
 import tnad
 import tnad.numpy as tnp
 from tnad import linalg
-from tnad.symmetric import Leg, from_blocks, from_dense, from_operator, random
+from tnad.symmetric import Leg, Symmetry, from_blocks, from_dense, from_operator, random
 
 symmetries, dtypes = st.sampled_from(BOSONS + FERMIONS), st.sampled_from([float, complex])
 generators = st.integers(0, 1 << 30).map(np.random.default_rng)
@@ -170,3 +170,34 @@ def test_approximate():
         return tnad.approximate([x, *tensors[1:]], labels, 9, optimize="greedy")
 
     tnad.check_grads(loss, (tensors[0],), order=1)
+
+
+@pytest.mark.slow_on_jax
+@pytest.mark.parametrize("leg", [Leg(SPINS, {0: 2, 2: 1}), Leg(Symmetry(0), [0, 0, 2, 0, -2])])
+def test_zeros_of_different_sectors_compete_for_the_bond(backend, leg):
+    def diagonal(*values):
+        return from_operator(np.diag(np.array(values, float)), [leg])
+
+    def second_entry(x, which, rate):
+        a = diagonal(1, 0, 0, 0, 0) + x * diagonal(0, 1, rate, rate, rate)
+        w, v = linalg.truncated_eigh(a, 2, which=which)
+        return tnp.vdot(diagonal(0, 1, 0, 0, 0), v @ w @ v.conj().T)
+
+    slopes = [tnad.grad(second_entry)(0.0, "magnitude", rate) for rate in (0.5, 0)]
+    assert_close(slopes, np.ones(2), 1e-7)
+    if leg.symmetry == SPINS:  # the triplet comes first, and does not fit
+        assert_close(tnad.grad(second_entry)(0.0, "magnitude", 2), 0.0, 1e-7)
+    with pytest.raises(tnad.DerivativeError):
+        tnad.grad(second_entry)(0.0, "largest", 2)
+
+
+def test_funm_sees_all_eigenvalues_at_once(backend):
+    h = hermitian(Leg(SPINS, {0: 2, 2: 1}))
+    weights = scipy.linalg.expm(-tnad.to_numpy(h))
+
+    def thermal(h):
+        return linalg.funm(h, lambda w: tnp.exp(-w) / tnp.sum(tnp.exp(-w)))
+
+    assert_close(thermal(h), weights / np.trace(weights))
+    with pytest.raises(tnad.DerivativeError, match="each eigenvalue alone"):
+        tnad.grad(lambda x: tnp.linalg.norm(thermal(h * x)))(1.0)

@@ -204,7 +204,8 @@ def check_range(symmetry: Symmetry, codes: Sequence[int]) -> None:
 
 
 def _too_large(symmetry: Symmetry, charge: Charge, most: int) -> ValueError:
-    return ValueError(f"the charge {spelled(charge)} is too large: {symmetry} ends at ±{most}")
+    limit = f"its components must be smaller than {most} in size"
+    return ValueError(f"the charge {spelled(charge)} is too large for {symmetry}: {limit}")
 
 
 def as_codes(symmetry: Symmetry, codes: Sequence[int]) -> np.ndarray:

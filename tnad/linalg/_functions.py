@@ -6,6 +6,7 @@ Daleckii and Krein. See Higham, Functions of Matrices (SIAM, 2008), section 3.2.
 
 import numbers
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 from tnad._backends.operation import Array, Arrays
@@ -21,6 +22,7 @@ from tnad.linalg._pipeline.cut import Truncation
 from tnad.linalg._ties.openings import lifting, watched
 from tnad.linalg._ties.resolution import noise_floor
 from tnad.numpy import asarray
+from tnad.symmetric._matrices import repeated
 
 _MIXES_VALUES = flag(
     Severity.FINAL,
@@ -46,9 +48,18 @@ def funm(a: Any, f: Callable[[Array], Array]) -> Array:
         f: An elementwise function of the real eigenvalues, written with `tnad.numpy`. It may be
             complex, and may close over other values that are differentiated.
     """
-    a = checked_hermitian(a, "funm")
-    xp = backend_owning(a)
-    values, basis = eigh_of(xp.stop_gradient(a))
+    return function_of_sectors([checked_hermitian(a, "funm")], [1], f)[0]
+
+
+def function_of_sectors(
+    matrices: Arrays, repeats: list[int], f: Callable[[Array], Array]
+) -> Arrays:
+    """`f` sees the eigenvalues of all the matrices at once, each so many times."""
+    xp, matrices = backend_owning(matrices[0]), list(matrices)
+    spectra = [eigh_of(xp.stop_gradient(a)) for a in matrices]
+    parts = [repeated(own, n) for (own, _), n in zip(spectra, repeats, strict=True)]
+    ends = list(accumulate(map(len, parts), initial=0))
+    values, places = xp.concatenate(parts, 0), list(map(slice, ends, ends[1:], repeats))
     with transforming(xp.name):
         derivatives = [asarray(f(values))]
         if derivatives[0].shape != values.shape:
@@ -56,16 +67,19 @@ def funm(a: Any, f: Callable[[Array], Array]) -> Array:
                 f"f must act on each eigenvalue, but for {len(values)} of them it returned "
                 f"shape {tuple(derivatives[0].shape)}"
             )
-        if xp.orders(a):
+        if any(map(xp.orders, matrices)):
             rising, falling = xp.compiled(_two_directions)(values)
             found = jvp(lambda x: jvp(f, (x,), (rising,)), (values,), (falling,))
             higher, flags = xp.compiled(_slope_and_curvature)(rising, *found[0][1:], *found[1])
             derivatives += higher
             has_no_slope = ~xp.isfinite(xp.stop_gradient(found[0][1]))
-            a = xp.on_derivative(a, 1, flags.pop())
-            for order, code in enumerate(flags, 1):
-                a = watched(a, code, _moving(values, basis, has_no_slope), order)
-    return _apply(a, values, basis, derivatives)
+            for i, (spectrum, at) in enumerate(zip(spectra, places, strict=True)):
+                a = xp.on_derivative(matrices[i], 1, flags[-1])
+                for order, code in enumerate(flags[:-1], 1):
+                    a = watched(a, code, _moving(*spectrum, has_no_slope[at]), order)
+                matrices[i] = a
+    sectors = zip(matrices, spectra, places, strict=True)
+    return [_apply(a, *spectrum, [x[at] for x in derivatives]) for a, spectrum, at in sectors]
 
 
 def _moving(values: Array, basis: Array, which: Array) -> Callable[[Array], Array]:

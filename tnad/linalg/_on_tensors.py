@@ -12,7 +12,7 @@ from tnad._blocks.leg import new_leg
 from tnad._flags import Severity, flag
 from tnad.linalg._eigh import eigh
 from tnad.linalg._expm import expm
-from tnad.linalg._functions import funm, matrix_power
+from tnad.linalg._functions import function_of_sectors, funm, matrix_power
 from tnad.linalg._matrices import identity, padded
 from tnad.linalg._pipeline.sectors import (
     hermitian_matrices_of,
@@ -116,7 +116,7 @@ def _expm(a: Tensor) -> Tensor:
 @overloads(funm)  # the user's `f` may need the backend
 def _funm(a: Tensor, f: Callable[[Array], Array]) -> Tensor:
     found = hermitian_matrices_of(a, "funm")
-    return found.alike([funm(x, f) for x in found.matrices])
+    return found.alike(found.matrices and function_of_sectors(found.matrices, found.repeats, f))
 
 
 @for_tensors(matrix_power)

@@ -143,6 +143,11 @@ class Pipeline:
         room = 0 if self.shares else max(room, 0)  # for further values on the bond
         # The largest value of all stands behind a sector's own, to set what is tiny there.
         largest = [2 * abs(self._values()).max().reshape(1)] if len(sectors) > 1 else []
+        has_rivals = bool(self.which and largest and not (self.shares or is_whole))
+        if has_rivals:
+            dropped = xp.concatenate([x.values[cut.rank :] for _, x, cut in sectors], 0)
+            floor = self.how.tiny * largest[0] + noise_floor(largest[0], self.size)
+            has_rivals = bool((abs(dropped) < floor).any())
         for i, (a, x, cut) in enumerate(sectors):
             rows, columns = a.shape
             most = int(min(cut.columns + room / self.repeats[i], *a.shape, *self.ranks[i : i + 1]))
@@ -151,6 +156,7 @@ class Pipeline:
             carries = min(a.shape) == {"right": rows, "left": columns}.get(self.absorb or "")
             form = Form(self.name, self.size, self.how, most, truncation.lowest_kept)._replace(
                 is_signed=bool(self.which),
+                has_rivals=has_rivals,
                 is_exact_at_zeros=is_exact and truncation.zero_level is None,
                 carries=carries and is_whole and not _is_padded(cut, min(a.shape)),
             )

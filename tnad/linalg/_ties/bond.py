@@ -34,6 +34,7 @@ class Form(NamedTuple):
         most: How many values `max_rank` allows. None stands for a full form.
         cutoff: The share of the largest value below which the options drop one, if they do.
         is_signed: The values are eigenvalues, of which one zero is nothing special.
+        has_rivals: Some sector drops a zero, so that even one is tied at the cut.
         is_exact_at_zeros: Once no zero is cut, a matrix of values follows every change among them.
         carries: Nothing is cut, and one factor is the other's adjoint times the matrix.
     """
@@ -46,6 +47,11 @@ class Form(NamedTuple):
     is_signed: bool = False
     is_exact_at_zeros: bool = False
     carries: bool = False
+    has_rivals: bool = False
+
+    @property
+    def allows_one_zero(self) -> bool:
+        return self.is_signed and not self.has_rivals
 
 
 class Bond:
@@ -153,7 +159,7 @@ def _is_plain(values: np.ndarray, rank: int, form: Form) -> bool:
     width = 2 * max(form.resolution.multiplet, multiplet_width(values))
     least = 4 * form.resolution.tiny * max(-ranked[0], ranked[-1]) + noise_floor(values, form.size)
     are_apart = (ranked[1:] - ranked[:-1] > width * abs(ranked[1:]) + least).all()
-    return bool(are_apart and (form.is_signed or ranked[0] > least))
+    return bool(are_apart and (form.allows_one_zero or abs(ranked).min() > least))
 
 
 def _judged(values: Array, rank: Any, splits_tie: Any, *, form: Form) -> tuple[Any, Any]:
@@ -169,7 +175,7 @@ def _judged(values: Array, rank: Any, splits_tie: Any, *, form: Form) -> tuple[A
     gaps, means = abs(ranked[1:] - ranked[:-1]), (abs(ranked[1:]) + abs(ranked[:-1])) / 2
     close = (gaps <= means * multiplet_width(values) + floor) & (is_kept[1:] | is_kept[:-1])
     tied = (gaps <= means * _width(values, form) + floor) & is_kept[1:] & is_kept[:-1]
-    are_tiny = (tiny & kept).any() & (tiny.sum() > form.is_signed)
+    are_tiny = (tiny & kept).any() & (tiny.sum() > form.allows_one_zero)
     mild = worst(tied.any() * flags.ties, are_tiny * flags.tiny)
     if form.most is None:
         # A singular value of zero is tied with its own negative.
@@ -217,5 +223,5 @@ def _at_stake(values: Array, rank: Any, form: Form, count: int) -> tuple[Array, 
     is_small = tiny | (abs(values) <= 2 * (form.cutoff or 0) * largest)
     is_below = ~kept & is_small & (rank < min(form.most or 0, count))
     is_cut = is_below & ((form.cutoff or 0) > ZERO_CUTOFF)
-    is_zero = (tiny & (tiny & kept).any() & (tiny.sum() > form.is_signed)) | is_below
+    is_zero = (tiny & (tiny & kept).any() & (tiny.sum() > form.allows_one_zero)) | is_below
     return (tied | at_cut) & ~is_zero & ~is_zero[:, None], is_zero & ~is_cut, is_cut
