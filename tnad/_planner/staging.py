@@ -99,18 +99,19 @@ class _Staging(Lowering):
 
         stages = _Stages(self.instructions, fixed={x.register for x in windows.values()})
         self.instructions = opening
-        if task.strips and self.needs_no_sums():
+        if is_whole := task.strips and self.needs_no_sums():
             self.instructions += stages.needed([stages.makers[x.register] for x in found], set())
             totals, loop = found, Loop(range(0), self.pieces.register, ())
         else:
             totals, windows_on_totals = zip(*map(self.total, task.wanted, found), strict=True)
             loop = stages.split([*map(self.adding, found, windows_on_totals, task.wanted)], self)
-        results = list(map(self.finished, totals, task.wanted))
+        labels = self.given if task.device.writes_in_place and not is_whole else self.labels
+        results = [self.finished(x, i, labels[i]) for x, i in zip(totals, task.wanted, strict=True)]
         return self.program([slots[i].register for i in task.given], results)._replace(loop=loop)
 
     def needs_no_sums(self) -> bool:
-        """Whether there is one slice, whose terms can be the results as they lie."""
-        is_plain = all(self.given[slot] == self.labels[slot] for slot in self.task.wanted)
+        """Whether there is one slice, whose terms need only be repeated to make the results."""
+        is_plain = all(len(set(self.given[i])) == len(self.given[i]) for i in self.task.wanted)
         return is_plain and self.task.device.free_transpose and not (self.cuts or self.conjugates)
 
     def cuts_of(self, slot: int) -> tuple[tuple[int, int, int], ...]:
@@ -154,12 +155,10 @@ class _Staging(Lowering):
         operands = window, x, *[self.pieces] * bool(cuts)
         return Instruction("add", operands, (window,), cuts)
 
-    def finished(self, total: View, slot: int) -> View:
+    def finished(self, total: View, slot: int, labels: Labels) -> View:
         if self.conjugates and is_complex(self.type_of(total)):
             self.run("conj", [total], total)
-        total = self.cast(total, self.task.dtypes[slot])
-        labels = self.given[slot] if self.task.device.writes_in_place else self.labels[slot]
-        return self.spread(total, labels, self.given[slot])
+        return self.spread(self.cast(total, self.task.dtypes[slot]), labels, self.given[slot])
 
 
 class _Backtracking(_Staging):
