@@ -199,3 +199,28 @@ def test_separate_pairs_are_ordered_in_proportional_steps():
         [np.ones(2)] * len(inputs), labels, 4, strip_exponent=True
     )
     assert np.log10(mantissa) + exponent == pytest.approx(count * np.log10(2))
+
+
+def random_graph(sites):
+    """A ring, and a random matching of its sites."""
+    pairs = np.random.default_rng(0).permutation(sites).reshape(-1, 2).tolist()
+    return [(i, (i + 1) % sites) for i in range(sites)] + pairs
+
+
+@pytest.mark.slow_on_jax
+def test_an_irregular_network_that_ncon_can_do_is_not_cut(backend, monkeypatch):
+    monkeypatch.setattr("tnad._approximate.sketch._TRIED_MOVES", 0)
+    monkeypatch.setattr("tnad._approximate.sketch._TRIED_EACH", 1)
+    edges = random_graph(70)
+    couplings = np.random.default_rng(0).normal(size=len(edges))
+    found = tnad.value_and_grad(ising_log_z)(couplings, edges, tnad.approximate, max_bond=2)
+    for x, expected in zip(found, tnad.value_and_grad(ising_log_z)(couplings, edges), strict=True):
+        assert_close(x, expected)
+
+
+def test_a_large_random_graph_is_refused_after_few_trials(monkeypatch):
+    copies, copy = [], Sketch.copy
+    monkeypatch.setattr(Sketch, "copy", lambda self: copies.append(1) or copy(self))
+    with pytest.raises(tnad.NetworkError, match=r"beyond any machine.*beliefs"):
+        tnad.approximate(*random_network(random_graph(600), 2), max_bond=64)
+    assert len(copies) < 300

@@ -14,8 +14,10 @@ from tnad._approximate.cuts import limits
 from tnad._approximate.graph import simple_network
 from tnad._approximate.operands import checked_shapes, read_operands, sparsity, wrapped
 from tnad._approximate.orders import (
+    SMALL_PEAK,
     best_order,
     crosswise_order,
+    exact_if_it_fits,
     exact_if_no_dearer,
     following,
     tree_of,
@@ -37,6 +39,10 @@ from tnad.linalg._ties.openings import any_change, measuring_also
 
 _USUAL_BOND = 64  # an order is chosen for no more than this, if a cutoff may keep bonds small
 _COPIES = 4  # of the largest tensor, while it is decomposed
+_ADVICE = (
+    "Lower max_bond, or search for a better order with optimize=<seconds>. On a graph with few "
+    "short loops, such as a random one, use tnad.beliefs"
+)
 _orders = BoundedCache(1_000_000)  # of moves
 
 
@@ -143,7 +149,15 @@ def _planned(
     bond = min(max_bond, _USUAL_BOND) if has_cutoff else max_bond
     start = partial(Sketch, simple, bond, has_cutoff)
     if optimize == "auto" or isinstance(optimize, float):
-        sketch = best_order(start(), 0.0 if optimize == "auto" else optimize)
+        sketch = best_order(blank := start(), 0.0 if optimize == "auto" else optimize)
+        # Where no sweep stands out, as on a random graph, cuts are slow and lose much.
+        is_irregular = not sketch or (blank.budget.is_spent and not sketch.is_exact)
+        if is_irregular and (tree := exact_if_it_fits(batch.entry, simple)):
+            return Order(batch, simple, [], SMALL_PEAK, max_bond, path_from_tree(tree), list)
+        if sketch is None:
+            raise NetworkError(
+                f"even with its bonds cut this contraction is beyond any machine. {_ADVICE}"
+            )
         # A cutoff may leave bonds much smaller than the sketch has them, and cost much less.
         if not (sketch.is_exact or has_cutoff):
             sketch = exact_if_no_dearer(simple, sketch)

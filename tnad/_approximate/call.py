@@ -36,7 +36,7 @@ Item = TypeVar("Item")
 class Order(NamedTuple):
     batch: Batch
     simple: Network  # of one entry
-    moves: list[Move]
+    moves: list[Move]  # none if all is left to `ncon`
     peak: int
     uncut_bond: int  # the `bond` to report if nothing is cut
     exact_path: Path | None  # the same order for `ncon`, if it has no cuts
@@ -102,10 +102,10 @@ class Call:
 
     def _in_place(self, arrays: Arrays) -> Outcome:
         batch = self.order.batch
-        if not batch.labels:
-            result, report = self._entry(arrays)
-        elif self.order.exact_path:
+        if self.order.exact_path and (batch.labels or not self.order.moves):
             result, report = self._by_ncon(arrays)
+        elif not batch.labels:
+            result, report = self._entry(arrays)
         else:
             indices = _shown([*np.ndindex(batch.shape)], self.wanted.progress)
             result, report = batch.joined(

@@ -5,11 +5,12 @@ import random
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from math import inf, log2
 
 from tnad._approximate.sketch import Act, Sketch, distances
 from tnad._network.network import Network, Tree
+from tnad._network.tree import node_labels
 from tnad._schedule.ordering import TRAFFIC
 from tnad._schedule.search import search_tree
 
@@ -18,9 +19,11 @@ Strategy = Callable[[Sketch], None]
 
 _CORNERS, _SIDES_AT_A_CORNER = 2, 4  # from which sweeps are tried
 _DEEPEST = 3  # sweeps, each of what the last has left
-_SMALL_PEAK = 2**22  # entries, which an exact order may hold however little a compressed one does
+SMALL_PEAK = 2**22  # entries, which an exact order may hold however little a compressed one does
 _UNLIMITED = 2**1000
 _SLACK = 10  # a score that is higher by this much is far worse
+_HOPELESS = 110  # a score, which orders reach with tensors of some 2**45 entries
+_BONDS_PER_MOVE = 8  # so many take as long to price as a move takes to try
 
 
 class _Outdone(Exception):
@@ -32,15 +35,14 @@ def score(sketch: Sketch) -> float:
     return log2(sketch.cost + 1) + log2(sketch.peak) + log2(1 + sketch.loss)
 
 
-def best_order(sketch: Sketch, seconds: float = 0.0) -> Sketch:
-    """The sketch, contracted to one tensor. Any seconds go into random greedy orders."""
+def best_order(sketch: Sketch, seconds: float = 0.0) -> Sketch | None:
+    """The sketch contracted to one tensor, if a machine could. Seconds go to greedy orders."""
     deadline, rng = time.monotonic() + seconds, random.Random(0)
     _absorb_small(sketch, set(sketch.bonds))
-    best = _completed(sketch, inf, depth=0)
-    assert best is not None
+    best = _completed(sketch, _HOPELESS, depth=0)
     while time.monotonic() < deadline:
-        strategy = partial(_greedy, bound=score(best), appetite=rng.uniform(0, 2), rng=rng)
-        best = _tried(sketch, strategy, score(best), _DEEPEST) or best
+        strategy = partial(_greedy, appetite=rng.uniform(0, 2), rng=rng)
+        best = _best_of(sketch, [strategy], score(best) if best else _HOPELESS, _DEEPEST) or best
     return best
 
 
@@ -91,15 +93,7 @@ def _completed(sketch: Sketch, bound: float, depth: int) -> Sketch | None:
     """The best way to finish, if any scores below the bound."""
     if len(sketch.bonds) == 1:
         return sketch if score(sketch) < bound else None
-    strategies: list[Callable[..., None]] = []
-    if depth < _DEEPEST:
-        strategies += [
-            partial(_sweep, layers=layers, sides=sides)
-            for layers in _layerings(sketch)
-            for sides in (1, 2)
-        ]
-    strategies += [partial(_greedy, appetite=appetite) for appetite in (0, 1)]
-    best = _best_of(sketch, strategies, bound, depth)
+    best = _best_of(sketch, chain(_sweeps(sketch, depth), _GREEDY), bound, depth)
     # One growing tensor needs no cuts, and may finish if it gets no larger than they allow.
     is_exact = _finish_within(exact := sketch.copy(), (best or sketch).peak)
     return exact if is_exact and score(exact) < (score(best) if best else bound) else best
@@ -120,6 +114,8 @@ def _tried(sketch: Sketch, strategy: Strategy, bound: float, depth: int) -> Sket
         strategy(trial := sketch.copy())
     except _Outdone:
         return None
+    finally:
+        sketch.budget.left -= len(sketch.bonds) + len(trial.moves) - len(sketch.moves)
     return _completed(trial, bound, depth + 1)
 
 
@@ -133,14 +129,22 @@ def _check(sketch: Sketch, bound: float) -> None:
 
 def exact_if_no_dearer(network: Network, compressed: Sketch) -> Sketch:
     """An order with no cuts, if one takes no more operations and little or no more memory."""
-    uncut, limit = Sketch(network, _UNLIMITED, False), max(compressed.peak, _SMALL_PEAK)
+    uncut, limit = Sketch(network, _UNLIMITED, False), max(compressed.peak, SMALL_PEAK)
     # `ncon`'s search takes long on a large network, which a greedy order soon shows this to be.
     _absorb_small(rough := uncut.copy(), set(uncut.bonds))
-    greedy = [partial(_greedy, appetite=appetite) for appetite in (0, 1)]
-    if not _best_of(rough, greedy, log2(compressed.cost * limit) + _SLACK, _DEEPEST):
+    if not _best_of(rough, _GREEDY, log2(compressed.cost * limit) + _SLACK, _DEEPEST):
         return compressed
     exact = following(uncut, search_tree(network, traffic=TRAFFIC, glance=True))
     return exact if exact.cost <= compressed.cost and exact.peak <= limit else compressed
+
+
+def exact_if_it_fits(network: Network, simple: Network) -> Tree | None:
+    """An order for `ncon` that takes little memory. `ncon` needs no copy tensors."""
+    _absorb_small(rough := Sketch(simple, _UNLIMITED, False), set(rough.bonds))
+    if not _best_of(rough, _GREEDY, _HOPELESS, _DEEPEST):
+        return None
+    tree = search_tree(network, traffic=TRAFFIC, glance=True)
+    return tree if max(map(network.size, node_labels(network, tree))) <= SMALL_PEAK else None
 
 
 def _absorb_small(sketch: Sketch, among: set[int]) -> None:
@@ -183,6 +187,15 @@ def _finish_within(sketch: Sketch, limit: float) -> bool:
 
 
 # Sweeps
+
+
+def _sweeps(sketch: Sketch, depth: int) -> Iterator[Callable[..., None]]:
+    """Of what other sweeps have left, only while the budget lasts: there are thousands of those."""
+    for layers in _layerings(sketch) if depth < _DEEPEST else ():
+        for sides in (1, 2):
+            if depth and sketch.budget.is_spent:
+                return
+            yield partial(_sweep, layers=layers, sides=sides)
 
 
 def _layerings(sketch: Sketch) -> Iterator[Layers]:
@@ -262,6 +275,7 @@ def _greedy(
 
     def offer(pairs: Iterable[tuple[int, int]]) -> None:
         for a, b in pairs:
+            sketch.budget.left -= len(sketch.bonds[a]) // _BONDS_PER_MOVE
             larger = max(sketch.sizes[a], sketch.sizes[b])
             price = log2(sketch.cut_size(a, b)) - appetite * log2(larger) / 2
             heapq.heappush(queue, (price + (rng.gauss(0, 0.3) if rng else 0), next(clock), a, b))
@@ -275,6 +289,9 @@ def _greedy(
             changed[a], changed[b] = next(clock), 2**62
             offer((a, other) for other in sketch.bonds[a])
     _finish_within(sketch, inf)  # the parts of a network that is not connected
+
+
+_GREEDY = [partial(_greedy, appetite=appetite) for appetite in (0, 1)]
 
 
 def _cut_and_merge(sketch: Sketch, a: int, b: int) -> None:

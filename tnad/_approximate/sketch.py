@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from copy import copy
+from dataclasses import dataclass
 from enum import Enum
 from math import log2, prod
 
@@ -13,6 +14,7 @@ Graph = dict[int, dict[int, int]]  # for each tensor, the size of its bond to ea
 # The multiplications that take as long as writing an entry, and as an SVD does for each n³.
 _PER_ENTRY, _PER_SVD = 16, 64
 _SMALL = 2**13  # entries, of a tensor whose weights are always worth their time
+_TRIED_MOVES, _TRIED_EACH = 150_000, 100  # in all, or for each tensor
 
 
 class Act(Enum):
@@ -24,6 +26,17 @@ class Act(Enum):
 Move = tuple[Act, int, int]
 
 
+@dataclass
+class Budget:
+    """The moves that a search may yet try. A planar lattice needs few, and a random graph all."""
+
+    left: int
+
+    @property
+    def is_spent(self) -> bool:
+        return self.left < 0
+
+
 class Sketch:
     """All the labels between two tensors count as one bond.
 
@@ -33,6 +46,7 @@ class Sketch:
         peak: The entries of the largest tensor so far.
         widest: The largest bond that a merge has summed.
         loss: The bits that have been cut from all bonds together.
+        budget: It is shared with all copies.
     """
 
     def __init__(self, network: Network, max_bond: int, cuts_all: bool) -> None:
@@ -44,7 +58,7 @@ class Sketch:
         self.moves: list[Move] = []
         self._hosts: dict[int, int] = {}
         self.cost, self.peak, self.loss = 0, max(self.sizes.values()), 0.0
-        self.widest = 1
+        self.widest, self.budget = 1, Budget(max(_TRIED_MOVES, _TRIED_EACH * len(self.sizes)))
         first_end: dict[int, int] = {}
         for a, row in enumerate(network.inputs):
             for label in row:
