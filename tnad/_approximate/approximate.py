@@ -178,6 +178,5 @@ def _check_memory(peak: int, dtype: str) -> None:
     if nbytes > limit.nbytes:
         raise NetworkError(
             f"even with its bonds cut this contraction needs {in_bytes(nbytes)}, more than "
-            f"{limit}. Lower max_bond, or search for a better order with optimize=<seconds>. On a "
-            "graph with few short loops, such as a random one, use tnad.beliefs"
+            f"{limit}. {_ADVICE}"
         )
