@@ -13,17 +13,16 @@ from tnad._network.network import Labels, Network, Tree
 
 Path = list[tuple[int, ...]]
 
-_CACHED_STEPS = 16  # planning a small network asks for the same labels many times
+_FEW_STEPS, _MANY_STEPS = 16, 5000  # planning asks for the same labels many times
 
 
 def node_labels(network: Network, tree: Tree) -> list[frozenset[int]]:
     """The labels on each node. A label is summed as soon as nothing else needs it."""
-    find = _node_labels if len(tree) < _CACHED_STEPS else _node_labels.__wrapped__
+    find = _of_small if len(tree) < _FEW_STEPS else _of_last if len(tree) < _MANY_STEPS else _labels
     return list(find(network.inputs, network.output, tuple(tree)))
 
 
-@lru_cache(maxsize=256)
-def _node_labels(inputs: tuple[Labels, ...], output: Labels, tree: Tree) -> list[frozenset[int]]:
+def _labels(inputs: tuple[Labels, ...], output: Labels, tree: Tree) -> list[frozenset[int]]:
     holders = Counter(chain(*map(set, inputs), set(output)))
     nodes = [frozenset(x for x in labels if holders[x] > 1) for labels in inputs]
     for left, right in tree:
@@ -34,6 +33,9 @@ def _node_labels(inputs: tuple[Labels, ...], output: Labels, tree: Tree) -> list
                 summed.append(label)
         nodes.append((nodes[left] | nodes[right]).difference(summed))
     return nodes
+
+
+_of_small, _of_last = lru_cache(256)(_labels), lru_cache(1)(_labels)
 
 
 def tree_cost(network: Network, tree: Tree, per_entry: int = 0) -> int:
