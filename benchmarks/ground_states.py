@@ -4,12 +4,12 @@
 
 Every run is a new process on one thread, timed by its CPU seconds, imports left out. block2 brings
 its own MKL and OpenMP, so --peers may name a Python that has block2 and physics-tenpy. block2
-counts multiplets, and gets as many as tnad has on its middle bond.
+counts multiplets, and gets as many for each state as tnad has on its middle bond.
 
 warm: one sweep there and back without noise, after the bonds have grown and one more such sweep.
     block2's Davidson threshold is a tenth of its discarded weight.
 whole: from the list of terms until the first sweep within 1e-7 of the highest final energy.
-    block2 gets the best of several schedules.
+    Both drop weights under 1e-12, and block2 gets the best of several schedules.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from timing import geometric_mean, print_row
 
 WITHIN, MOST_SWEEPS = 1e-7, 8
 # For block2's whole runs: the shares of the full bond in its first sweeps, and its last threshold.
-SCHEDULES = [([0.1, 0.3], 1e-8), ([0.25], 1e-9), ([0.1, 0.3], 1e-10), ([], 1e-9)]
+SCHEDULES = [([0.1, 0.3], 1e-8), ([0.25], 1e-9), ([0.25], 1e-7)]
 
 
 class Model(NamedTuple):
@@ -81,11 +81,18 @@ def by_tnad(model: Model, conserve: str, states: int, is_warm: bool) -> dict:
     hamiltonian, latest = tnad_problem(model, conserve)
     how = {"callback": report, "on_fail": "warn"}
     with contextlib.suppress(StopIteration):
-        mps.dmrg(hamiltonian, latest, states, max_sweeps=MOST_SWEEPS, **how)
+        mps.dmrg(
+            hamiltonian,
+            latest,
+            states,
+            max_sweeps=MOST_SWEEPS,
+            tol=1e-12 if is_warm else 1e-8,
+            **how,
+        )
     if is_timed := is_warm:
         mps.dmrg(hamiltonian, latest, states, max_sweeps=2, noise=0, **how)
-    multiplets = len(latest.tensors[model.sites // 2].legs[0].charges)
-    return {"history": history, "bond": multiplets}
+    middle = latest.tensors[model.sites // 2].legs[0]
+    return {"history": history, "bond": round(states * len(middle.charges) / middle.dim)}
 
 
 def by_block2(model: Model, bond: int, schedule: tuple | None) -> dict:
@@ -99,7 +106,12 @@ def by_block2(model: Model, bond: int, schedule: tuple | None) -> dict:
             engine.davidson_conv_thrds = kinds.VectorFP([threshold])
             energy = engine.solve(2, state.center == 0, 0)
         else:
-            how = {"bond_dims": [size], "noises": [noise], "thrds": [threshold]}
+            how = {
+                "bond_dims": [size],
+                "noises": [noise],
+                "thrds": [threshold],
+                "cutoff": 1e-12 if schedule else 1e-20,
+            }
             energy = driver.dmrg(mpo, state, n_sweeps=2, tol=0, store_wfn_spectra=False, **how)
         history.append((energy, time.process_time() - start))
 

@@ -3,8 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable
-
-from tqdm.auto import tqdm
+from typing import Any
 
 import tnad
 import tnad.numpy as tnp
@@ -81,38 +80,43 @@ def dmrg(
         raise ValueError(f"tol and noise must lie between 0 and 1, but they are {tol} and {noise}")
     others = [x for x in others if total_charge(x) == total_charge(state)]
     search = _Search(*tnad.stop_gradient((hamiltonian, state, others)))
-    rounding = 50 * epsilon(*search.chain.tensors, *hamiltonian.tensors)
-    goal, bond = max(tol or 1e-12, rounding), min(max(SMALL, *state.bonds), max_bond)
-
-    energy, accuracy = math.inf, 1e-2
-    with tqdm(desc="DMRG", unit=" sweeps", disable=not progress) as bar:
-        for _ in range(max_sweeps):
-            energies, norms = search.sweep(bond, accuracy, noise)
-            scale = max(abs(energies[-1]), search.scale)
-            change, energy = abs(energies[-1] - energy) / scale, energies[-1]
-            # The last bond is not truncated. On the others, two sites could reach lower energies.
-            loss = (energy - min(energies)) / scale
-            bar.set_postfix(energy=f"{energy:.12g}", bond=bond, refresh=False)
-            bar.update()
-            if callback:
-                callback(energy, search.state)
-            enough = goal if tol else max(goal, loss / 10)
-            if bond < max_bond and max(loss, (1 - min(norms)) / 100) > max(goal / 100, rounding):
-                bond = min(4 * bond, max_bond)
-            elif change <= enough and not noise:
-                break
-            elif change <= max(100 * loss, goal**0.5):
-                noise = 0
-            accuracy = min(max(1e-6 * change / len(energies), loss, 1e-22) ** 0.5, 1e-2)
-        else:
-            message = (
-                f"dmrg did not converge: in sweep {max_sweeps} the energy, {energy:.12g}, changed "
-                f"by {change:.2g} of its size. Raise max_sweeps or tol, or pass on_fail='warn'"
-            )
-            if on_fail == "raise":
-                raise RuntimeError(message)
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+    goal = max(tol or 1e-12, 50 * epsilon(*state.tensors, *hamiltonian.tensors))
+    bond = min(max(SMALL, min(max_bond // 4, 4 * SMALL), *state.bonds), max_bond)
+    energy, accuracy, sweeps = math.inf, 1e-2, _counted(max_sweeps, progress)
+    for _ in sweeps:
+        energies, norms = search.sweep(accuracy, bond, goal**0.5 / 100, noise)
+        scale = max(abs(energies[-1]), search.scale)
+        change, energy = abs(energies[-1] - energy) / scale, energies[-1]
+        if progress:
+            sweeps.set_postfix(energy=f"{energy:.12g}", bond=bond, refresh=False)
+        if callback:
+            callback(energy, search.state)
+        # What truncation costs: the last pair needs none, and the others reached lower energies.
+        loss = (energy - min(energies)) / scale
+        must_grow = bond < max_bond and max(100 * loss, 1 - min(norms)) > 10 * goal
+        if change <= (goal if tol else max(goal, loss / 10)) and not (noise or must_grow):
+            break
+        noise = noise if change > max(100 * loss, goal**0.5) else 0
+        bond = min(4 * bond, max_bond) if must_grow else bond
+        # A pair need be little better than the sweeps and the truncation leave it.
+        accuracy = min(max(1e-6 * change / len(energies), loss, 1e-10 * goal) ** 0.5, 1e-2)
+    else:
+        message = (
+            f"dmrg did not converge: in sweep {max_sweeps} the energy, {energy:.12g}, changed "
+            f"by {change:.2g} of its size. Raise max_sweeps or tol, or pass on_fail='warn'"
+        )
+        if on_fail == "raise":
+            raise RuntimeError(message)
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     return _with_derivative(hamiltonian, search, others, loss + goal)
+
+
+def _counted(sweeps: int, progress: bool) -> Any:
+    if not progress:
+        return range(sweeps)
+    from tqdm.auto import tqdm
+
+    return tqdm(range(sweeps), "DMRG", math.inf, unit=" sweeps")
 
 
 class _Search:
@@ -128,7 +132,7 @@ class _Search:
     def state(self) -> State:
         return State(normalised(self.chain.tensors))
 
-    def sweep(self, bond: int, tol: float, noise: float) -> list[list[float]]:
+    def sweep(self, tol: float, bond: int, cutoff: float, noise: float) -> list[list[float]]:
         """Back and forth. Returns each pair's energy, and its norm after truncation."""
         chain, energies, norms = self.chain, [], []
         for _ in range(2):
@@ -136,21 +140,24 @@ class _Search:
                 x.turn()
             for i in range(len(chain.tensors) - 1):
                 energy, pair = self._lowest(i, tol)
-                chain.tensors[i : i + 2] = self._split(i, pair, bond, noise)
+                chain.tensors[i : i + 2] = self._split(i, pair, bond, cutoff, noise)
                 self._passed(i)
                 energies.append(energy)
                 norms.append(tnp.linalg.norm(chain.tensors[i + 1]))
         return tnad.to_numpy(tnp.stack(energies + norms)).reshape(2, -1).tolist()
 
-    def _split(self, i: int, pair: Array, bond: int, noise: float) -> tuple[Array, ...]:
+    def _split(
+        self, i: int, pair: Array, bond: int, cutoff: float, noise: float
+    ) -> tuple[Array, ...]:
         """With noise the basis also gets states that terms lead to, out of the pair's sight."""
         if noise and pair.shape[0] * pair.shape[1] <= min(bond, SMALL):
             basis = complete_basis(pair)
         elif noise and self.reach > 1:
             more = _density_matrix(self.chain.channels_on(i, pair))
-            basis = split(_density_matrix(pair) + noise * more, [0, 1], bond, absorb="right")[0]
+            density = _density_matrix(pair) + noise * more
+            basis = split(density, [0, 1], bond, 100 * cutoff**2, absorb="right")[0]
         else:
-            return split(pair, [0, 1], bond, absorb="right")
+            return split(pair, [0, 1], bond, cutoff, absorb="right")
         return basis, coordinates(basis, pair)
 
     def _passed(self, i: int) -> None:
