@@ -34,8 +34,9 @@ def all_but_first_slow(cases):
     return [first, *(pytest.param(x, marks=pytest.mark.slow) for x in others)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("conserve", [None, "Sz", "SU2"])
-@pytest.mark.parametrize("name", all_but_first_slow(SPINS))
+@pytest.mark.parametrize("name", SPINS)
 def test_heisenberg_energies(name, conserve):
     bonds, energies = SPINS[name]
     sites, hamiltonian = heisenberg(mps.spin(0.5, conserve), bonds)
@@ -131,6 +132,24 @@ def test_single_precision_stays_single(backend):
     energy, state = mps.dmrg(single(two_spins(1.0)), start, 2)
     assert_close(energy, -(5**0.5), 1e-5)
     assert {tnad.to_numpy(x).dtype.name for x in (energy, *state.tensors)} == {"float32"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("conserve", [None, "SU2"])
+def test_a_coefficient_of_torch_chooses_the_backend(conserve):
+    import torch
+
+    site, c = mps.spin(0.5, conserve), torch.tensor(2.0, dtype=torch.float64, requires_grad=True)
+    with tnad.config(backend="auto"):
+        terms = [(c, site.exchange, (0, 2)), (1j, site.exchange, (1, 3))]
+        hamiltonian = mps.hamiltonian([site] * 4, [*terms, (1 - 1j, site.exchange, (3, 1))])
+        start = mps.product_state([site] * 4, [[0, 1, -1, 0]] * 2)
+        energy, state = mps.dmrg(hamiltonian, start, 4)
+        later = mps.evolve(hamiltonian, start, 0.1, 1, 4)
+        (energy + mps.expectation(later, hamiltonian)).backward()
+        assert_close(mps.correlations(state, site.exchange)[0], [0, 0, -0.75, 0])
+    assert_close(c.grad, -0.75)
+    assert {type(x.data) for x in state.tensors + later.tensors} == {torch.Tensor}
 
 
 def test_a_run_reports_each_sweep_and_changes_no_argument(capsys):

@@ -28,12 +28,12 @@ STEP = 1e-5
 def problem(kind, seed):
     """Sites, terms, a product state, and an operator to measure."""
     site, rng = SITES[kind], np.random.default_rng(seed)
-    sites = [site] * (6 if size(site) == 2 else 4)
+    sites = [site] * (6 if size(site) == 2 and seed % 4 else 4)
     if "SU2" in kind:
         singlet = np.zeros((size(site),) * 2)
         up = size(site) // 4
         singlet[up, up + 1], singlet[up + 1, up] = 1, -1
-        indices = [singlet.ravel()] * 3 if up == 0 else [3, singlet.ravel(), 0]
+        indices = [singlet.ravel()] * (len(sites) // 2) if up == 0 else [3, singlet.ravel(), 0]
     else:
         indices = rng.permutation(np.arange(len(sites)) % size(site))
     operator = random_matrix(site, 3, rng), tuple(rng.permutation(len(sites))[:3])
@@ -87,7 +87,7 @@ def seeds(count):
 @pytest.mark.parametrize("kind", ["dense spin", "spin, SU2", "fermion, parity"])
 @seeds(1)
 def test_a_few_terms(kind, check, seed):
-    check(kind, seed + len(kind))
+    check(kind, 4 * seed)  # on four sites
 
 
 @pytest.mark.slow

@@ -89,6 +89,21 @@ def one(leg: Space) -> Array:
     return tnp.eye(leg)
 
 
+def times(x: Array, number: Array) -> Array:
+    """The product, on the number's backend and device if `x` is numpy's."""
+    return x * number if isinstance(x, Tensor) else tnp.multiply(x, number)
+
+
+def one_beside(x: Array) -> Array:
+    return tnp.ones_like(x.data if isinstance(x, Tensor) else x, shape=())
+
+
+def like(x: Array, other: Array) -> Array:
+    """`x` with the type, backend and device of the other."""
+    unit = one_beside(other)
+    return tnp.astype(times(x, unit), unit.dtype)
+
+
 def epsilon(*tensors: Array) -> float:
     return min(float(np.finfo(str(x.dtype).rpartition(".")[2]).eps) for x in tensors)
 
@@ -97,7 +112,7 @@ def ends(tensors: Sequence[Array]) -> tuple[Array, Array]:
     """The environments beyond the first site and the last."""
     first, last = one(legs_of(tensors[0])[0]), one(legs_of(tensors[-1])[2])
     left, right = add_leg(tnp.transpose(first), 1, dual=True), twist(add_leg(last, 1), 2)
-    return tnp.astype(left, tensors[0].dtype), tnp.astype(right, tensors[0].dtype)
+    return like(left, tensors[0]), like(right, tensors[0])
 
 
 def grown(left: Array, ket: Array, operator: Array = None, bra: Array = None) -> Array:

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import tnad
@@ -17,6 +18,7 @@ from tnad.mps._chain import (
     left_canonical,
     normalised,
     sandwich,
+    times,
     total_charge,
 )
 from tnad.mps._checks import check_counts, without_derivative
@@ -82,11 +84,12 @@ def dmrg(
     search = _Search(*tnad.stop_gradient((hamiltonian, state, others)))
     goal = max(tol or 1e-12, 50 * epsilon(*state.tensors, *hamiltonian.tensors))
     bond = min(max(SMALL, min(max_bond // 4, 4 * SMALL), *state.bonds), max_bond)
-    energy, accuracy, sweeps = math.inf, 1e-2, _counted(max_sweeps, progress)
+    accuracy, sweeps = 1e-2, _counted(max_sweeps, progress)
     for _ in sweeps:
         energies, norms = search.sweep(accuracy, bond, goal**0.5 / 100, noise)
         scale = max(abs(energies[-1]), search.scale)
-        change, energy = abs(energies[-1] - energy) / scale, energies[-1]
+        change = abs(energies[-1] - search.energy) / scale
+        energy = search.energy = energies[-1]
         if progress:
             sweeps.set_postfix(energy=f"{energy:.12g}", bond=bond, refresh=False)
         if callback:
@@ -108,7 +111,7 @@ def dmrg(
         if on_fail == "raise":
             raise RuntimeError(message)
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return _with_derivative(hamiltonian, search, others, loss + goal)
+    return _with_derivative(hamiltonian, search, state, others, loss + goal)
 
 
 def _counted(sweeps: int, progress: bool) -> Any:
@@ -123,7 +126,7 @@ class _Search:
     def __init__(self, hamiltonian: Hamiltonian, state: State, others: list[State]) -> None:
         self.chain = Sweep(normalised(left_canonical(state.tensors)), hamiltonian.tensors)
         self.others = [Sweep(normalised(left_canonical(x.tensors))) for x in others]
-        self.reach = hamiltonian.reach
+        self.reach, self.energy = hamiltonian.reach, math.inf
         self.scale = float(root_mean_square(hamiltonian.tensors)) or 1.0
         for i in range(len(state.tensors) - 2):
             self._passed(i)
@@ -173,21 +176,19 @@ class _Search:
             if (norm := tnp.linalg.norm(v)) > epsilon(v) ** 0.6:
                 avoided.append(_outside(v / norm, avoided))
         high = 4 * self.scale * len(self.chain.tensors) ** 0.5  # the energy of what is avoided
+        # Where no term acts, the map would be nothing but rounding, which is not Hermitian.
+        shift = 0 if self.energy < -self.scale / 100 else self.scale / 10 / math.pi
 
-        def projected(v: Array, *around: Array) -> Array:
+        def matvec(v: Array, *around: Array) -> Array:
             w = _outside(v, avoided)
-            return _outside(two_site_hamiltonian(w, *around), avoided) + high * (v - w)
+            image = _outside(two_site_hamiltonian(w, *around), avoided)
+            image = image + high * (v - w) if avoided else image
+            return image - shift * v if shift else image
 
-        (energy,), (pair,) = eigs(
-            projected if avoided else two_site_hamiltonian,
-            joined(*self.chain.tensors[i : i + 2]),
-            *self.chain.around(i, 2),
-            which="smallest",
-            hermitian=True,
-            tol=tol,
-            krylov_dim=8,
-        )
-        return energy, pair
+        guess, around = joined(*self.chain.tensors[i : i + 2]), self.chain.around(i, 2)
+        lowest = partial(eigs, which="smallest", hermitian=True, tol=tol, krylov_dim=8)
+        (energy,), (pair,) = lowest(matvec, guess, *around)
+        return energy + shift, pair
 
 
 def _outside(v: Array, orthonormal: list[Array]) -> Array:
@@ -203,7 +204,7 @@ def _density_matrix(x: Array) -> Array:
 
 
 def _with_derivative(
-    hamiltonian: Hamiltonian, search: _Search, others: list[State], error: float
+    hamiltonian: Hamiltonian, search: _Search, start: State, others: list[State], error: float
 ) -> tuple[Array, State]:
     """By Hellmann and Feynman, the energy changes to first order as if the state were fixed."""
     state = search.state
@@ -214,14 +215,15 @@ def _with_derivative(
     energy = first_order_only(energy)
     for number, other in enumerate(others):
         constant = State(search.others[number].tensors)
-        if abs(overlap(constant, state)) > 100 * error**0.5:
+        if abs(overlap(constant, state)) > min(100 * error**0.5, 0.1):
             raise ValueError(f"no state with this charge was found orthogonal to state {number}")
         # The constraint exerts no force if the other state is an eigenstate.
         force = sandwich(constant.tensors, state.tensors, search.chain.operators)
         if abs(force) > 10 * error**0.5 * search.scale:
             energy = energy * without_derivative(overlap(other, state), _NO_DERIVATIVE)
-    fixed = without_derivative(energy, _NO_DERIVATIVE)
-    return energy, State([x * fixed for x in state.tensors])
+    given = [tnp.linalg.norm(x) for chain in (start, *others) for x in chain.tensors]
+    fixed = without_derivative(tnp.sum(tnp.asarray([energy, *given])), _NO_DERIVATIVE)
+    return energy, State([times(x, fixed) for x in state.tensors])
 
 
 def _energy_of_dmrg(energy: Array) -> Array:

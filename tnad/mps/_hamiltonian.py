@@ -13,7 +13,7 @@ import numpy as np
 import tnad
 import tnad.numpy as tnp
 from tnad.linalg import eigh, split
-from tnad.mps._chain import ZERO, Array, Hamiltonian, Space, legs_of, one
+from tnad.mps._chain import ZERO, Array, Hamiltonian, Space, legs_of, one, times
 from tnad.mps._checks import without_derivative
 from tnad.mps._operators import (
     checked_positions,
@@ -54,23 +54,23 @@ def hamiltonian(sites: Iterable[Site], terms: Iterable[Term]) -> Hamiltonian:
     with tnad.config(backend="numpy", device=None):
         channels, ends = _channels(legs, strings)
     # Channels of like size, whatever the unit of energy, can be truncated side by side.
-    weights = tnp.abs(coefficients * tnp.asarray(sizes))
+    weights = tnp.abs(tnp.multiply(coefficients, sizes))
     unit = tnp.linalg.norm(weights + tnp.all(weights == 0)) / len(sizes) ** 0.5
 
     def columns(values: Array) -> list[Array]:
         """On each site, the sum of the Hermitian parts of the terms that end there."""
         real, own = tnp.unstack(tnp.real(values)), tnp.unstack(values / 2)
-        found = [tnp.asarray(0 * end[0]) for end in ends]
+        found = [times(0 * end[0], tnp.ones_like(real[0])) for end in ends]
         for number, (term, positions, _, shares) in enumerate(strings, 1):
             weight = real[term] if all(shares) else own[term] if shares[0] else tnp.conj(own[term])
             i = positions[-1]
-            found[i] = found[i] + tnp.asarray(ends[i][number]) * weight
+            found[i] = found[i] + times(ends[i][number], weight)
         return found
 
     is_one_way = np.isin(range(len(sizes)), [x.term for x in strings if not all(x.shares)])
     if tnp.iscomplexobj(coefficients) or is_one_way.any():
         fixed = tnad.stop_gradient(coefficients / unit)
-        doubtful = tnp.where(is_one_way, fixed, tnp.imag(fixed)) * tnp.asarray(sizes)
+        doubtful = tnp.multiply(tnp.where(is_one_way, fixed, tnp.imag(fixed)), sizes)
         skew = columns(1j * fixed / (tnp.linalg.norm(doubtful) + 1e-6))
         _check_hermitian(channels, skew, strings)
     *tensors, last = _assembled(channels, columns(coefficients / unit))
@@ -88,7 +88,7 @@ def root_mean_square(tensors: Sequence[Array]) -> Array:
     return unit * tnp.linalg.norm(gram) ** 0.5
 
 
-def _read(legs: list[Space], terms: Iterable[Term]) -> tuple[Array, list[float], list[_String]]:
+def _read(legs: list[Space], terms: Iterable[Term]) -> tuple[Array, np.ndarray, list[_String]]:
     """The coefficients, each matrix's largest entry, and the strings."""
     coefficients, sizes, strings, known = [], [], [], {}
     for number, term in enumerate(terms):
@@ -122,7 +122,7 @@ def _read(legs: list[Space], terms: Iterable[Term]) -> tuple[Array, list[float],
         strings += [_String(number, tuple(sorted(positions)), *x) for x in known[key]]
     if not strings:
         raise ValueError("a Hamiltonian needs at least one term")
-    return tnp.asarray(coefficients) * 1.0, sizes, strings
+    return tnp.asarray(coefficients) * 1.0, np.array(sizes), strings
 
 
 def _with_adjoint(matrix: np.ndarray, legs: list[Space], positions: Sequence[int]) -> list[tuple]:
@@ -180,7 +180,7 @@ def _assembled(channels: list[Array], columns: list[Array]) -> list[Array]:
         if i:
             unit = add_leg(add_leg(one(legs_of(block)[1]), 0), 3, dual=True)
             column = tnp.concatenate([column, unit], 0)
-        block = tnp.asarray(resize(block, 0, legs_of(column)[0]))
+        block = resize(block, 0, legs_of(column)[0])
         tensors.append(tnp.concatenate([block, column], 3) if i + 1 < len(columns) else column)
     return tensors
 

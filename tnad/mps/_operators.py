@@ -73,4 +73,4 @@ def factors(
 
 def passing(bond: Array, leg: Space) -> Array:
     """The operator that acts as the matrix `bond` on the channels, and leaves the site alone."""
-    return tnad.ncon([bond, tnp.astype(one(leg), bond.dtype)], [[-1, -4], [-2, -3]])
+    return tnad.ncon([bond, one(leg)], [[-1, -4], [-2, -3]])

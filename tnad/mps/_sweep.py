@@ -4,7 +4,17 @@ from collections.abc import Sequence
 
 import tnad
 import tnad.numpy as tnp
-from tnad.mps._chain import Array, Hamiltonian, State, ends, grown, legs_of, mirrored, site_legs
+from tnad.mps._chain import (
+    Array,
+    Hamiltonian,
+    State,
+    ends,
+    grown,
+    legs_of,
+    like,
+    mirrored,
+    site_legs,
+)
 from tnad.mps._checks import check_counts
 from tnad.symmetric import Tensor, fuse, identity, twist, unfuse
 
@@ -68,8 +78,8 @@ def two_site_hamiltonian(pair: Array, left: Array, a: Array, b: Array, right: Ar
 def complete_basis(x: Array) -> Array:
     """For the first two legs."""
     if isinstance(x, Tensor):
-        return tnp.astype(unfuse(identity(fuse(x, [0, 1]).legs[0]), 0), x.dtype)
-    return tnp.astype(tnp.eye(x.shape[0] * x.shape[1]), x.dtype).reshape(*x.shape[:2], -1)
+        return like(unfuse(identity(fuse(x, [0, 1]).legs[0]), 0), x)
+    return like(tnp.eye(x.shape[0] * x.shape[1]), x).reshape(*x.shape[:2], -1)
 
 
 def coordinates(basis: Array, x: Array) -> Array:

@@ -14,6 +14,8 @@ from tnad.mps._chain import (
     joined,
     left_canonical,
     mirrored,
+    one_beside,
+    times,
 )
 from tnad.mps._checks import check_counts
 from tnad.mps._sweep import (
@@ -95,7 +97,8 @@ def _without_ends(
 
     On a complete basis the forward and backward steps cancel, so those sites need none.
     """
-    chain, counts = Sweep(state.tensors, hamiltonian.tensors), []
+    unit, counts = one_beside(hamiltonian.tensors[0]), []
+    chain = Sweep([times(x, unit) for x in state.tensors], hamiltonian.tensors)
     length = len(state.tensors)
     for limit in (length // 2, (length - 1) // 2):
         i, tensors = 0, chain.tensors
