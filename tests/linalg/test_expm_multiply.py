@@ -231,6 +231,7 @@ def test_failures_raise_with_their_residuals(backend):
     assert_close(found, scipy.linalg.expm(a) @ v, 1e-2)
     with pytest.raises(RuntimeError, match="differs from its adjoint"):
         expm_multiply(matrix(False, False), v, hermitian=True)
+    assert_close(expm_multiply(1e-17 * matrix(False, False), v, hermitian=True), v)
     for t in (np.nan, 1e3):
         with pytest.raises(RuntimeError, match="not finite"), np.errstate(all="ignore"):
             expm_multiply(a, v, t=t)

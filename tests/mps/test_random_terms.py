@@ -59,7 +59,7 @@ def check_levels(kind, seed):
     expected = mean(embedded(sites, *operator), vectors_of(state))
     assert_close(mps.expectation(state, *operator), expected)
     if np.diff(levels(0)).min() > 1e-2:  # or the levels have a kink
-        assert_close(slope, (levels(STEP) - levels(-STEP)) @ [1, 2, 0] / (2 * STEP), 1e-6)
+        assert_close(slope, (levels(STEP) - levels(-STEP))[:2] @ [1, 2] / (2 * STEP), 1e-6)
 
 
 def check_evolution(kind, seed, steps=1):

@@ -121,8 +121,10 @@ class Flow:
         if not (space := self.space.small).hermitian:
             return 0.0
         whole, skewed = projection.reshape(-1), (projection - projection.conj().T).reshape(-1)
-        skew = space.norm(skewed) * inverse(space.norm(whole))
-        return skew * (skew > space.eps**0.5)
+        size = space.norm(skewed)
+        skew = size * inverse(space.norm(whole))
+        # A map that is zero but for rounding is not Hermitian either, and does no harm.
+        return skew * ((skew > space.eps**0.5) & (size * abs(self.t) > space.eps**0.75))
 
 
 def _exponential(matrix: Array) -> Array:
