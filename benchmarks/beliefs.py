@@ -3,8 +3,8 @@
 Values are timed from the arrays to ln Z, set-up included. Each library gets the loosest tolerance
 at which ln Z is within 1e-9 of its converged value, relatively, and quimb the quickest of its
 methods. Clusters are timed from converged messages. quimb's sizes count tensors, so tnad gets the
-fewest bonds at which its error is no larger. The reference is exact, or for a random graph, tnad's
-own expansion to 12 bonds.
+fewest bonds at which its error is no larger. The reference is `approximate`, or on a random
+graph, tnad's own expansion to 12 bonds. It needs quimb and networkx.
 """
 
 import argparse

@@ -60,8 +60,8 @@ def log_corrections(dense: Dense, x: Array, counts: Mapping[Cluster, int]) -> Ar
         pools, places = _pooled({p: None for n in networks for p in n.pieces}, kind_of, computed)
         forms = defaultdict(list)
         for n in networks:
-            forms[n.rows, *[places[piece][0] for piece in n.pieces]].append(n)
-        for (rows, *shapes), alike in forms.items():
+            forms[n.rows, tuple([places[piece][0] for piece in n.pieces])].append(n)
+        for (rows, shapes), alike in forms.items():
             columns = np.array([[places[piece][1] for piece in n.pieces] for n in alike]).T
             arrays = [pools[shape][..., i] for shape, i in zip(shapes, columns, strict=True)]
             terms = logarithm(unless_tiny(_contracted(arrays, rows)))
