@@ -8,7 +8,7 @@ constexpr Index CACHED_WORK = 1024;  // of a block of the batch, which stays in 
 
 inline bool is_tiny(const Product &x) {
     const Index work = x.rows.size() * x.columns.size() * x.summed.size();
-    return !x.is_complex && x.batch.size() > 1 && work < TINY_WORK;
+    return !x.is_complex && !x.conj_right && x.batch.size() > 1 && work < TINY_WORK;
 }
 
 // The offsets of some positions along a group of axes, by Array.
