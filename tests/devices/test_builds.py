@@ -3,6 +3,7 @@
 On Debian these need the packages clang, g++-aarch64-linux-gnu and qemu-user.
 """
 
+import itertools
 import shutil
 import subprocess
 from pathlib import Path
@@ -22,7 +23,9 @@ from kernel_cases import (
     small_product,
 )
 
+import tnad
 from tnad._kernel import requests as kernel
+from tnad._network.network import SEMIRINGS
 from tnad._planner import fusion
 
 pytestmark = has_kernel
@@ -81,6 +84,16 @@ def test_values_and_gradients(other_build, monkeypatch):
         case = chain(rng, dtypes)
         expected = case.expected(optimize=("greedy", 1e8))
         assert_close(contract(case), expected, 500 * np.finfo(dtypes[0]).eps)
+    for name, semiring, spread in itertools.product(
+        ("many rows", "long sum"), SEMIRINGS, (1, 400, 4000)
+    ):
+        tensors, labels, _ = product(rng, PRODUCTS[name])
+        found = [
+            tnad.ncon([spread * x.astype(dtype) for x in tensors], labels, semiring=semiring)
+            for dtype in ("float32", "float64", "longdouble")  # the last has no kernel
+        ]
+        assert_close(found[0], found[2], 1e-6)
+        assert_close(found[1], found[2], 1e-14)
     assert len(other_build) > 300
 
 

@@ -161,7 +161,8 @@ private:
     template <bool ADD>
     static void put(const Vector &sum, Real *at) {
         Vector &entries = *reinterpret_cast<Vector *>(at);
-        if (ADD) add_to(entries, sum);
-        else entries = sum;
+        alignas(BYTES) Vector total = sum;  // a copy, as clang takes an argument to be aligned
+        if (ADD) total = entries, add_to(total, sum);
+        entries = total;
     }
 };

@@ -48,13 +48,19 @@ struct Exponentials {
     // Calls `change(vector)` along an array. Spare lanes repeat the last entry.
     template <class Entry, class Change>
     static void along(Entry *x, Index count, const Change &change) {
+        // A copy, as clang takes any Vector that is passed by reference to be aligned.
+        const auto changed = [&](Entry *at) {
+            alignas(BYTES) Vector vector = *reinterpret_cast<const Vector *>(at);
+            change(vector);
+            if constexpr (!std::is_const_v<Entry>) *reinterpret_cast<Vector *>(at) = vector;
+        };
         Index i = 0;
-        for (; i + LANES <= count; i += LANES) change(*(Vector *)(x + i));
+        for (; i + LANES <= count; i += LANES) changed(x + i);
         if (i >= count) return;
-        Vector rest;
+        Real rest[LANES];
         for (int lane = 0; lane < LANES; lane++) rest[lane] = x[min(i + lane, count - 1)];
-        change(rest);
-        if constexpr (!std::is_const_v<Entry>) std::memcpy(x + i, &rest, (count - i) * sizeof(Real));
+        changed(rest);
+        if constexpr (!std::is_const_v<Entry>) std::memcpy(x + i, rest, (count - i) * sizeof(Real));
     }
 
 private:
