@@ -14,6 +14,7 @@ from tnad._planner.device import KERNEL_BELOW, NUMPY
 from tnad._planner.layout import lay_out
 from tnad._schedule.few_tensors import FEW_TENSORS, cheapest_tree
 from tnad._schedule.search import search_tree
+from tnad._schedule.search.batches import from_the_leaves
 
 # Writing an entry and reading it back takes about as long as this many multiplications.
 TRAFFIC = 48
@@ -61,7 +62,7 @@ def _automatic(network: Network, progress: bool) -> Tree:
     if 0 in core.sizes:
         core = replace(core, sizes=tuple(max(size, 1) for size in core.sizes))
     if len(core.inputs) > _DP_TENSORS:
-        return _searched(core, None, progress)
+        return from_the_leaves(core) or _searched(core, None, progress)
     own = own_tree(core)
     # dp is quick only if it can discard every subtree that costs more than a good tree does.
     is_few = len(core.inputs) <= FEW_TENSORS

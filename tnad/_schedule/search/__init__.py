@@ -1,7 +1,6 @@
 """The search for a cheap order, for networks too large to order exactly."""
 
 from tnad._network.network import Network, Tree
-from tnad._schedule.search.batches import from_the_leaves
 from tnad._schedule.search.effort import Effort
 from tnad._schedule.search.merger import Merger, if_no_larger
 from tnad._schedule.search.population import Population
@@ -27,8 +26,6 @@ def search_tree(
         return ((0, 1),) if tensors == 2 else ()
     with Effort(tensors, seconds, progress, "Searching", glance) as effort:
         network = essentials(network.inputs, network.output, network.sizes)
-        if not seconds and (tree := from_the_leaves(network)):
-            return tree
         tree = _search_simplified(network, effort, traffic)
         if effort.used() >= 1:
             return tree

@@ -5,17 +5,15 @@ from dataclasses import replace
 from tnad._network.network import Network, Tree
 from tnad._network.tree import tree_cost
 from tnad._schedule.search.merger import Merger, if_no_larger
-from tnad._schedule.search.steps import count_holders
+from tnad._schedule.search.steps import count_holders, essentials
 
 _SHARE = 1 / 5  # a batch label is on more than this share of the tensors
 _READINGS = 2  # of the tensors, that an entry may cost
 
 
 def from_the_leaves(network: Network) -> Tree | None:
-    """The order for one entry, and so for any size of batch. None if a search may do better.
-
-    The network is one made by `essentials`.
-    """
+    """The order for one entry, and so for any size of batch. None if a search may do better."""
+    network = essentials(network.inputs, network.output, network.sizes)
     holders = count_holders(network)
     batch = [x for x in holders if holders[x] > max(_SHARE * len(network.inputs), 3)]
     if len(batch) != 1:
