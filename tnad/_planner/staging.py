@@ -103,8 +103,8 @@ class _Staging(Lowering):
             self.instructions += stages.needed([stages.makers[x.register] for x in found], set())
             totals, loop = found, Loop(range(0), self.pieces.register, ())
         else:
-            totals, windows_on_totals = zip(*map(self.total, task.wanted, found), strict=True)
-            loop = stages.split([*map(self.adding, found, windows_on_totals, task.wanted)], self)
+            totals, added_to = map(list, zip(*map(self.total, task.wanted, found), strict=True))
+            loop = stages.split(list(map(self.adding, found, added_to, task.wanted)), self)
         labels = self.given if task.device.writes_in_place and not is_whole else self.labels
         results = [self.finished(x, i, labels[i]) for x, i in zip(totals, task.wanted, strict=True)]
         return self.program([slots[i].register for i in task.given], results)._replace(loop=loop)

@@ -24,8 +24,8 @@ class KernelSearch:
 
     def factor(self, node: int, order: Labels) -> kernel_costs.Factor:
         if (key := (node, order)) not in self.factors:
-            tail, *kinds = kernel_costs.factor(order, self.labels, self.search.is_complex[node])
-            self.factors[key] = kernel_costs.Factor(tuple(map(self.own.index, tail)), *kinds)
+            factor = kernel_costs.factor(order, self.labels, self.search.is_complex[node])
+            self.factors[key] = factor._replace(tail=tuple(map(self.own.index, factor.tail)))
         return self.factors[key]
 
     def distinct(self, node: int, steps: dict[Labels, Step]) -> list[Labels]:

@@ -29,7 +29,11 @@ def from_the_leaves(network: Network) -> Tree | None:
         vectors = sum(len(legs[node]) == 1 for node in merger.neighbours(other))
         return len(legs[vector]) == 1 and vectors >= len(legs[other]) - 1
 
-    merger.merge_best_first(if_no_larger, lambda *pair: batched.isdisjoint(pair))  # once for all
+    def is_for_all_entries(*pair: int) -> bool:
+        """A vector or a matrix joins a neighbour, and neither has the batch."""
+        return batched.isdisjoint(pair) and any(len(legs[node]) <= 2 for node in pair)
+
+    merger.merge_best_first(if_no_larger, is_for_all_entries)
     reading = network.size(batch) * sum(merger.sizes[node] for node in legs)
     merger.merge_best_first(lambda a, b, product, cost: product, is_leaf)
     if sum(map(bool, legs.values())) > 1:
