@@ -259,3 +259,37 @@ def test_single_precision(backend):
     found = tnad.grad(lambda a: tnp.astype(f(a), "float32"))(x.astype("float32"))
     assert "float32" in str(found.dtype)
     assert_close(found, expected, 1e-3)
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_values_that_are_only_close_keep_their_gradient(monkeypatch, is_traced):
+    """Any step that is long enough for single precision crosses the gap at the cut."""
+    if is_traced:  # as under jit, which goes straight to the nearby points
+        monkeypatch.setattr("tnad._transforms.ties.limits._Check._are_only_close", lambda _: False)
+    a, weights = np.random.default_rng(1).normal(size=(2, 266, 256))
+
+    def loss(x):
+        u, s, vh = tnad.linalg.truncated_svd(x, 128)
+        return tnp.sum(u @ s @ vh * weights.astype(x.dtype))
+
+    assert_close(tnad.grad(loss)(a.astype("float32")), tnad.grad(loss)(a), 1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128", "float32"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_slope_that_is_not_linear_in_the_direction_is_refused(dtype, seed):
+    rng = np.random.default_rng(seed)
+    u, v = (np.linalg.qr(rng.normal(size=(n, 2)))[0] for n in (9, 7))
+    weights = rng.normal(size=(9, 7)).astype(dtype)
+
+    def loss(x):  # which two of the five zeros are kept depends on the direction
+        u, s, vh = tnad.linalg.truncated_svd(x, 4)
+        return tnp.sum(tnp.real(u @ s @ vh * weights) ** 2)
+
+    with pytest.raises(tnad.DerivativeError):
+        tnad.grad(loss)((u * [1, 0.5] @ v.T).astype(dtype))
+
+
+def test_the_largest_eigenvalue_is_kept_near_underflow():
+    a = np.diag([1, -1.05, 0.5]) * 1e-307
+    assert_close(tnad.linalg.truncated_eigh(a, 1)[0] / 1e-307, np.array([[-1.05]]))

@@ -29,10 +29,11 @@ class _Precision(NamedTuple):
     alike: float  # rates down to this share of the largest may differ from it by chance
     rtol: float  # of a slope
     solver_rtol: float  # of differences of values that an iteration has found
+    bent: float  # the share of the curvature that may always depend on the direction
 
 
-_DOUBLE = _Precision((1e-5, 1e-3, 1e-3, 1e-5, 1e-7, 0.0), 1e-3, 1e-6, 1e-4, 3e-6, 3e-3)
-_SINGLE = _Precision((1e-2, 1e-1, 1e-1, 1e-2, 1e-3, 0.0), 0.3, 1e-3, 3e-3, 3e-3, 3e-2)
+_DOUBLE = _Precision((1e-5, 1e-3, 1e-3, 1e-5, 1e-7, 0.0), 1e-3, 1e-6, 1e-4, 3e-6, 3e-3, 5)
+_SINGLE = _Precision((1e-2, 1e-1, 1e-1, 1e-2, 1e-3, 0.0), 0.3, 1e-3, 3e-3, 3e-3, 3e-2, 0.1)
 _BY_RATES = 2  # so many attempts may take steps that are long beside the arguments
 _PERIOD = 8191  # a random direction repeats after this prime number of entries
 
@@ -43,9 +44,11 @@ class Outcome(NamedTuple):
     is_kept: Array  # for each entry of the first derivative: the limit is no better
     was_wrong: Array  # some entry was, by more than any noise
     # What failed attempts have shown: the rates of any matrices that the step was too short to
-    # open; and each entry's kink, which a shorter step's noise must not hide.
+    # open; each entry's kink, which a shorter step's noise must not hide; and how far it depends on
+    # the direction, which a longer step's curvature must not hide.
     slowest: Array
     kinks: Array
+    nonlinear: Array
 
 
 def settled(
@@ -57,7 +60,9 @@ def settled(
     reruns = Reruns(record, of, xs, outputs, found)
     with reruns.at_home():
         code, kinks = reruns.flag, tnp.full_like(reruns.first, np.inf)
-        start = Outcome(code == 0, reruns.first, kinks > 0, code < 0, reruns.point * 0, kinks)
+        start = Outcome(
+            code == 0, reruns.first, kinks > 0, code < 0, reruns.point * 0, kinks, kinks
+        )
         result = reruns.when(code > 0, lambda: _Check(reruns).outcome(start), start)
         severity = Severity.LIMIT if reruns.is_on_host else Severity.CONSTANT
         flag = tnp.where(result.was_wrong, with_severity(code, severity), code)
@@ -113,6 +118,8 @@ class _Check:
         stands = start.is_settled | (is_shut & (is_plain | is_probing()))
         tries = tnp.maximum(is_shut * (1 if self.record.is_second_order else 2), 1 * may_turn)
         stands = reruns.repeat(lambda number, x: ~x & (number < tries), by_values, stands)
+        if reruns.is_on_host and not (stands or is_at_least(flag, Severity.MILD)):
+            stands = self._are_only_close()
         start = start._replace(is_settled=stands)
         return reruns.when(~stands, lambda: self._by_derivatives(start), start)
 
@@ -131,6 +138,13 @@ class _Check:
         jumps = (found.odd_jump + found.even_jump).max() > 0.1 * abs(values[2] - output).max()
         predicts = self._predicts(values, first, shifts, is_excused=False)
         return is_enough | predicts, ~is_enough & jumps & (resized[0] < 0.01)
+
+    def _are_only_close(self) -> Array:
+        """Whether the values stand apart at the finest resolution, which gives the same slopes."""
+        _, slopes, flag = self.reruns.derivative(self.reruns.point * 0)
+        size = abs(first := self.reruns.first)
+        allowed = self.precision.rtol * (size + np.quantile(size, 0.25, method="lower"))
+        return (flag == 0) & (abs(slopes - first) <= allowed).all()
 
     def _by_derivatives(self, start: Outcome) -> Outcome:
         if self.record.has_high_cutoff or self.record.is_compiled:
@@ -165,11 +179,12 @@ class _Check:
         return found._replace(
             is_settled=is_good & ~is_at_least(flags[:4].max(), Severity.CONSTANT),
             slowest=tnp.where(nearby.lost > 0.1 * whole, nearby.whole, before.slowest),
+            nonlinear=tnp.where(is_open.any(), before.nonlinear, found.nonlinear),
         )
 
     def _limit(self, number: Any, slopes: Slopes, steps: Array, before: Outcome) -> Outcome:
         """It is settled if every entry of the derivative is smooth."""
-        (limit, error, change, kink, sideways), rtol = slopes, self.precision.rtol
+        (limit, error, change, kink, sideways, nonlinear), rtol = slopes, self.precision.rtol
         size, lost = abs(limit), abs(limit - self.reruns.first)
         largest, curvature, jitter = (spread(x, steps) for x in (size, change, error))
         # What passes through the matrices may be nothing but the rounding of the other entries.
@@ -179,10 +194,21 @@ class _Check:
         ratio = tnp.maximum(self._step(number), 3e-3 * (curvature > 3e-3 * largest))
         is_shortest = number == len(self.precision.steps) - 2  # it may meet a jump in curvature
         scale = size + spread(tnp.where(lost < np.inf, lost, 0), steps) + is_shortest * largest
-        allowed = rtol * scale + 30 * ratio * curvature + floor / self.precision.steps[1] ** 2
+        # The limit is off by about error³ / curvature², which must be small whatever the step.
+        most = 0.1 * (largest + curvature) ** (1 / 3) * curvature ** (2 / 3)
+        allowed = rtol * scale + floor / self.precision.steps[1] ** 2
+        allowed = allowed + tnp.minimum(30 * ratio * curvature, most)
         has_kink = kink > KINK * size + rtol * change + tnp.where(size > noise, noise / 8, noise)
         has_kink = has_kink | ((kink + 3 * jitter > before.kinks / 3) & (number > _BY_RATES))
         is_single = sideways <= 10 * (KINK * size + 10 * (change + curvature) + noise)
+        # A dependence on the direction is harmless if it is small, or shrinks with the step.
+        small = tnp.minimum(
+            10 * jitter + 5 * curvature, 0.03 * largest + self.precision.bent * curvature
+        )
+        is_seen = (nonlinear > 10 * (KINK * size + floor) + small) & (error <= allowed).all()
+        is_single = is_single & tnp.where(
+            before.nonlinear < np.inf, nonlinear < before.nonlinear / 3, ~is_seen
+        )
         is_kept = lost <= 3 * error + 1e-3 * rtol * size
         return before._replace(
             is_settled=((error <= allowed) & ~has_kink & (is_single | (len(steps) == 1))).all(),
@@ -190,6 +216,9 @@ class _Check:
             is_kept=is_kept,
             was_wrong=~(is_kept | (lost <= noise)).all(),
             kinks=tnp.where(has_kink & (size > noise), kink, before.kinks),
+            nonlinear=tnp.where(
+                is_seen, tnp.minimum(nonlinear, before.nonlinear), before.nonlinear
+            ),
         )
 
     def _predicts(self, values: Array, slopes: Array, shifts: Array, is_excused: Any) -> Array:

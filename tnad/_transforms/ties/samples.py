@@ -37,13 +37,15 @@ class Slopes(NamedTuple):
     change: Array  # over the step
     kink: Array  # the part of that change which does not halve with the step
     sideways: Array  # how far the other directions are from the limit
+    nonlinear: Array  # the part of that which is not linear in the direction
 
     @classmethod
     def of(cls, slopes: Array) -> "Slopes":
         limit = sum(weight * slopes[k] for k, weight in enumerate(LIMIT_WEIGHTS))
         error, change = slopes[0] + slopes[1] - slopes[2] - slopes[3], slopes[2] - slopes[3]
         kink, sideways = slopes[0] - slopes[1] - change / 2, tnp.max(abs(slopes[5:] - limit), 0)
-        return cls(limit, abs(error) / 2, abs(change) / 2, abs(kink), sideways)
+        nonlinear = slopes[5] + slopes[6] - 2 * limit - MULTIPLES[5].sum().item() * change / 2
+        return cls(limit, abs(error) / 2, abs(change) / 2, abs(kink), sideways, abs(nonlinear))
 
 
 def spread(x: Array, steps: Array) -> Array:

@@ -134,7 +134,7 @@ class Search:
         if not space.is_traced and has_converged and not is_last:
             return self._in_span(rows, images, scale, steps)
         gap = wider.gap - found.error - divided(error, scale)
-        found = found._replace(gap=gap * (is_last & has_converged))
+        found = found._replace(gap=gap * is_last * has_converged)
         if not running.recorders:  # if nothing is differentiated, a compiler drops this search
             return found
         # A transform's rerun may split the level by less than one vector's residual can show.

@@ -89,5 +89,6 @@ def ranking(values: Array, which: str, size: int) -> Array:
     """Keys that sort eigenvalues with the most wanted first."""
     if which == "magnitude":
         # Of x and −x the positive comes first, whatever the rounding.
-        return -abs(values) - noise_floor(values, size) * (values > 0)
+        rounding = noise_floor(values, size) - float(precision(values).tiny)
+        return -abs(values) - rounding * (values > 0)
     return values if which == "smallest" else -values
