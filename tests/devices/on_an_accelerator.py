@@ -164,6 +164,20 @@ def test_a_full_device_is_not_taken_for_one_without_doubles(put, monkeypatch, er
         has_doubles.cache_clear()
 
 
+def test_the_slope_of_an_eigenvalue_in_double_precision(put, monkeypatch):
+    if NAME != "simulated":
+        pytest.skip("only the simulated device can be given doubles")
+    monkeypatch.setattr("simulated_device.State.has_doubles", True)
+    has_doubles.cache_clear()
+    try:
+        values, start = put(np.linspace(-2, 1, 40)), put(np.ones(40))
+        lowest = partial(tnad.linalg.eigs, v0=start, which="smallest", hermitian=True)
+        slope = tnad.grad(lambda t: lowest(lambda v: t * values * v)[0][0])
+        assert_close(slope(put(np.ones(()))), -2.0)
+    finally:
+        has_doubles.cache_clear()
+
+
 def test_torchs_own_backward_pass_sees_the_settings(put):
     seen, x = [], put(HOST).requires_grad_()
 

@@ -196,8 +196,8 @@ class _Check:
         scale = size + spread(tnp.where(lost < np.inf, lost, 0), steps) + is_shortest * largest
         # The limit is off by about error³ / curvature², which must be small whatever the step.
         most = 0.1 * (largest + curvature) ** (1 / 3) * curvature ** (2 / 3)
-        allowed = rtol * scale + floor / self.precision.steps[1] ** 2
-        allowed = allowed + tnp.minimum(30 * ratio * curvature, most)
+        amplified = floor / self.precision.steps[1] ** 2
+        allowed = rtol * scale + amplified + tnp.minimum(30 * ratio * curvature, most)
         has_kink = kink > KINK * size + rtol * change + tnp.where(size > noise, noise / 8, noise)
         has_kink = has_kink | ((kink + 3 * jitter > before.kinks / 3) & (number > _BY_RATES))
         is_single = sideways <= 10 * (KINK * size + 10 * (change + curvature) + noise)
@@ -205,7 +205,7 @@ class _Check:
         small = tnp.minimum(
             10 * jitter + 5 * curvature, 0.03 * largest + self.precision.bent * curvature
         )
-        is_seen = (nonlinear > 10 * (KINK * size + floor) + small) & (error <= allowed).all()
+        is_seen = (nonlinear > 10 * KINK * size + amplified + small) & (error <= allowed).all()
         is_single = is_single & tnp.where(
             before.nonlinear < np.inf, nonlinear < before.nonlinear / 3, ~is_seen
         )
