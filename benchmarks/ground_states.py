@@ -142,6 +142,8 @@ def by_block2(model: Model, bond: int, schedule: tuple | None) -> dict:
             sweep(bond, 0, threshold or driver._dmrg.discarded_weights[-1] / 10)
             if schedule and len(history) > 1 and abs(history[-2][0] - history[-1][0]) < WITHIN:
                 break
+        if not schedule:  # it reports the lowest energy before a truncation, and tnad its state's
+            history[-1] = driver.expectation(state, mpo, state), history[-1][1]
         driver.finalize()
     return {"history": history, "bond": bond}
 

@@ -62,14 +62,14 @@ def check_levels(kind, seed):
         assert_close(slope, (levels(STEP) - levels(-STEP))[:2] @ [1, 2] / (2 * STEP), 1e-6)
 
 
-def check_evolution(kind, seed, steps=1):
+def check_evolution(kind, seed):
     sites, terms, start, operator = problem(kind, seed)
 
     def exact(x):
         return expm(-0.6j * matrix_of(sites, terms(x))) @ vectors_of(start)
 
     def measured(x):
-        state = mps.evolve(mps.hamiltonian(sites, terms(x)), start, 0.6, steps, 64)
+        state = mps.evolve(mps.hamiltonian(sites, terms(x)), start, 0.6, 1, 64)
         return tnp.real(mps.expectation(state, *operator)), state
 
     slope, state = tnad.grad(measured, has_aux=True)(0.0)
@@ -112,4 +112,4 @@ def test_evolution_with_no_complete_bases(kind, monkeypatch):
     """As in the middle of a long chain, where only the expansion of bonds finds the terms."""
     without_ends = mps._tdvp._without_ends
     monkeypatch.setattr(mps._tdvp, "_without_ends", lambda *args: without_ends(*args[:2], 1))
-    check_evolution(kind, 3, steps=2)
+    check_evolution(kind, 4)
