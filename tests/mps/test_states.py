@@ -36,7 +36,8 @@ def test_measurements(backend, kind):
     state = mps.apply(state, gate, (3, 1))
     assert_close(vectors_of(state), vectors)
     assert_close(mps.overlap(state, other), np.vdot(vectors, vectors_of(other)))
-    for x in (matrix, sites[0].exchange):
+    one_way = [sites[0].product("up+", "up-")] if kind == "electron, Sz" else []
+    for x in (matrix, sites[0].exchange, *one_way):
         pairs = [
             [i != j and mean(embedded(sites, x, (i, j)), vectors) for j in range(4)]
             for i in range(4)

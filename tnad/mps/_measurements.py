@@ -12,6 +12,7 @@ from tnad.linalg import split
 from tnad.mps._chain import (
     Array,
     Hamiltonian,
+    Space,
     State,
     checked_norm,
     closed,
@@ -27,7 +28,7 @@ from tnad.mps._chain import (
 )
 from tnad.mps._checks import check_counts
 from tnad.mps._operators import checked_positions, factors, is_constant, is_hermitian, naming
-from tnad.symmetric import Leg
+from tnad.symmetric import Leg, from_operator
 
 
 def overlap(bra: State, ket: State) -> Array:
@@ -87,8 +88,12 @@ def correlations(state: State, matrix: Any) -> Array:
         return tnp.asarray(rows)
 
     upper = above_diagonal(*forward)
-    is_symmetric = is_constant(matrix) and all(map(_are_equal, forward, backward))
-    lower = upper if is_symmetric else above_diagonal(*backward)
+    if _swaps_to(matrix, legs[0], is_adjoint=False):
+        lower = upper
+    elif _swaps_to(matrix, legs[0], is_adjoint=True):
+        lower = tnp.conj(upper)
+    else:
+        lower = above_diagonal(*backward)
     return _real_if_hermitian(upper + tnp.transpose(lower), matrix) / norm
 
 
@@ -131,5 +136,11 @@ def _real_if_hermitian(values: Array, matrix: Any) -> Array:
     return tnp.real(values) if is_constant(matrix) and is_hermitian(matrix) else values
 
 
-def _are_equal(a: Array, b: Array) -> bool:
-    return a.shape == b.shape and bool(tnp.linalg.norm(a - b) == 0)
+def _swaps_to(matrix: Any, leg: Space, is_adjoint: bool) -> bool:
+    """Whether exchanging its two sites gives the matrix itself, or else its adjoint."""
+    if not is_constant(matrix):
+        return False
+    other = matrix.reshape(round(matrix.size**0.5), -1).conj().T if is_adjoint else matrix
+    with tnad.config(backend="numpy", device=None):
+        swapped = tnp.transpose(from_operator(matrix, [leg, leg]), [1, 0, 3, 2])
+        return bool(tnp.allclose(swapped, from_operator(other, [leg, leg]), rtol=1e-15, atol=0))
