@@ -229,3 +229,14 @@ def test_workers_that_lack_the_kernel(monkeypatch):
     with ProcessPoolExecutor(1, context) as pool:
         found = tnad.ncon(tensors, labels, memory_limit="200kB", executor=pool)
     assert_close(found, tnad.ncon(tensors, labels))
+
+
+@pytest.mark.parametrize("types", [("float64", "complex128"), ("complex128", "float64")])
+@pytest.mark.parametrize("conj", [(False, True), (True, False)])
+def test_a_batch_of_tiny_products_keeps_its_conjugates(types, conj):
+    rng = np.random.default_rng(0)
+    for shapes in [((41, 2, 3), (41, 3, 5)), ((41, 5, 3), (41, 3, 2))]:
+        tensors = [random_array(rng, *x) for x in zip(shapes, types, strict=True)]
+        found = tnad.ncon(tensors, [[-1, -2, 1], [-1, 1, -3]], conj=conj, hyper=True)
+        a, b = (x.conj() if is_conj else x for x, is_conj in zip(tensors, conj, strict=True))
+        assert_close(found, a @ b)
