@@ -151,7 +151,7 @@ def by_block2(model: Model, bond: int, schedule: tuple | None) -> dict:
 def tnad_correlations(model: Model, states: int) -> dict:
     from tnad import mps
 
-    state = mps.dmrg(*tnad_problem(model, "Sz"), states, tol=1e-4)[1]
+    state = mps.dmrg(*tnad_problem(model, "Sz"), states, max_sweeps=2, on_fail="warn")[1]
     site = mps.electron() if model.name == "Hubbard" else mps.spin(0.5, "Sz")
     matrix = site.product("up+", "up-") if model.name == "Hubbard" else site.product("z", "z")
     start = time.process_time()
@@ -168,8 +168,10 @@ def tenpy_correlations(model: Model, states: int) -> dict:
     else:
         chain, names = SpinChain({"L": model.sites, "conserve": "Sz"}), ("Sz", "Sz")
     state = MPS.from_lat_product_state(chain.lat, [["up"], ["down"]])
-    options = {"trunc_params": {"chi_max": states, "svd_min": 1e-16}, "max_sweeps": 3}
-    TwoSiteDMRGEngine(state, chain, options | {"max_trunc_err": 1.0}).run()
+    options = {"trunc_params": {"chi_max": states, "svd_min": 1e-16}, "combine": True}
+    engine = TwoSiteDMRGEngine(state, chain, options | {"lanczos_params": {"N_max": 4}})
+    for _ in range(3):
+        engine.sweep()
     start = time.process_time()
     value = state.correlation_function(*names, hermitian=True)[3, 8]
     return {"history": [(value, time.process_time() - start)]}
@@ -233,9 +235,9 @@ def correlations(options: argparse.Namespace) -> None:
     }
     rows = {
         model: {name: run(*code, model, states)["history"][0] for name, code in codes.items()}
-        for model, states in [(Model("Hubbard", 32, 1), 200), (Model("Heisenberg", 48, 1), 100)]
+        for model, states in [(Model("Hubbard", 32, 1), 100), (Model("Heisenberg", 32, 1), 60)]
     }
-    compare("All pairs of c†↑ c↑ at 200 states, and of Sᶻ Sᶻ at 100, with U(1)", rows)
+    compare("All pairs of c†↑ c↑ at 100 states, and of Sᶻ Sᶻ at 60, with U(1)", rows)
 
 
 def main() -> None:

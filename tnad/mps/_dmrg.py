@@ -96,7 +96,7 @@ def dmrg(
             callback(energy, search.state)
         # What truncation costs: the last pair needs none, and the others reached lower energies.
         loss = (energy - min(energies)) / scale
-        must_grow = bond < max_bond and max(100 * loss, 1 - min(norms)) > 10 * goal
+        must_grow = bond < max_bond and max(100 * loss, 1 - min(norms)) > goal
         if change <= (goal if tol else max(goal, loss / 10)) and not (noise or must_grow):
             break
         noise = noise if change > max(100 * loss, goal**0.5) else 0
