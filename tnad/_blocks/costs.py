@@ -23,6 +23,7 @@ class Costs:
         self.symmetry = structures[0].symmetry
         self.legs: dict[int, dict[int, Leg]] = {}
         self.codes: dict[int, int] = {}
+        self.held: dict[int, bool] = {}
         for i, (labels, x) in enumerate(zip(network.inputs, structures, strict=True)):
             pairs = zip(labels, x.legs, strict=True)
             self.legs[1 << i] = {label: leg for label, leg in pairs if labels.count(label) == 1}
@@ -44,11 +45,16 @@ class Costs:
     def time(self, a: int, b: int) -> int:
         """The cost of a step. One with too many blocks is not counted, which could fill memory."""
         self._join(a, b)
-        tensors = [[*self.legs[x].values()] for x in (a, b, a | b)]
-        if any(most_blocks(legs) > MOST_BLOCKS or not can_recouple(legs) for legs in tensors):
+        if not all(map(self._can_hold, (a, b, a | b))):
             return _NEVER
         cost, entries = self.step(a, b)
         return cost + _TRAFFIC * entries
+
+    def _can_hold(self, members: int) -> bool:
+        if members not in self.held:
+            legs = [*self.legs[members].values()]
+            self.held[members] = most_blocks(legs) <= MOST_BLOCKS and can_recouple(legs)
+        return self.held[members]
 
     def _join(self, a: int, b: int) -> list[dict[int, Leg]]:
         """The legs that only `a` has, those that are summed, and those that only `b` has."""

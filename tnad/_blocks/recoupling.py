@@ -4,6 +4,7 @@ Each factor has its own trees, as in `su2.py`. The first factor's vary slowest.
 """
 
 from functools import lru_cache, reduce
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
@@ -36,7 +37,7 @@ class Change(NamedTuple):
         # Most are signs, which should move entries exactly.
         matrix = np.where(abs(matrix - (whole := matrix.round())) < _ROUNDING, whole, matrix)
         if self.is_weighted:
-            matrix /= np.sqrt(su2.trees(spins, self.target).total + 1)[:, None]
+            matrix /= [[(x.total + 1) ** 0.5] for x in su2.trees(spins, self.target).values()]
         return matrix
 
 
@@ -44,14 +45,19 @@ def tree_count(factors: tuple[Spins, ...]) -> int:
     return prod([len(su2.chains(spins)) for spins in factors])
 
 
+@lru_cache(maxsize=1 << 14)
 def branches(factors: tuple[Spins, ...], split: Split) -> np.ndarray:
     """[tree, axis]: which of the charges that `Symmetry._coupled` lists is taken at that leg."""
-    found = np.zeros((1, len(factors[0])), np.int64)
+    found = [[0] * len(factors[0])]
     for spins in factors:
-        before, after, _ = su2.trees(spins, split)
-        own, count = (after - abs(before - spins)) // 2, np.minimum(before, spins) + 1
-        found = (found[:, None] * count + own).reshape(len(found) * len(own), -1)
-    return found.astype(np.int64)
+        found = [
+            [
+                earlier * (min(a, j) + 1) + (c - abs(a - j)) // 2
+                for earlier, a, j, c in zip(row, tree.before, spins, tree.after, strict=True)
+            ]
+            for row, tree in product(found, su2.trees(spins, split).values())
+        ]
+    return np.array(found, np.int64)
 
 
 def invariants(
@@ -93,14 +99,17 @@ def packed(symmetry: Symmetry, change: Change) -> Packed:
 
 def _in_groups(factors: tuple[Spins, ...], change: Change) -> bytes:
     """The matrix, as groups of trees that mix only among themselves."""
-    is_linked = (matrix := change.matrix(factors)) != 0
-    rows, before = is_linked.argmax(1), np.zeros(0)  # each group is named by its first column
-    while not np.array_equal(rows, before):
-        columns = np.where(is_linked, rows[:, None], len(rows)).min(0)
-        rows, before = np.where(is_linked, columns, len(rows)).min(1), rows
-    down, across = rows.argsort(kind="stable"), columns.argsort(kind="stable")
-    entries = matrix[down][:, across][rows[down, None] == columns[across]]
-    sizes = (counts := np.bincount(rows))[counts > 0]
+    matrix = change.matrix(factors)
     source, target = branches(factors, change.source), branches(factors, change.target)
-    head = np.array([len(rows), len(sizes), len(entries)])
-    return b"".join([x.tobytes() for x in (head, source[across], target[down], sizes, entries)])
+    if (is_linked := matrix != 0).all():
+        sizes, entries = np.array([len(matrix)]), matrix.ravel()
+    else:
+        rows, before = is_linked.argmax(1), np.zeros(0)  # each group is named by its first column
+        while not np.array_equal(rows, before):
+            columns = np.where(is_linked, rows[:, None], len(rows)).min(0)
+            rows, before = np.where(is_linked, columns, len(rows)).min(1), rows
+        down, across = rows.argsort(kind="stable"), columns.argsort(kind="stable")
+        entries = matrix[down][:, across][rows[down, None] == columns[across]]
+        source, target, sizes = source[across], target[down], np.unique(rows, return_counts=True)[1]
+    head = np.array([len(matrix), len(sizes), len(entries)])
+    return b"".join([x.tobytes() for x in (head, source, target, sizes, entries)])

@@ -94,7 +94,10 @@ def most_blocks(legs: Iterable[Leg]) -> int:
 def can_recouple(legs: Sequence[Leg]) -> bool:
     if len(legs) < 4 or not legs[0].symmetry._su2:
         return True
-    return coefficient_count(tuple([leg._spins for leg in legs])) <= MOST_COEFFICIENTS
+    return (
+        coefficient_count(tuple(sorted([leg._spins for leg in legs], key=hash)))
+        <= MOST_COEFFICIENTS
+    )
 
 
 def stored_split(axes: Axes) -> tuple[Axes, Axes]:

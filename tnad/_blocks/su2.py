@@ -9,7 +9,7 @@ from fractions import Fraction
 from functools import lru_cache, reduce
 from itertools import product
 from math import factorial, prod, sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,12 +20,11 @@ Spins = tuple[int, ...]  # one for each leg
 _HIGHEST_COUNTED = 512
 
 
-class Trees(NamedTuple):
-    """The arrays are [tree, axis]: the spin of the legs before that one, and with that one."""
-
-    before: np.ndarray
-    after: np.ndarray
-    total: np.ndarray  # S
+class Tree(NamedTuple):
+    before: Spins  # by axis: the spin of the legs before it on its side
+    after: Spins  # and with it
+    total: int  # S
+    sign: int  # by which it differs from the left-to-right coupling along its chain
 
 
 def coupled(a: int, b: int) -> range:
@@ -33,43 +32,48 @@ def coupled(a: int, b: int) -> range:
 
 
 @lru_cache(maxsize=1 << 14)
-def chains(spins: Spins) -> dict[Spins, int]:
-    """The ways to add these spins up to zero, one by one, numbered in lexicographic order."""
+def chains(spins: Spins) -> list[Spins]:
+    """The ways to add these spins up to zero, one by one, in lexicographic order."""
     found, rest = list[Spins]([(0,)]), sum(spins)
     for j in spins:
         rest -= j
         found = [(*x, k) for x in found for k in coupled(x[-1], j) if k <= rest]
-    return {x: number for number, x in enumerate(found)}
+    return found
 
 
 @lru_cache(maxsize=1 << 14)
-def trees(spins: Spins, split: Split) -> Trees:
-    rows, order = split[0], _along_chain(split)
-    found = np.array([*chains(tuple([spins[i] for i in order]))]).reshape(-1, len(spins) + 1)
-    places = np.argsort(order).astype(int)
-    is_column = places >= len(rows)
-    return Trees(found[:, places + is_column], found[:, places + ~is_column], found[:, len(rows)])
+def trees(spins: Spins, split: Split) -> dict[Spins, Tree]:
+    """By their chains."""
+    (rows, columns), order, found = split, _along_chain(split), {}
+    places = [(order.index(axis), axis in columns) for axis in range(len(spins))]
+    for chain in chains(tuple([spins[i] for i in order])):
+        before = tuple([chain[i + is_column] for i, is_column in places])
+        after = tuple([chain[i + 1 - is_column] for i, is_column in places])
+        sign = (-1) ** (sum([before[i] + spins[i] - after[i] for i in columns]) // 2)
+        found[chain] = Tree(before, after, chain[len(rows)], sign)
+    return found
 
 
 def recoupling(spins: Spins, source: Split, target: Split) -> np.ndarray:
-    """The orthogonal matrix [target's tree, source's tree], if all legs are dual."""
+    """The orthogonal matrix [target's tree, source's tree], if the columns are dual legs."""
     order, place = list(_along_chain(source)), _along_chain(target).index
-    matrix = np.diag(_as_chains(spins, source))
+    old, new = trees(spins, source), trees(spins, target)
+    signs = [float(tree.sign) for tree in old.values()]
+    rows: dict[Spins, Any] = dict(zip(old, np.diag(signs) if signs[1:] else signs, strict=True))
     for end in range(1, len(order)):  # an insertion sort
         for i in reversed(range(end)):
             if place(order[i]) < place(order[i + 1]):
                 break
-            sources, coefficients = _exchange(tuple([spins[x] for x in order]), i)
-            matrix = (coefficients * matrix[sources]).sum(0)
+            rows = _exchanged(rows, i, spins[order[i]], spins[order[i + 1]])
             order[i : i + 2] = order[i + 1], order[i]
-    return _as_chains(spins, target)[:, None] * matrix
+    return np.array([rows[chain] * tree.sign for chain, tree in new.items()]).reshape(-1, len(old))
 
 
 def invariants(
     spins: Spins, split: Split, duals: tuple[bool, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The entries [axis, entry] whose m add up to zero, and each tree's values [tree, entry]."""
-    before, after, total = trees(spins, split)
+    before, after, total, _ = map(np.array, zip(*trees(spins, split).values(), strict=True))
     states = np.indices([j + 1 for j in spins]).reshape(len(spins), -1)
     ms, is_dual = np.array(spins)[:, None] - 2 * states, np.array(duals)[:, None]
     states, ms = (x[:, np.where(is_dual, -ms, ms).sum(0) == 0] for x in (states, ms))
@@ -101,25 +105,15 @@ def _along_chain(split: Split) -> Axes:
     return split[0] + split[1][::-1]
 
 
-def _as_chains(spins: Spins, split: Split) -> np.ndarray:
-    """The sign by which each tree differs from the left-to-right coupling along its chain."""
-    before, after, _ = trees(spins, split)
-    return (-1.0) ** ((before + spins - after)[:, list(split[1])].sum(1) // 2)
-
-
-@lru_cache(maxsize=1 << 14)
-def _exchange(spins: Spins, i: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each chain in which legs i and i + 1 are exchanged, the old ones that it is a sum of."""
-    (j, k), old = spins[i : i + 2], chains(spins)
-    new = chains((*spins[:i], k, j, *spins[i + 2 :]))
-    shape = min(j, k) + 1, len(new)
-    sources, coefficients = np.zeros(shape, int), np.zeros((*shape, 1))
-    for number, x in enumerate(new):
-        a, d, c = x[i : i + 3]
-        for term, b in enumerate(range(max(abs(a - j), abs(c - k)), min(a + j, c + k) + 1, 2)):
-            sources[term, number] = old[(*x[: i + 1], b, *x[i + 2 :])]
-            coefficients[term, number] = _overlap(a, j, k, c, b, d)
-    return sources, coefficients
+def _exchanged(rows: dict[Spins, Any], i: int, j: int, k: int) -> dict[Spins, Any]:
+    """From the chains in which the spins j and k stand at i, to those in which k comes first."""
+    found: dict[Spins, Any] = {}
+    for chain, row in rows.items():
+        a, b, c = chain[i : i + 3]
+        for d in range(max(abs(a - k), abs(c - j)), min(a + k, c + j) + 1, 2):
+            new, term = (*chain[: i + 1], d, *chain[i + 2 :]), row * _overlap(a, j, k, c, b, d)
+            found[new] = found[new] + term if new in found else term
+    return found
 
 
 @lru_cache(maxsize=1 << 16)
