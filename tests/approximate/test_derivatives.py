@@ -57,6 +57,7 @@ def as_one_array(edges, dtype):
 @pytest.mark.parametrize(
     "edges", [pytest.param(grid_edges(6, 6), marks=pytest.mark.slow), CUBE], ids=["square", "cube"]
 )
+@pytest.mark.slow_on_torch
 def test_they_are_those_of_the_truncated_number(backend, edges, dtype):
     f, x = as_one_array(edges, dtype)
     direction = np.random.default_rng(1).permutation(x - x.mean())

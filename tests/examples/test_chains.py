@@ -60,13 +60,14 @@ def test_symmetric_dmrg(errors_of):
 
 
 @pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
 def test_the_hubbard_ladder_has_its_signs(errors_of):
     energy, double_occupancy = errors_of(hubbard_dmrg, "")
     assert abs(energy) < 1e-10 and abs(double_occupancy) < 1e-8
 
 
 @on_numpy
-@pytest.mark.parametrize("sites", [8, 12, pytest.param(16, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("sites", [8, *(pytest.param(n, marks=pytest.mark.slow) for n in (12, 16))])
 def test_hubbard_chains(errors_of, sites):
     (error,) = errors_of(hubbard_dmrg, f"--length {sites} --width 1")
     assert abs(error) < 1e-8
@@ -124,6 +125,7 @@ def test_tebd_from_singlets(errors_of, flag):
 
 
 @pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
 def test_tebd(errors_of):
     value, slope = errors_of(tebd, "--sites 4 --chi 4 --time 0.4 --steps 8 --coupling 0.8")
     assert abs(value) < 3e-5 and abs(slope) < 1e-4

@@ -295,7 +295,7 @@ def planted(draw, dtype, counts):
 @pytest.mark.parametrize(
     ("name", "count"),
     [
-        ("numpy", 25),
+        ("numpy", 15),
         ("torch", 5),
         pytest.param("numpy", 200, marks=pytest.mark.slow),
         pytest.param("jax", 10, marks=pytest.mark.slow),

@@ -119,7 +119,7 @@ def test_the_hovering_value_may_lie_amid_the_wanted_ones(backend):
 
 @pytest.mark.slow_on_torch
 @each_call
-@pytest.mark.parametrize("kind", [float, complex])
+@pytest.mark.parametrize("kind", [pytest.param(float, marks=pytest.mark.slow), complex])
 @pytest.mark.parametrize("values", [[1, 0.6, 0.3, 0.1], [1, 0.5, 0.5, 0.1]])
 @pytest.mark.slow_on_jax
 def test_every_entry_of_the_aligned_factors_has_its_derivatives(backend, call, kind, values):

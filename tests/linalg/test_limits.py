@@ -144,6 +144,7 @@ def test_every_transform_takes_the_limit(backend, transform):
         assert_close(slope(x), 2 * np.cos(x), 1e-8)
 
 
+@pytest.mark.slow_on_jax
 def test_minimize_leaves_a_product_state(backend):
     assert_close(tnad.minimize(opening, 0.0).fun, -2, 1e-8)
 
@@ -176,6 +177,7 @@ def test_one_compiled_function_serves_tnad_and_jax():
 
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("values", [svdvals, lambda a: tnad.diag(truncated_svd(a)[1])])
+@pytest.mark.slow_on_torch
 def test_second_derivatives_of_tied_values(backend, values):
     def f(x):
         return tnp.sum(values(tnp.eye(2) + x * tnp.array(X)) ** 2)

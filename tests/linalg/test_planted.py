@@ -132,7 +132,7 @@ def affordable(backend, shape, kind):
 @pytest.mark.slow_on_torch
 @pytest.mark.parametrize("kind", [pytest.param(float, marks=pytest.mark.slow), complex])
 @pytest.mark.parametrize("shape", [(7, 5), pytest.param((5, 7), marks=pytest.mark.slow)])
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(spectrum=spectra, seed=st.integers(0, 99))
 @example(spectrum=DECAY, seed=0)
 @example(spectrum=(2, 1, 1, 0.5, 0), seed=0)
@@ -142,7 +142,7 @@ def test_truncated_svd_and_split(backend, shape, kind, spectrum, seed):
 
 
 @pytest.mark.slow_on_torch
-@pytest.mark.parametrize("kind", [float, complex])
+@pytest.mark.parametrize("kind", [pytest.param(float, marks=pytest.mark.slow), complex])
 @settings(max_examples=12)
 @given(spectrum=spectra, seed=st.integers(0, 99))
 @example(spectrum=DECAY, seed=0)

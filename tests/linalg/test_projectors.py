@@ -135,6 +135,7 @@ def test_single_precision_stays_single(backend):
 @pytest.mark.parametrize("kind", [float, complex])
 @pytest.mark.parametrize("values", [[1, 0.6, 0.3, 0.1], [1, 0.5, 0.5, 0.1], [1, 1, 1, 0]])
 @pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
 def test_two_orders_of_derivative(backend, kind, values):
     tnad.check_grads(loss(3), halves(values, kind, inner=5), order=2)
 
@@ -167,6 +168,7 @@ def test_zeros_that_a_change_would_lift_have_their_derivative_or_raise(backend):
         framework_gradient(backend, f, np.diag([1.0, 0]))
 
 
+@pytest.mark.slow_on_jax
 def test_a_cut_through_a_multiplet_has_no_derivative(backend):
     with pytest.raises(tnad.DerivativeError, match="projectors cuts through a multiplet"):
         tnad.grad(loss(2))(*halves([1, 0.5, 0.5]))

@@ -142,6 +142,7 @@ def eigh_product(a, method, which="magnitude"):
         (lambda *x: eigh_product(*x, "smallest"), planted(3 - DECAYING, (70, 70), float, True)),
     ],
 )
+@pytest.mark.slow_on_torch
 def test_the_iterative_method_has_the_dense_derivatives(backend, product, a):
     if backend == "jax" and product is not eigh_product:
         pytest.skip("jax compiles each shape for seconds")

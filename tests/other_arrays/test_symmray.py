@@ -223,6 +223,7 @@ def test_split_cuts_across_the_sectors(backend, kind, left_axes, how):
 
 
 @pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
 def test_split_has_two_derivatives_at_ties(backend):
     a, w = (random(sr.Z2Array, [0, 1], seed, sectors={0: 3, 1: 3}) for seed in (0, 1))
     a.set_params({(0, 0): np.diag([3.0, 3, 1]), (1, 1): np.diag([3.0, 2, 0.5])})
@@ -235,6 +236,7 @@ def test_split_has_two_derivatives_at_ties(backend):
     tnad.check_grads(lambda a: tnad.einsum("ij,jk,ki", *split(a, [0], 4), w), (a,), order=2)
 
 
+@pytest.mark.slow_on_jax
 def test_a_tie_between_sectors_is_a_multiplet(backend):
     a = random(sr.Z2Array, [0, 1], sectors={0: 2, 1: 2})
     a.set_params({(0, 0): np.diag([3.0, 2]), (1, 1): np.diag([2.0, 1])})

@@ -104,6 +104,7 @@ def test_the_product_that_projectors_cut_may_be_out_of_range(backend, dtype, siz
     assert_close(left @ p @ q @ right, u[:, :3] * s[:3] @ vh[:3], 1e-5)
 
 
+@pytest.mark.slow
 def test_projectors_have_second_derivatives_where_sectors_tie():
     a = with_values([0.5, 1, 0.5, 0.1, 0.5], complex)
     tnad.check_grads(lambda x: weighed(tnp.matmul(*projectors(x, a, 4))), (a,), order=2)
@@ -145,6 +146,7 @@ each_call = pytest.mark.parametrize("call", ENDS)
 @each_call
 @pytest.mark.parametrize("dtype", [float, complex])
 @pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
 def test_like_matches_phases_and_turns_within_each_sector(backend, call, dtype):
     a = with_values([0.5, 1, 0.5, 0.1, 0.5], dtype)  # a tie within a sector, and across two
     plain = call(a, 4)
