@@ -244,6 +244,30 @@ def test_torch_compiles_it_and_jax_exports_it(semiring):
         assert_close(jax.export.export(jax.jit(f))(a).call(a), value)
 
 
+@pytest.mark.parametrize(("dtype", "beta"), [("f4", 1e6), ("f4", 1e8), ("f8", 1e17)])
+@pytest.mark.parametrize("shift", [0, -1 / 3])
+def test_ties_that_rounding_decides_are_refused(dtype, beta, shift):
+    bond = (beta * (np.array([[-1, 1], [1, -1]]) + shift)).astype(dtype)
+    with pytest.raises(FloatingPointError, match="rounds away"):
+        tnad.grad(lambda x: tnad.einsum("ab,bc,ca->", x, x, x, semiring="log"))(bond)
+
+
+@pytest.mark.slow_on_jax
+def test_a_masked_row_that_is_not_used_does_not_stop_the_gradient(backend):
+    rows = np.array([[0, 1.0], [-1e30, -1e30]])
+    slopes = tnad.grad(lambda xs: tnad.einsum("bi,i->b", *xs, semiring="log")[0])(
+        [rows, rows[0] * 0]
+    )
+    assert_close(slopes[1], expected := np.exp([0, 1]) / (1 + np.e))
+    assert_close(slopes[0], [expected, [0, 0]])
+
+
+@pytest.mark.parametrize("option", [{"semiring": "log"}, {"strip_exponent": True}])
+def test_tensor_points_to_the_calls_that_take_an_option(option):
+    with pytest.raises(TypeError, match="use ncon or einsum"):
+        tnad.tensor("c[i,k] := a[i,j] * a[j,k]", a=A, **option)
+
+
 def test_very_cold_marginals_are_the_best_configuration_or_are_refused():
     def f(a, semiring, text=RING):
         return tnad.einsum(text, a, 1e200 * B, a, 1e200 * A, semiring=semiring).sum()

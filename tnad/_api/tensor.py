@@ -1,6 +1,7 @@
 """`tensor`: the @tensor notation of TensorOperations.jl."""
 
 from functools import partial
+from inspect import signature
 from math import pi
 from operator import index, is_
 from typing import Any
@@ -11,7 +12,7 @@ from tnad._backends.operation import Array
 from tnad._backends.other import Library, library_for
 from tnad._backends.torch.compiling import compiler, is_compiling, is_constant
 from tnad._cache import BoundedCache
-from tnad._config import get_backend
+from tnad._config import config, get_backend
 from tnad._network.network import Shape, Shapes
 from tnad._notation.tensor.formula import Formula, formula_of
 from tnad._notation.tensor.references import Reference, look_up, matching_key
@@ -112,9 +113,11 @@ def _run_in_library(text: str, formula: Formula, library: Library, operands: lis
 def _refuse_options(unused: list[str]) -> None:
     for name in unused:
         if name in _OPTIONS:
+            cure = f"to set the option, use: with tnad.config({name}=...)"
+            if name not in signature(config).parameters:
+                cure = "for that option, use ncon or einsum"
             raise TypeError(
-                f"every keyword of tensor names a tensor, and the text has no {name}; "
-                f"to set the option, use: with tnad.config({name}=...)"
+                f"every keyword of tensor names a tensor, and the text has no {name}; {cure}"
             )
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property, reduce
-from math import inf, prod
+from math import inf, log, prod
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from tnad._schedule.options import Options
 from tnad._schedule.schedule import Schedule
 
 _COARSEST = 0.01  # the most rounding in a logarithm from which a probability is taken
+_MARGIN = 8  # times that rounding, by which a logarithm may be off
 # The logarithm of the tensor that adds two counts of 0 or 1, and forbids 2.
 _ADDER = np.where(np.add.outer(range(2), range(2))[..., None] == range(2), 0, -inf)
 
@@ -71,6 +72,8 @@ class Marginals(_FromPasses):
         is_gradient = [*map(list, directions)] == [[self.last]] and self.last not in wanted
         if not (is_gradient and all({*network.output} <= {*network.inputs[i]} for i in wanted)):
             is_coarse = xp.isfinite(xs[-1]) & (abs(xs[-1]) * np.finfo(self.dtype).eps > _COARSEST)
+            for (cotangent,) in [x.values() for x in directions if [*x] == [self.last]]:
+                is_coarse = is_coarse & (cotangent != 0)
             xs = [*xs[:-1], xp.raise_if(xs[-1], xp.astype(is_coarse.any(), "int32"), self._refuse)]
         if not is_gradient:
             return self._moments(wanted, xs, directions)
@@ -86,7 +89,7 @@ class Marginals(_FromPasses):
 
     def _refuse(self, code: int) -> None:
         raise FloatingPointError(
-            f"a result is so large that {self.dtype} rounds away the probabilities in this "
+            f"the scores are so large that {self.dtype} rounds away the probabilities in this "
             'derivative; use float64 or semiring="max-plus", and -inf for what is forbidden'
         )
 
@@ -94,21 +97,34 @@ class Marginals(_FromPasses):
         return [xs[slot] + x for slot, x in zip(wanted, self.run_pass(wanted, xs), strict=True)]
 
     def _normalised(self, wanted: tuple[int, ...], xs: Arrays, cotangent: Array) -> Arrays:
-        """Gradients add up to the cotangent, which undoes most of the result's rounding."""
-        xp, output, found = self.xp, self.network.output, []
+        """Gradients add up to the cotangent, which undoes the rounding if one entry has it all."""
+        xp, output, eps = self.xp, self.network.output, float(np.finfo(self.dtype).eps)
+        size = xp.where(xp.isfinite(xs[-1]), abs(xs[-1]), 0)
+        found, is_unsure = [], False
         for slot, x in zip(wanted, self._logarithms(wanted, xs), strict=True):
-            labels, total = self.network.inputs[slot], cotangent
+            labels, total, largest = self.network.inputs[slot], cotangent, size
             if output:
                 absent = tuple([axis for axis, label in enumerate(output) if label not in labels])
                 grids = dict(zip(labels, np.indices(x.shape, sparse=True), strict=True))
-                index = [xp.constant(grids[y], x) if y in labels else 0 for y in output]
-                total = xp.sum(cotangent, axis=absent, keepdims=True)[tuple(index)]
+                index = tuple([xp.constant(grids[y], x) if y in labels else 0 for y in output])
+                total = xp.sum(cotangent, axis=absent, keepdims=True)[index]
+                largest = xp.max(size, axis=absent, keepdims=True)[index]
             summed = tuple([axis for axis, label in enumerate(labels) if label not in output])
             top = xp.max(x, axis=summed, keepdims=True)
-            weights = xp.exp(x - xp.where(top == -inf, 0, top))
+            x = x - xp.where(top == -inf, 0, top)
+            rounding = eps * xp.maximum(largest, abs(xs[slot]))
+            may_count = x + _MARGIN * rounding > log(eps)
+            are_several = xp.sum(may_count, axis=summed, keepdims=True) > 1
+            is_unsure = (
+                is_unsure
+                | (may_count & (rounding > _COARSEST) & (are_several & (total != 0))).any()
+            )
+            weights = xp.exp(x)
             norm = xp.where(top == -inf, 1, xp.sum(weights, axis=summed, keepdims=True))
             found.append(weights * (total / norm))
-        return found
+        code = xp.astype(is_unsure, "int32")
+        one = xp.raise_if(xp.astype(1 - code, self.dtype), code, self._refuse)
+        return [x * one for x in found]
 
     def _moments(self, wanted: tuple[int, ...], xs: Arrays, directions: list[Slots]) -> Arrays:
         """Each direction's positive and negative parts join the weights, in passes of their own."""
