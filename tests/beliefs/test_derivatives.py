@@ -54,6 +54,31 @@ def test_complex_tensors_with_uneven_bonds(backend, norm):
     tnad.check_grads(loss, (first,))
 
 
+@pytest.mark.parametrize("norm", [False, True])
+def test_a_cluster_that_holds_every_loop_has_exact_slopes_by_tiny_entries(norm):
+    labels = [[1], [1, 3], [1, 3], [1, 2], [1], [2, 1]]
+    labels = [[-1 if x == 1 and norm else x for x in row] for row in labels]
+    rng = np.random.default_rng(0)
+    tensors = [np.exp(15 / (1 + norm) * rng.normal(size=[3] * len(row))) for row in labels]
+    found = tnad.grad(lambda xs: tnad.beliefs(xs, labels, True, norm).value(30))(tensors)
+    exact = tnad.grad(lambda xs: (tnad.ncon(xs, labels, hyper=True) ** (1 + norm)).sum())(tensors)
+    for a, b in zip(found, exact, strict=True):
+        assert_close(a / b, np.ones(a.shape), 1e-9)
+
+
+def test_a_marginal_has_its_slopes_where_tiny_entries_matter():
+    def cold(x):
+        return ising(ring_edges(8)[:-1], x[0], [x[1], x[2], *[0.0] * 5, -x[3]])
+
+    def exact(x):
+        weights = tnad.ncon(*cold(x), forder=[5], hyper=True)
+        return weights[0] / weights.sum()
+
+    x = np.array([30.0, 30.2, 0.3, 29.9])
+    found = tnad.grad(lambda x: tnad.beliefs(*cold(x), hyper=True).marginal(5)[0])(x)
+    assert_close(found, tnad.grad(exact)(x), 1e-8)
+
+
 def test_messages_with_zeros_have_two_derivatives():
     labels = [[1, 2], [2, 3], [3, 1], [1]]
 

@@ -56,6 +56,18 @@ def test_the_norm_of_a_tree_of_fermions_is_exact(seed, leg):
         assert_close(found.marginal([-1 - i for i in sites]), expected, 1e-9)
 
 
+def test_a_warm_start_follows_tiny_entries():
+    leg = Leg(Symmetry(2), {0: 1, 1: 1})
+
+    def chain(e):
+        ends = [from_operator(np.diag(x), [leg]) for x in ([1, e], [e, 1])]
+        middle = from_operator(np.eye(2), [leg])
+        return [ends[0], middle, middle, ends[1]], [[-1, 1], [1, 2], [2, 3], [3, -2]]
+
+    old = tnad.beliefs(*chain(1e-6), norm=True).messages
+    assert tnad.beliefs(*chain(1e-7), norm=True, messages=old).value() * 1e14 == pytest.approx(2)
+
+
 def test_a_density_matrix_gives_expectation_values():
     rng = np.random.default_rng(3)
     tensors, labels = network(with_open_legs([(0, 1), (1, 2)]), FERMIONS, rng, complex)

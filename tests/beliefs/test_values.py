@@ -115,6 +115,75 @@ def test_tiny_entries_of_messages_converge_where_they_matter():
     assert_close(tnad.beliefs(*network, hyper=True).marginal(1), [0, 1])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "old", "new"),
+    [("f8", (30, 40), (30, 20)), ("f8", (13, 13), (15, 15)), ("f4", (7, 7), (8, 8))],
+)
+@pytest.mark.parametrize("has_loop", [False, True])
+def test_a_warm_start_follows_tiny_entries(dtype, old, new, has_loop):
+    def chain(coupling, field):
+        tensors, labels = ising(ring_edges(10)[:-1], float(coupling), [field, *[0] * 8, -field])
+        tensors += [np.exp(0.01 * SIGNS)] * 3 * has_loop  # so weak that beliefs are nearly exact
+        labels += [[5, 11], [11, 12], [12, 5]] * has_loop
+        return [(x / x.max()).astype(dtype) for x in tensors], labels
+
+    warm = tnad.beliefs(*chain(*new), True, messages=tnad.beliefs(*chain(*old), True).messages)
+    assert_close(warm.marginal(3), exact_marginal(*chain(*new), [3]), 1e-4)
+    assert warm.value() / tnad.ncon(*chain(*new), hyper=True) == pytest.approx(1, rel=1e-4)
+
+
+@pytest.mark.slow_on_jax
+def test_a_warm_norm_follows_tiny_entries(backend):
+    def ghz(e):
+        copy = np.eye(2)[..., None] * np.eye(2)
+        return [x.astype("f4") for x in (np.diag([1, e]), copy, copy, np.diag([e, 1]))], labels
+
+    labels = [[-1, 1], [1, -2, 2], [2, -3, 3], [3, -4]]
+    old = tnad.beliefs(*ghz(1e-3), norm=True).messages
+    assert_close(tnad.beliefs(*ghz(3e-4), norm=True, messages=old).value() / 1.8e-7, 1, 1e-4)
+
+
+def diagonals(*weights, dtype="f4"):
+    ends = [np.array(x, dtype) for x in (weights[0], weights[-1])]
+    tensors = [ends[0], *[np.diag(x).astype(dtype) for x in weights[1:-1]], ends[1]]
+    return tensors, labels_of(ring_edges(len(weights))[:-1])
+
+
+def test_a_warm_start_waits_for_entries_that_grow_until_they_matter():
+    def chain(weight):
+        return diagonals([1, 1e-30], *[[1, weight]] * 70, [1, 1e-30], dtype="f8")
+
+    warm = tnad.beliefs(*chain(10), messages=tnad.beliefs(*chain(1)).messages)
+    assert warm.value() == pytest.approx(1e10 + 1)
+
+
+@pytest.mark.slow_on_jax
+@pytest.mark.parametrize("hyper", [False, True])
+def test_an_entry_that_underflows_and_then_matters_is_not_lost(backend, hyper):
+    weights = [[1, 1e-10]] * 5 + [[1e-10, 1]] * 11 + [[1, 1e-10]] * 5
+    network = (list(np.array(weights, "f4")), [[1]] * 21) if hyper else diagonals(*weights)
+    found = tnad.beliefs(*network, hyper)
+    assert_close(log_of(*found.value(strip_exponent=True)) / np.log(10), -100, 1e-5)
+    with pytest.raises(FloatingPointError, match='semiring="log"'):
+        found.marginal(1)
+
+
+def test_an_entry_that_underflows_for_good_does_no_harm():
+    found = tnad.beliefs(*diagonals(*[[1, 1e-10]] * 12, [1e-10, 1]))
+    assert_close(found.marginal(12), [1, 0], 1e-6)
+
+
+def test_a_magnet_just_below_its_transition_asks_for_more_steps():
+    network = ising(grid_edges(4, 4, periodic=True), 0.35)
+    with pytest.raises(RuntimeError, match=r"go one way\. Raise max_steps"):
+        tnad.beliefs(*network, hyper=True, max_steps=400)
+
+
+def test_a_number_beside_a_loop_is_a_factor():
+    found = tnad.beliefs([2.0, 3.0, *[np.array([[2.0, 1], [1, 3]])] * 2], [[], [], [1, 2], [1, 2]])
+    assert found.value(2) == pytest.approx(6 * 15)
+
+
 def test_news_crosses_a_chain_of_more_than_a_thousand():
     tensors = [np.array([1.0, 2.0]), *[np.eye(2)] * 1100, np.array([3.0, 1.0])]
     found = tnad.beliefs(tensors, labels_of(ring_edges(1102)[:-1]))

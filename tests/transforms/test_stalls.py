@@ -56,7 +56,8 @@ def test_a_slow_fall_is_told_with_the_steps_that_it_needs(complaint, step, start
         (lambda x: 3.2 * x * (1 - x), 0.4, "comes back every 2 steps"),
         (lambda x: 3.5 * x * (1 - x), 0.4, "comes back every 4 steps"),
         (lambda x: tnp.matmul(SHIFT, x), np.arange(3.0), "comes back every 3 steps"),
-        (lambda x: 1.1 * x, 1.0, "growing by 10% a step"),
+        (lambda x: 1.1 * x, 1.0, "growing by 10% a step.*Raise max_steps"),
+        (lambda x: -1.1 * x, 1.0, "growing by 10% a step: pass damping"),
         (lambda x: 4 * x * (1 - x), 0.4, "not falling steadily, and shows no cycle"),
         (lambda x: 1 + 1e-8 * tnp.sin(1e12 * x), np.arange(9.0), "may be rounding noise"),
     ],
@@ -91,6 +92,22 @@ def test_damping_does_not_loosen_the_tolerance():
 def test_damping_must_be_a_share(damping):
     with pytest.raises(ValueError, match="damping must be at least 0 and below 1"):
         tnad.fixed_point(lambda x: x, 1.0, damping=damping)
+
+
+def test_damping_must_be_a_number():
+    with pytest.raises(TypeError, match="damping must be a number"):
+        tnad.fixed_point(lambda x: x, 1.0, damping=None)
+
+
+def test_damping_that_rounds_the_steps_away_is_named(complaint):
+    message = complaint(tnp.cos, np.float32([0.7391]), damping=0.9999, max_steps=20)
+    assert "lost to rounding: lower it" in message
+
+
+@pytest.mark.parametrize("tol", [None, 1e-8])
+def test_an_infinity_is_named(backend, tol):
+    with pytest.raises(RuntimeError, match="not finite"), np.errstate(invalid="ignore"):
+        tnad.fixed_point(lambda x: x * 0 + tnp.asarray([1, -np.inf]), np.zeros(2), tol=tol)
 
 
 def test_shapes_that_keep_changing_are_named(backend):

@@ -16,12 +16,13 @@ from tnad._backends.torch.compiling import never_compiled
 from tnad._beliefs.dense import Dense
 from tnad._beliefs.graph import Graph
 from tnad._beliefs.result import Beliefs, inside
+from tnad._beliefs.settling import Propagation
 from tnad._beliefs.symmetric import SymmetricNorm, SymmetricTree
 from tnad._errors import NetworkError
 from tnad._network.network import Labels, Network
 from tnad._notation.ncon import label_lists, read_labels
 from tnad._solvers.convergence import default_share
-from tnad._solvers.fixed_point import FixedPointInfo, Iteration
+from tnad._solvers.fixed_point import FixedPointInfo
 from tnad._transforms.arguments import constant, on_their_device
 from tnad._transforms.norms import epsilon
 from tnad.symmetric import Tensor
@@ -53,8 +54,8 @@ def beliefs(
         messages: Where to start, as `Beliefs.messages` has them. One that is missing, or whose
             bond has changed its size, starts afresh.
         damping: The share of each old message that is mixed into the new one.
-        tol: The largest change of a message's entry that counts as converged. By default 1e-10,
-            or 4e-6 in single precision.
+        tol: The largest change that counts as converged, of a message's entry or of its bond's
+            marginal. By default 1e-10, or 4e-6 in single precision.
         max_steps: The most sweeps to make. By default 1000, and enough to cross the network.
         on_fail: "raise", or "warn" to go on with the last messages.
 
@@ -92,10 +93,18 @@ def beliefs(
         result = partial(Beliefs, xp, network.names, own, engine)
         if isinstance(engine, SymmetricTree):
             return result(engine.passed(), FixedPointInfo(1, 0.0, True))
-        most = 1000 + 2 * max(graph.depths, default=0) if max_steps is None else max_steps
-        iteration = Iteration(xp, engine.sweep, tol, most, on_fail, damping, name="beliefs")
+        crossing, share = 2 * max(graph.depths, default=0) + 2, default_share(epsilon(xp, first))
+        most = 1000 + crossing if max_steps is None else max_steps
+        how = xp, engine.sweep, share if tol is None else tol, most, on_fail, damping
+        iteration = Propagation(
+            *how,
+            name="beliefs",
+            importance=engine.importance,
+            growth=engine.growth,
+            crossing=crossing,
+        )
         # Enough to leave an unstable fixed point, and too little to outweigh a field.
-        noise = min(max(tol or 0, default_share(epsilon(xp, first))) ** 0.5, 0.1)
+        noise = min(max(tol or 0, share) ** 0.5, 0.1)
         return result(*iteration(engine.start(given, noise), (engine.tensors, engine.places)))
 
     return found(arrays[0] if xp.place_of(arrays) is None else first_array(arrays))

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from itertools import islice
+from itertools import accumulate, islice
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
 from tnad._beliefs.graph import Graph
 from tnad._beliefs.layout import ONE, Layout, Places
-from tnad._beliefs.logarithms import largest, logarithm, tiny, unless_tiny
+from tnad._beliefs.logarithms import floored, largest, logarithm, tiny, unless_tiny
 from tnad._beliefs.regions import Regions
+from tnad._beliefs.settling import growth, importance
 from tnad._beliefs.stacks import Factors, Kets, Stack, conjugate, reduced, sent
 from tnad._network.network import Shape
 from tnad._program.types import is_complex, real_dtype
@@ -48,6 +50,7 @@ class Dense:
             stack = stack / scales
             self.tensors.append(stack if is_norm else xp.fresh(tnp.moveaxis(stack[..., 0], 0, -1)))
             self.log_scale += (1 + is_norm) * logarithm(scales).sum()
+        self.constants = [*map(xp.stop_gradient, self.tensors)]
 
     def start(self, given: Mapping[int, Array], noise: float) -> Array:
         """Uniform messages, with noise, but for those that are given."""
@@ -57,19 +60,24 @@ class Dense:
             message = layout.uniform(width := places.shape[1]) + noise * self._noise(width)
             parts.append(np.broadcast_to(message[:, None], places.shape).ravel())
             masks.append(np.broadcast_to(is_even[edges][:, None], places.shape).ravel())
-        rest = np.zeros(sum([places.shape[2] for places in layout.places.joined]) + 1)
-        x, is_kept = np.hstack([*parts, rest, 1]), np.hstack([*masks, rest > 0, False])
+        x, is_kept = np.hstack([*parts, 0, 1]), np.hstack([*masks, False, False])
         sources = np.arange(len(x))
         if given:
             own = np.concatenate([self._received_at(edge).ravel() for edge in given])
             sources[own], is_kept[own] = len(x) + np.arange(len(own)), True
         x = xp.asarray(x, self.dtype, self.tensors[0])
         x = _joined([x, *[m.reshape(-1) for m in given.values()]])[sources]
-        constants = [*map(xp.stop_gradient, self.tensors)]
-        return tnp.where(is_kept, x, self.sweep(x, constants, self.places))
+        return tnp.where(is_kept, x, self.sweep(x, self.constants, self.places))
 
     def sweep(self, x: Array, tensors: Arrays, places: Places) -> Array:
         return _sweep(self.kind, x, tensors, places)
+
+    def importance(self, x: Array, least: float) -> Arrays:
+        return [_importance(self.kind, least, x, self.constants, self.places)]
+
+    def growth(self, old: Array, new: Array) -> Arrays:
+        pairs = zip(_by_kind(old, self.places), _by_kind(new, self.places), strict=True)
+        return [growth(a, b, self.kind.is_norm) for a, b in pairs]
 
     def received(self, x: Array, edge: int) -> Array:
         return x[self._received_at(edge)]
@@ -80,11 +88,11 @@ class Dense:
     def log_value(self, x: Array, tensors: Arrays) -> Array:
         return _log_value(self.kind, x, tensors, self.layout.places)
 
-    def heard(self, x: Array, label: int, exact: Sequence[int], is_traced: bool) -> Array:
+    def heard(self, x: Array, label: int, exact: Sequence[int]) -> Array:
         """The product of the messages to a label along its other edges, up to a factor."""
         kind, column = self.where[len(self.graph.rows) + label]
         places = self.others(kind, [column], [exact])
-        if not is_traced and label in self.graph.open:
+        if label in self.graph.open:
             places[-1] = ONE
         found = product(weighed(self.kind, x, self.tensors, self.places)[2][places])[0]
         padded, size = int(self.layout.sizes[label]), self.sizes[label]
@@ -160,27 +168,47 @@ def _flat(kind: Kind, arrays: Arrays, x: Array) -> Array:
     return xp.concatenate([*[m.reshape(-1) for m in arrays], xp.stop_gradient(x[-2:])], 0)
 
 
+def _by_kind(x: Array, places: Places) -> Arrays:
+    ends = accumulate([prod(p.shape) for p in places.joined])
+    return [
+        x[end - prod(p.shape) : end].reshape(p.shape)
+        for p, end in zip(places.joined, ends, strict=True)
+    ]
+
+
+def _heard(kind: Kind, x: Array, tensors: Arrays, places: Places) -> Arrays:
+    """For each kind of label, the messages that the tensors send."""
+    flat = _flat(kind, [m for stack in _stacks(kind, x, tensors, places) for m in sent(stack)], x)
+    flat = floored(flat)
+    return [flat[joined] for joined in places.joined]
+
+
+@jit_if_possible
+def _importance(kind: Kind, least: float, x: Array, tensors: Arrays, places: Places) -> Array:
+    own = _by_kind(x, places)
+    if all([len(m) == 2 for m in own]):
+        opposite = [m[_SWAP] for m in own]
+    else:
+        opposite = [_scaled(m)[0] for m in _heard(kind, x, tensors, places)]
+    found = [importance(a, b, least) for a, b in zip(own, opposite, strict=True)]
+    return _flat(kind, found, abs(x[-2:]) * 0 + 1)
+
+
 @jit_if_possible
 def _sweep(kind: Kind, x: Array, tensors: Arrays, places: Places) -> Array:
-    """The messages are followed by each label's overlap, which must settle too.
-
-    A small entry of a message matters if it meets a large one, as in a cold magnet.
-    """
-    xp, floor = kind.backend, tiny(x)
-    flat = _flat(kind, [m for stack in _stacks(kind, x, tensors, places) for m in sent(stack)], x)
-    messages, overlaps = [], []
-    for joined, weights in zip(places.joined, places.weights, strict=True):
-        new = _of_others(heard := flat[joined])
+    """A message that is tiny throughout becomes zero."""
+    floor, messages = tiny(x), []
+    for heard, weights in zip(_heard(kind, x, tensors, places), places.weights, strict=True):
+        new = _of_others(heard)
         if kind.is_norm:
-            new = new / ((new * weights).sum(1, keepdims=True) + floor)
+            trace = (new * weights).sum(1, keepdims=True)
+            new = new * ((abs(trace) > floor) / (trace + floor))
         else:
-            new = _scaled(new)[0]
-            new = new * conjugate((new * weights).sum(1, keepdims=True))
+            new, sizes = _scaled(new)
+            new = new * conjugate((new * weights).sum(1, keepdims=True) * (sizes > 2 * floor))
             new = new / ((new * conjugate(new)).sum(1, keepdims=True) + floor) ** 0.5
         messages.append(new)
-        overlap = xp.stop_gradient((new[0] * heard[0]).sum(0))
-        overlaps.append(xp.log10(abs(overlap) + floor) / 100)
-    return _flat(kind, messages + overlaps, x)
+    return _flat(kind, messages, x)
 
 
 def _scaled(messages: Array) -> tuple[Array, Array]:
@@ -196,17 +224,21 @@ def _of_others(messages: Array) -> Array:
         return messages[_SWAP]
     messages = _scaled(messages)[0]
     first, second = messages[:half], messages[half:]
-    rest = _scaled(_of_others(first * second))[0]
-    return xp.concatenate([second * rest, first * rest], 0)
+    rest = _scaled(_of_others(floored(first * second)))[0]
+    return floored(xp.concatenate([second * rest, first * rest], 0))
 
 
 def product(messages: Array) -> tuple[Array, Array]:
-    """The product over the edges, as [entry, label], and the logarithm of its scale."""
-    log_scale = 0
+    """The product over the edges, as [entry, label], and the logarithm of its scale.
+
+    That is NaN if an entry that has underflowed may since have been scaled up until it matters.
+    """
+    messages, sizes = _scaled(messages)
+    log_scale, room = logarithm(unless_tiny(sizes - tiny(sizes))).sum(0)[0], sizes * 0 + 1
     while half := len(messages) // 2:
-        messages, sizes = _scaled(messages)
-        log_scale += logarithm(unless_tiny(sizes - tiny(sizes))).sum(0)[0]
-        messages = messages[:half] * messages[half:]
+        messages, sizes = _scaled(floored(messages[:half] * messages[half:]))
+        room = tnp.minimum(room[:half], room[half:]) * (sizes - tiny(sizes))
+        log_scale += logarithm(sizes + 0 * unless_tiny(room)).sum(0)[0]
     return messages[0], log_scale
 
 

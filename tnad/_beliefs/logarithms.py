@@ -10,12 +10,21 @@ from tnad._backends.selection import backend_owning
 from tnad._program.types import BLAS_DTYPES
 from tnad._transforms.arguments import widest_real
 
+_LEAST = {name: float(np.finfo(name).tiny) for name in BLAS_DTYPES}
 _TINY = {name: float(np.finfo(name).tiny / np.finfo(name).eps) for name in BLAS_DTYPES}
 
 
 def tiny(x: Array) -> float:
     """The size below which underflow may have changed a number of this type."""
     return _TINY[backend_owning(x).dtype_name(x)]
+
+
+def floored(x: Array) -> Array:
+    """An entry that has underflowed stays as a bound, so that it can grow again.
+
+    If it then matters, the overlap is tiny where it was raised, and that is refused.
+    """
+    return x + _LEAST[backend_owning(x).dtype_name(x)]
 
 
 def unless_tiny(x: Array) -> Array:

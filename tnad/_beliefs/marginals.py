@@ -34,7 +34,7 @@ def marginal(
         if len(own) == 1 and not regions.is_norm:
             weights.append((label, regions.received(own[0])))
         elif label in graph.open or len(graph.edges_of(label)) > 2:
-            weights.append((label, heard(label, own, label not in labels)))
+            weights.append((label, heard(label, own)))
     found = regions.contracted(members, exact, labels, weights)
     return _as_operator(found) if regions.is_norm else (found, found.sum())
 

@@ -33,7 +33,7 @@ class Regions(NamedTuple):
         layers = (True, False) if self.is_norm else (False,)
 
         def number(label: int, is_bra: bool) -> int:
-            is_traced = label in graph.lone and label not in output
+            is_traced = label in graph.open and label not in output
             return numbers.setdefault((label, is_bra and not is_traced), len(numbers) + 1)
 
         arrays, rows, messages = [], [], list(weights)

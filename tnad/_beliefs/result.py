@@ -17,15 +17,16 @@ from tnad._backends.operation import Array, Arrays, ArrayType, pulled_through, p
 from tnad._beliefs.clusters import counted_clusters
 from tnad._beliefs.corrections import log_corrections
 from tnad._beliefs.dense import Dense
-from tnad._beliefs.logarithms import unless_tiny
+from tnad._beliefs.logarithms import log_of_stripped, unless_tiny
 from tnad._beliefs.marginals import holding, marginal
 from tnad._beliefs.symmetric import SymmetricNorm, SymmetricTree
 from tnad._config import restored, transforming
 from tnad._errors import NetworkError
 from tnad._program.types import real_dtype
 from tnad._solvers.fixed_point import FixedPointInfo
-from tnad._transforms.arguments import split_arrays
+from tnad._transforms.arguments import constant, split_arrays
 from tnad._transforms.containers import Tree, leaves
+from tnad._transforms.control import known_value
 from tnad.linalg._input import public_linalg
 
 
@@ -54,7 +55,7 @@ class Beliefs:
     ) -> None:
         self._xp, self._names, self._tensors, self.info = xp, names, tensors, info
         self._engine, self._state, self._graph = engine, state, engine.graph
-        self._regions = engine.regions(state)
+        self._regions, self._is_sound = engine.regions(state), False
 
     @cached_property
     def messages(self) -> dict[tuple[int, Hashable], Array]:
@@ -84,7 +85,7 @@ class Beliefs:
         xp, graph, is_norm = self._xp, self._graph, self._regions.is_norm
         real = real_dtype(dtype := xp.dtype_name(leaves(self._tensors[0])[0]))
         with inside(xp):
-            log = self._log_value(loops)
+            log = math.nan if isinstance(self._engine, SymmetricTree) else self._log_value(loops)
             if xp.known_value(tnp.isnan(log)) and not is_norm and not graph.core()[0]:
                 rows = [[1 + label for label in row] for row in graph.rows]
                 mantissa, exponent = ncon(self._tensors, rows, hyper=True, strip_exponent=True)
@@ -102,7 +103,9 @@ class Beliefs:
 
     @public_linalg
     def marginal(self, *labels: Any) -> Array:
-        """The probabilities of a label's values, or of several on one tensor or two neighbours.
+        """The probabilities of a label's values, or the joint ones of several labels.
+
+        Those must all lie on one tensor, or on two that share a label.
 
         For a norm the labels must be open, and the result is their density matrix, with an axis
         for each label of the ket, and then one for each of the bra. It sums, or traces, to 1.
@@ -111,25 +114,41 @@ class Beliefs:
             labels = tuple(labels[0])
         numbers = self._checked(labels)
         if not (members := holding(self._graph, numbers)):
-            raise NetworkError(f"the labels {list(labels)} are not on one tensor or two neighbours")
+            raise NetworkError(
+                f"the labels {list(labels)} are not on one tensor, or on two neighbours, which "
+                "share a label"
+            )
         with inside(self._xp):
             found, total = marginal(self._regions, members, numbers, self._heard)
             total = unless_tiny(total)
-            return found / self._xp.raise_if(total, tnp.isnan(total) * 1, _refuse_zero)
+            is_lost = tnp.isnan(total) | self._is_lost()
+            return found / self._xp.raise_if(total, is_lost * 1, _refuse_zero)
+
+    def _is_lost(self) -> Array:
+        """Whether messages fail to overlap anywhere, which may spoil all the others."""
+        if self._is_sound:
+            return False
+        is_lost = tnp.isnan(self._engine.log_value(*constant((self._state, self._engine.tensors))))
+        self._is_sound = known_value(self._xp, is_lost) is False
+        return is_lost
 
     def _heard(self, *how: Any) -> Array:
         return cast(Dense, self._engine).heard(self._state, *how)
 
     def _log_value(self, loops: int) -> Array:
         """NaN if the messages cannot give it."""
-        engine, state = self._engine, self._state
-        if isinstance(engine, SymmetricTree):
-            return math.nan
+        engine, state, graph = cast(Dense | SymmetricNorm, self._engine), self._state, self._graph
+        counts = counted_clusters(graph, loops) if loops else {}
+        if len(counts) == 1 and 2 * len(*counts) == sum(map(len, graph.core()[0].values())):
+            # The messages would cancel, and their rounding swamp the slopes by tiny entries.
+            whole = range(len(graph.rows)), range(len(graph.label_of))
+            found = self._regions.contracted(*whole, strip_exponent=True)
+            return log_of_stripped(*found) + engine.log_scale
         arrays, template = split_arrays((state, engine.tensors))
         count, dtype = len(split_arrays(state)[0]), self._xp.dtype_name(engine.log_scale)
         stationary = _Stationary(self._xp, lambda xs: engine.log_value(*template(xs)), count, dtype)
         log = self._xp.apply(stationary, arrays)[0] + engine.log_scale
-        if not (counts := loops and counted_clusters(self._graph, loops)):
+        if not counts:
             return log
         if isinstance(engine, SymmetricNorm):
             return log + engine.log_corrections(state, counts)
@@ -155,7 +174,8 @@ class Beliefs:
 def _refuse_zero(_: int) -> None:
     raise FloatingPointError(
         "the messages of beliefs have no overlap in some place, so the network's value is zero, "
-        "or its weights span too wide a range for their type. If it is small enough, use tnad.ncon"
+        "or its weights span too wide a range for their type. If it is small enough, use "
+        'tnad.ncon, which takes the logarithms of weights of any range with semiring="log"'
     )
 
 

@@ -7,13 +7,14 @@ from tnad._api.ncon import ncon
 from tnad._backends.operation import Array, Arrays
 from tnad._beliefs.clusters import Cluster
 from tnad._beliefs.graph import Graph
-from tnad._beliefs.logarithms import largest, log_of_stripped, logarithm, tiny, unless_tiny
+from tnad._beliefs.logarithms import floored, largest, log_of_stripped, logarithm, tiny, unless_tiny
 from tnad._beliefs.regions import Regions
+from tnad._beliefs.settling import growth, importance
 from tnad._errors import NetworkError
 from tnad._transforms.arguments import constant, split_arrays
 from tnad.symmetric import Tensor, identity, random
 
-State = tuple[list[Tensor], Array]  # the message along each edge, and as for dense, the overlaps
+State = list[Tensor]  # the message along each edge
 
 
 class _Scaled:
@@ -24,10 +25,20 @@ class _Scaled:
         self.log_scale = layers * logarithm(tnp.stack(scales)).sum()
 
     def received(self, x: State, edge: int) -> Tensor:
-        return x[0][edge]
+        return x[edge]
 
     def _sent(self, regions: Regions, edge: int) -> Tensor:
-        return regions.contracted([self.graph.tensor_of[edge]], [edge], [self.graph.label_of[edge]])
+        sent = regions.contracted([self.graph.tensor_of[edge]], [edge], [self.graph.label_of[edge]])
+        data, template = split_arrays(sent)
+        return template([*map(floored, data)])
+
+    def log_values(self, x: State, tensors: Arrays) -> Arrays:
+        """Of each tensor among its messages."""
+        regions = self.regions(x, tensors)
+        return [logarithm(unless_tiny(regions.contracted([i]))) for i in range(len(tensors))]
+
+    def regions(self, x: State, tensors: Arrays | None = None) -> Regions:
+        return Regions(self.graph, True, (tensors or self.tensors).__getitem__, x.__getitem__)
 
 
 class SymmetricNorm(_Scaled):
@@ -46,20 +57,25 @@ class SymmetricNorm(_Scaled):
             change = random([leg, leg.conj()], dtype=self.tensors[i].dtype, seed=0)
             fresh = tnp.astype(identity(leg), change.dtype) + noise * (change + change.conj().T)
             messages.append(given.get(edge, fresh))
-        swept, overlaps = self.sweep((messages, None), constant(self.tensors))
+        swept = self.sweep(messages, constant(self.tensors))
         is_kept = [is_even or edge in given for edge, is_even in enumerate(graph.is_even)]
-        return [(messages if x else swept)[edge] for edge, x in enumerate(is_kept)], overlaps
+        return [(messages if x else swept)[edge] for edge, x in enumerate(is_kept)]
 
     def sweep(self, x: State, tensors: Arrays, places: None = None) -> State:
-        regions, new = self.regions(x, tensors), list(x[0])
+        regions, new = self.regions(x, tensors), list(x)
         for edge, other in self.bonds + [bond[::-1] for bond in self.bonds]:
             message = self._sent(regions, edge)
             new[other] = message / (tnp.trace(message) + tiny(message.data))
-        logs = [tnp.log10(abs(z) + tiny(z)) / 100 for z in self._overlaps(constant(new))]
-        return new, tnp.pad(tnp.asarray(logs), (0, 1), constant_values=1)
+        return new
 
-    def regions(self, x: State, tensors: Arrays | None = None) -> Regions:
-        return Regions(self.graph, True, (tensors or self.tensors).__getitem__, x[0].__getitem__)
+    def importance(self, x: State, least: float) -> Arrays:
+        opposite = {edge: other for bond in self.bonds for edge, other in (bond, bond[::-1])}
+        pairs = [(m.data, tnp.conj(x[opposite[edge]].conj().data)) for edge, m in enumerate(x)]
+        return [importance(a[None], b[None], least)[0] for a, b in pairs]
+
+    def growth(self, old: State, new: State) -> Arrays:
+        flat = ([m.to_dense().reshape(1, -1) for m in x] for x in (old, new))
+        return [growth(a, b, True) for a, b in zip(*flat, strict=True)]
 
     def log_value(self, x: State, tensors: Arrays) -> Array:
         of_tensors, of_edges = self._logarithms(x, tensors)
@@ -74,15 +90,11 @@ class SymmetricNorm(_Scaled):
             total += count * (log_of_stripped(*value) - believed)
         return total
 
-    def _overlaps(self, messages: list[Tensor]) -> Arrays:
-        return [ncon([messages[a], messages[b]], [[1, 2], [1, 2]]) for a, b in self.bonds]
-
     def _logarithms(self, x: State, tensors: Arrays) -> tuple[Arrays, dict[int, Array]]:
         """Of each tensor's value among its messages, and for each edge, half of its bond's."""
-        values = [self.regions(x, tensors).contracted([i]) for i in range(len(tensors))]
-        logs = [logarithm(unless_tiny(z)) for z in values + self._overlaps(x[0])]
-        bonds = zip(self.bonds, logs[len(values) :], strict=True)
-        return logs[: len(values)], {edge: log / 2 for bond, log in bonds for edge in bond}
+        overlaps = [ncon([x[a], x[b]], [[1, 2], [1, 2]]) for a, b in self.bonds]
+        bonds = zip(self.bonds, [logarithm(unless_tiny(z)) for z in overlaps], strict=True)
+        return self.log_values(x, tensors), {edge: log / 2 for bond, log in bonds for edge in bond}
 
 
 class SymmetricTree(_Scaled):
@@ -104,11 +116,13 @@ class SymmetricTree(_Scaled):
             (other,) = set(graph.edges_of(graph.label_of[edge])) - {edge}
             message = self._sent(regions, edge)
             received[other] = message / (tnp.linalg.norm(message) + tiny(message.data))
-        return [received[edge] for edge in range(len(received))], None
+        return [received[edge] for edge in range(len(received))]
 
-    def regions(self, x: State) -> Regions:
+    def log_value(self, x: State, tensors: Arrays) -> Array:
+        """Only whether it is NaN has a meaning."""
+        return sum(self.log_values(x, tensors))
+
+    def regions(self, x: State, tensors: Arrays | None = None) -> Regions:
         """Dense ones: each bond has one charge, so a marginal loses only an overall sign."""
-        tensors, messages = self.tensors, x[0]
-        return Regions(
-            self.graph, False, lambda i: tensors[i].to_dense(), lambda e: messages[e].to_dense()
-        )
+        own = tensors or self.tensors
+        return Regions(self.graph, False, lambda i: own[i].to_dense(), lambda e: x[e].to_dense())

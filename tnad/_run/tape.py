@@ -63,6 +63,7 @@ class Tape:
         return [start, 0, target, *x.reads, 0]
 
     def __call__(self, xs: Arrays) -> Arrays:
+        xs = [np.asarray(x) if isinstance(x, np.generic) else x for x in xs]  # to have an address
         program, frame = self.program, self.interpreter.frame(xs)
         table: Any = self.interpreter.table
         placed, offset = next(iter(self.interpreter.placement[0].items()))

@@ -76,7 +76,10 @@ class Monitor:
             changes, sizes, shares = measured()
             found = by_rtol(np, self.progress, changes, sizes, shares)
             self.progress = found._replace(
-                steps=steps, change=change, is_converged=bool(found.is_converged)
+                steps=steps,
+                change=change,
+                is_converged=bool(found.is_converged),
+                is_over=bool(found.is_over),
             )
             self.share, self.bound = max(shares), float(max(found.scale, sizes.max()))
         return bool(self.progress.is_over)

@@ -120,6 +120,8 @@ class Iteration:
             raise ValueError(f"adjoint_tol must lie between 0 and 1, not {self.adjoint_tol}")
         if operator.index(self.max_steps) < 1:
             raise ValueError(f"max_steps must be at least 1, not {self.max_steps}")
+        if not hasattr(self.damping, "__float__"):
+            raise TypeError(f"damping must be a number, or 0 for none, not {self.damping!r:.80}")
         if not 0 <= self.damping < 1:
             raise ValueError(f"damping must be at least 0 and below 1, not {self.damping}")
         # Directions below a cutoff may be too noisy ever to converge.
@@ -128,6 +130,14 @@ class Iteration:
 
     def __call__(self, x0: Tree, params: Tree) -> tuple[Tree, FixedPointInfo]:
         return self.backend.with_control_flow(self._solve, self.name)(x0, params)
+
+    def change(self, template: Template, old: Arrays, new: Arrays, steps: Scalar) -> Scalar:
+        """What `tol` bounds."""
+        return _largest_change(self.backend, old, new)
+
+    def weights(self, template: Template, x: Arrays) -> Arrays | None:
+        """For each element, a factor that makes the errors of all alike in the adjoint solve."""
+        return None
 
     def _solve(self, x0: Tree, params: Tree) -> tuple[Tree, FixedPointInfo]:
         with transforming(self.backend.name):
@@ -142,17 +152,21 @@ class Iteration:
             vector = packing.pack(arrays)
             check = partial(self._check, default_share(epsilon(self.backend, vector)))
             info = FixedPointInfo(progress.steps, progress.change, progress.is_converged)
-            vector = checked(self.backend, vector, check, *info, *symptoms)
-
-            def residual(vector: Array, params: Tree) -> Array:
-                arrays = packing.unpack(vector)
-                return packing.pack(self._same_shapes(template, arrays, params)) - vector
+            vector = checked(self.backend, vector, check, *info, progress.is_over, *symptoms)
 
             # The last result is differentiated if `step` closes over anything that is.
             sources = [*split_arrays(params)[0], *last_result]
+            is_followed = any(map(self.backend.is_differentiated, sources))
+            weights = self.weights(template, arrays) if is_followed else None
+            scale = packing.spread(weights) if weights else 1
+
+            def residual(scaled: Array, params: Tree) -> Array:
+                arrays = packing.unpack(scaled / scale)
+                return packing.pack(self._same_shapes(template, arrays, params)) * scale - scaled
+
             solver = self._solver(vector, packing)
-            vector = with_implicit_derivative(residual, vector, params, sources, solver)
-            return template(packing.unpack(vector)), info
+            vector = with_implicit_derivative(residual, vector * scale, params, sources, solver)
+            return template(packing.unpack(vector / scale)), info
 
     def _iterate(self, x: Tree, params: Tree) -> tuple[Tree, Arrays, Progress, Sequence[Scalar]]:
         """The last x, the result of the last step, and how the iteration ended."""
@@ -168,14 +182,16 @@ class Iteration:
             if not is_new and all(
                 a.shape == b.shape for a, b in zip(arrays, constants, strict=True)
             ):
-                change = known_value(self.backend, _largest_change(self.backend, arrays, constants))
+                change = known_value(self.backend, self.change(template, arrays, constants, steps))
                 # A real start may have a complex step, and a single-precision one a double.
                 pairs = zip(arrays, constants, strict=True)
                 arrays = [a if a.dtype == b.dtype else promoted([a, b])[1][0] for a, b in pairs]
                 if change is None:
                     end = self._iterate_traced(template, arrays, params, steps - 1)
                     return template(end.x), new, end.progress, end.history.symptoms
-                if monitor.is_over(steps, change, partial(self._measured, arrays, constants)):
+                if monitor.is_over(
+                    steps, float(change), partial(self._measured, arrays, constants)
+                ):
                     return template(arrays), new, monitor.progress, ()
                 if self.max_steps - steps < history_length(self.max_steps):
                     history = self._extended(history or History.of(constants), arrays, constants)
@@ -199,7 +215,9 @@ class Iteration:
             if self.tol is None:
                 progress = by_rtol(tnp, progress, *self._measured(old, new))
             else:
-                progress = by_atol(progress, _largest_change(self.backend, old, new), self.tol)
+                progress = by_atol(
+                    progress, self.change(template, old, new, progress.steps + 1), self.tol
+                )
             pairs = zip(old, self._damped(old, new), strict=True)
             kept = [tnp.where(progress.is_over, a, b) for a, b in pairs]
             # A loop of one turn or none, so that the earlier steps pay nothing.
@@ -250,13 +268,19 @@ class Iteration:
         return [tnp.astype(b, a.dtype) for a, b in zip(old, new, strict=True)]
 
     def _check(
-        self, share: float, steps: int, change: float, is_converged: bool, *symptoms: Scalar
+        self,
+        share: float,
+        steps: int,
+        change: float,
+        is_converged: bool,
+        is_over: bool,
+        *symptoms: Scalar,
     ) -> None:
         if is_converged:
             return
         goal = "the default tolerance" if self.tol is None else f"tol={self.tol:g}"
-        if math.isnan(change):
-            cause = f"step {steps} gave values that are not finite, so the residual is nan"
+        if is_over:
+            cause = f"step {steps} gave values that are not finite, so the residual is {change}"
         else:
             why = diagnosis(steps, change, self.tol, share, self.damping, self.truncates, *symptoms)
             cause = (

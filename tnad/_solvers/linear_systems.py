@@ -48,7 +48,8 @@ def solved(
     """
     b = space.to_solver(b)
     scale = space.norm(b)
-    b = b * inverse(scale)
+    root = inverse(scale**0.5)  # the inverse itself overflows if b is subnormal
+    b = b * root * root
 
     def unfinished(progress: float, at: _Iterate) -> Scalar:
         return (at.error > rtol) & (at.error < progress * at.last_error) & (at.steps < max_steps)
@@ -64,7 +65,7 @@ def solved(
         change, error = change * inverse(space.norm(change)), space.scalar(space.norm(residual))
         return _Iterate(x, change, residual, error, at.error, at.steps + steps + 1)
 
-    x = b * 0 if x0 is None else space.to_solver(x0) * inverse(scale)
+    x = b * 0 if x0 is None else space.to_solver(x0) * root * root
     residual = b if x0 is None else b - matvec(x)
     error, steps = space.scalar(space.norm(residual)), 0
     if try_cg_first and space.reads_scalars and error > rtol:

@@ -28,15 +28,25 @@ class History(NamedTuple):
     period: Array  # after how many steps x came back, or 0
     unsigned: Array  # the latest change of the elements' magnitudes
     size: Array  # of the largest element
+    path: Array  # the sum of the residuals
+    drift: Array  # how far x has come from `first`
 
     @classmethod
     def of(cls, x: Arrays) -> "History":
         zero = largest([a * 0 for a in x])
-        return cls(0, x, tnp.zeros_like(zero, shape=(_SPANS,)), zero, zero, zero)
+        return cls(0, x, tnp.zeros_like(zero, shape=(_SPANS,)), zero, zero, zero, zero, zero)
 
     @property
     def symptoms(self) -> list[Scalar]:
-        return [self.steps, self.period, self.unsigned, self.size, *self.peaks]
+        return [
+            self.steps,
+            self.period,
+            self.unsigned,
+            self.size,
+            self.path,
+            self.drift,
+            *self.peaks,
+        ]
 
 
 def history_length(max_steps: int) -> int:
@@ -66,6 +76,8 @@ def extended(backend: Backend, history: History, length: int, old: Arrays, new: 
         tnp.where(is_back, history.steps, history.period),
         largest_change([abs(a) for a in old], [abs(b) for b in new]),
         largest(new),
+        history.path + change,
+        largest_change(first, old),
     )
 
 
@@ -80,6 +92,8 @@ def diagnosis(
     period: float = 0,
     unsigned: float = math.inf,
     size: float = 0.0,
+    path: float = 0.0,
+    drift: float = 0.0,
     *peaks: float,
 ) -> str:
     """The cause and the cure, from `History.symptoms`. The default `tol` is a `share` of x."""
@@ -93,6 +107,8 @@ def diagnosis(
             else "Raise max_steps if they may yet settle"
         )
         return f"Shapes or sectors were still changing at step {steps - count}. {cure}"
+    if period == 1 and damping:
+        return f"With damping={damping:g} the steps are lost to rounding: lower it, or raise tol"
     rate = _steady_rate(peaks, count // _SPANS)
     # An x that alternates as it dies away changes its magnitudes little too, but does converge.
     is_dying = rate is not None and unsigned <= 2 * (1 - rate) * change
@@ -106,6 +122,12 @@ def diagnosis(
             return f"{trend}, so raise tol"
         needed = steps + math.ceil(math.log(min(goal / change, 1)) / math.log(rate))
         return f"{trend}, and at that rate needs about {needed} steps in all: raise max_steps"
+    # Damping would only slow an x that moves one way, as when it leaves an unstable fixed point.
+    if not period and drift > (1 - damping) * max(path / 3, 2 * change):
+        trend = (
+            "not falling steadily" if rate is None else f"growing by {100 * (rate - 1):.2g}% a step"
+        )
+        return f"It is {trend}, but the steps go one way. Raise max_steps, or start closer"
     if change < _NOISE * size:
         cut = "drop the smallest values of each decomposition with a higher cutoff"
         cure = f"Raise tol, or {cut if truncates else damp}"

@@ -33,6 +33,11 @@ class Packing:
             parts += [tnp.real(x), tnp.imag(x)] if kind.is_complex else [x]
         return tnp.concatenate(parts, axis=None)
 
+    def spread(self, factors: Arrays) -> Array:
+        """Real factors, one for each element, as those of the vector's entries."""
+        pairs = zip(factors, self.parts, strict=True)
+        return tnp.concatenate([y for x, (_, k) in pairs for y in [x] * (1 + k.is_complex)], None)
+
     def unpack(self, vector: Array) -> Arrays:
         arrays = []
         for place, kind in self.parts:
