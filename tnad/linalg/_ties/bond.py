@@ -128,10 +128,11 @@ def _flags(name: str) -> _Flags:
         "vectors of tied ones only together"
     )
     drop = "pass a cutoff of 1e-10 or more, if the small values are to stay dropped"
+    keep = "pass a cutoff above 1e-7, if the values below it are to count as zero nearby too"
     return _Flags(
         flag(Severity.MILD, f"{name} keeps values that are tied", as_matrix),
         flag(Severity.MILD, f"{name} keeps values that are zero or tiny", drop),
-        flag(Severity.DROPPED, f"{name} drops values below its cutoff", "raise it above 1e-7"),
+        flag(Severity.DROPPED, f"{name} drops values below its cutoff", keep),
         flag(Severity.GRAVE, f"{name} keeps, or cuts among, values that are zero or tiny", drop),
         flag(
             Severity.GRAVE,
