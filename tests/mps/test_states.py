@@ -115,9 +115,10 @@ def test_cooling_keeps_the_norm_and_the_signs(conserve):
     assert cooled.tensors[0].dtype == float
 
 
-def test_a_norm_beyond_the_range_of_floats():
+@pytest.mark.parametrize("steps", [1, 20])
+def test_a_norm_beyond_the_range_of_floats(steps):
     sites, hamiltonian = heisenberg(mps.spin(), lattice(2, 1))
-    cooled = mps.evolve(hamiltonian, mps.product_state(sites, [0, 1]), -2000j, 20, 2)
+    cooled = mps.evolve(hamiltonian, mps.product_state(sites, [0, 1]), -2000j, steps, 2)
     assert_close(mps.expectation(cooled, hamiltonian), -0.75)
     assert_close(cooled.log_norm, 1500 - np.log(2) / 2)
 
@@ -168,3 +169,24 @@ def test_containers_are_saved_and_transformed(backend, tmp_path):
     assert_close(tnad.jit(mps.expectation)(*loaded), mps.expectation(state, hamiltonian))
     gradient = tnad.grad(lambda x: mps.overlap(x, x))(state)
     assert_close(gradient.log_norm, 2 * mps.overlap(state, state))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("at", [0.0, 1e-6])
+def test_a_term_that_entangles_a_product_state_has_its_slope(at, monkeypatch):
+    monkeypatch.setattr("tnad.mps._tdvp.SMALL", 2)
+    site = mps.spin()
+    sites, xx = [site] * 8, site.product("x", "x")
+    terms = [(-1.0, site.exchange, (i, i + 1)) for i in range(7)]
+    terms += [(1.0, site.z, (i,)) for i in range(8)]
+
+    def measured(c):
+        hamiltonian = mps.hamiltonian(sites, [*terms, (c, xx, (3, 4))])
+        later = mps.evolve(hamiltonian, mps.product_state(sites, [0] * 8), 2.0, 2, 64)
+        return mps.expectation(later, xx, (2, 5))
+
+    def exact(c):
+        later = expm(-2j * matrix_of(sites, [*terms, (c, xx, (3, 4))]))[:, 0]
+        return np.vdot(later, embedded(sites, xx, (2, 5)) @ later).real
+
+    assert abs(tnad.grad(measured)(at) - (exact(1e-4) - exact(-1e-4)) / 2e-4) < 3e-4

@@ -1,8 +1,10 @@
 """Two-site TDVP, by Haegeman et al., Phys. Rev. B 94, 165116 (2016), with expanded bonds."""
 
+import math
 from functools import partial
 from typing import Any
 
+import tnad
 import tnad.numpy as tnp
 from tnad.linalg import expm_multiply, split
 from tnad.mps._chain import (
@@ -18,6 +20,7 @@ from tnad.mps._chain import (
     times,
 )
 from tnad.mps._checks import check_counts
+from tnad.mps._hamiltonian import root_mean_square
 from tnad.mps._sweep import (
     SMALL,
     Sweep,
@@ -45,7 +48,8 @@ def evolve(
         hamiltonian: H.
         state: Any state, a product state too.
         time: A real or complex number. `-1j * beta` gives exp(−beta H), and the norm that results.
-        steps: How many to take. The error falls as their square, or faster.
+        steps: How many to take. The error falls as their square, or faster. A long imaginary time
+            gets more, if the norm would overflow in one.
         max_bond: The most states on a bond.
         cutoff: Schmidt values under this share of the largest are dropped.
     """
@@ -55,9 +59,10 @@ def evolve(
         raise ValueError(
             f"time must be one number, and cutoff from 0 to 1, not {time} and {cutoff}"
         )
+    eps = epsilon(*state.tensors, *hamiltonian.tensors)
+    steps = max(steps, _steps_in_range(hamiltonian, time, eps))
     half = -0.5j * time / steps
     half = half.real if isinstance(half, complex) and not half.imag else half
-    eps = epsilon(*state.tensors, *hamiltonian.tensors)
     cutoff, log_norm = max(cutoff, 10 * eps), state.log_norm
     exponential = partial(expm_multiply, hermitian=True, tol=max(cutoff / 100, eps**0.75))
     before, chain, after = _without_ends(state, hamiltonian, min(max_bond, SMALL))
@@ -88,6 +93,15 @@ def evolve(
         norm = checked_norm(tnp.linalg.norm(site))
         chain.tensors[last], log_norm = site / norm, log_norm + tnp.log(norm)
     return State([*before, *chain.tensors, *after], log_norm)
+
+
+def _steps_in_range(hamiltonian: Hamiltonian, time: Any, eps: float) -> int:
+    """So many that the square of the norm stays finite in each, even at twice this energy."""
+    tensors, time = tnad.stop_gradient((hamiltonian.tensors, time))
+    if not (beta := abs(complex(time).imag)):
+        return 1
+    energy = float(root_mean_square(tensors)) * len(tensors) ** 0.5
+    return math.ceil(min(10_000, beta * energy / (350 if eps < 1e-10 else 40)))
 
 
 def _without_ends(
