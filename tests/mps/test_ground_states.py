@@ -115,6 +115,52 @@ def test_terms_that_skip_sites_do_not_leave_a_long_chain_stuck(scale):
     assert_close(mps.dmrg(hamiltonian, start, 2)[0] / scale, -1.0)
 
 
+PARTICLES = {
+    "fermion": (mps.fermion(), 1, 1),
+    "boson": (mps.boson(2), 1, 1),
+    "electron": (mps.electron(), 3, 2),
+    "SU2": (mps.electron("SU2"), 3, 2),
+}
+
+
+@pytest.mark.parametrize("kind", all_but_first_slow(PARTICLES))
+def test_charge_crosses_a_barrier_and_an_unlike_site(kind):
+    site, filled, count = PARTICLES[kind]
+    empty = mps.Site(tnad.symmetric.Leg(site.leg.symmetry, site.leg.charges[:1]))
+    sites = [site, site, empty, site, site]
+    terms = [(c, site.number, (i,)) for i, c in {0: -1, 1: 2, 3: 2, 4: -1.1}.items()]
+    start = mps.product_state(sites, [filled, 0, 0, 0, 0])
+    assert_close(mps.dmrg(mps.hamiltonian(sites, terms), start, 1)[0], -1.1 * count)
+
+
+@pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
+def test_a_magnet_turns_over(backend):
+    terms = [(-4.0, SPIN.product("z", "z"), (i, i + 1)) for i in range(3)]
+    hamiltonian = mps.hamiltonian([SPIN] * 4, [*terms, (0.1, SPIN.z, (0,))])
+    assert_close(mps.dmrg(hamiltonian, mps.product_state([SPIN] * 4, [0] * 4), 1)[0], -3.05)
+
+
+@pytest.mark.slow
+def test_an_excitation_finds_the_weakest_bond():
+    sites, couplings = [SPIN] * 6, [1.2, 1.5, 1.5, 1.0, 1.5]
+    terms = [(-4 * c, SPIN.product("z", "z"), (i, i + 1)) for i, c in enumerate(couplings)]
+    hamiltonian = mps.hamiltonian(sites, [*terms, *((0.02, SPIN.z, (i,)) for i in range(6))])
+    up, down = (mps.product_state(sites, [i] * 6) for i in (0, 1))
+    wall = mps.product_state(sites, [0, 1, 1, 1, 1, 1])
+    assert_close(mps.dmrg(hamiltonian, wall, 2, [up, down])[0], -4.72)
+
+
+@pytest.mark.slow
+def test_localised_fermions_fill_the_lowest_levels():
+    site, potentials = mps.fermion(), np.random.default_rng(1).uniform(-8, 8, 48)
+    terms = [(1.0, site.hopping, (i, i + 1)) for i in range(47)]
+    terms += [(c, site.number, (i,)) for i, c in enumerate(potentials)]
+    start = mps.random_state([site] * 48, 24, seed=0)
+    levels = np.linalg.eigvalsh(np.diag(potentials) + np.eye(48, k=1) + np.eye(48, k=-1))
+    assert_close(mps.dmrg(mps.hamiltonian([site] * 48, terms), start, 64)[0], levels[:24].sum())
+
+
 def test_a_constraint_that_is_no_eigenstate_holds():
     avoided = mps.product_state([SPIN] * 2, [0, 0])
     energy, state = ground(1.0, orthogonal_to=[avoided])

@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import tnad
 import tnad.numpy as tnp
 from tnad.linalg import eigs, split
+from tnad.mps._annealing import perturbed
 from tnad.mps._chain import (
     Array,
     Hamiltonian,
@@ -16,14 +19,18 @@ from tnad.mps._chain import (
     epsilon,
     joined,
     left_canonical,
+    like,
     normalised,
     sandwich,
+    site_legs,
     times,
     total_charge,
 )
 from tnad.mps._checks import check_counts, without_derivative
 from tnad.mps._hamiltonian import root_mean_square
-from tnad.mps._measurements import expectation, overlap
+from tnad.mps._measurements import entropies, expectation, overlap
+from tnad.mps._sites import Site
+from tnad.mps._states import random_state
 from tnad.mps._sweep import (
     SMALL,
     Sweep,
@@ -34,6 +41,7 @@ from tnad.mps._sweep import (
     two_site_hamiltonian,
 )
 
+_ANNEALING = (0.3, 0.03)  # the random term in each sweep, beside the Hamiltonian
 _NO_DERIVATIVE = (
     "dmrg gives the first derivative of its energy by the Hamiltonian, and none of its state. "
     "Use finite differences, or tnad.stop_gradient to hold the state fixed"
@@ -62,10 +70,11 @@ def dmrg(
         state: Where to start.
         max_bond: The most states on a bond. Bonds grow to it while that lowers the energy.
         orthogonal_to: States to avoid, such as the lower ones, to find an excited state.
-        tol: The change of the energy in a sweep at which to stop, as a share of its size. The
-            default is 1e-12, or if that is more, a tenth of what one truncation costs.
+        tol: Stop when a sweep changes the energy by less than this share of it. None means 1e-12,
+            but also stops at a tenth of the error that cutting one bond to `max_bond` makes.
         max_sweeps: The most sweeps, each there and back.
-        noise: The weight, in the first sweeps, of states that the Hamiltonian may come to need.
+        noise: How strongly the first sweeps mix extra states into each bond. Unless it is 0, a
+            weakly entangled result is also annealed, to get it out of a local minimum.
         on_fail: "raise", or "warn" to return the last sweep's result.
         callback: Gets the energy and the state after each sweep.
         progress: Whether to show a progress bar.
@@ -82,6 +91,8 @@ def dmrg(
         raise ValueError(f"tol and noise must lie between 0 and 1, but they are {tol} and {noise}")
     others = [x for x in others if total_charge(x) == total_charge(state)]
     search = _Search(*tnad.stop_gradient((hamiltonian, state, others)))
+    rng, first_noise = np.random.default_rng(0), noise
+    anneals = noise and len(state.tensors) > 2  # two sites are solved whole
     goal = max(tol or 1e-12, 50 * epsilon(*state.tensors, *hamiltonian.tensors))
     bond = min(max(SMALL, min(max_bond // 4, 4 * SMALL), *state.bonds), max_bond)
     accuracy, sweeps = 1e-2, _counted(max_sweeps, progress)
@@ -98,7 +109,10 @@ def dmrg(
         loss = (energy - min(energies)) / scale
         must_grow = bond < max_bond and max(100 * loss, 1 - min(norms)) > goal
         if change <= (goal if tol else max(goal, loss / 10)) and not (noise or must_grow):
-            break
+            bar = energy - (10 * goal + loss) * scale
+            if not (anneals and (lower := search.annealed(max_bond, bar, rng))):
+                break
+            search, change, noise = lower, (energy - lower.energy) / scale, first_noise
         noise = noise if change > max(100 * loss, goal**0.5) else 0
         bond = min(4 * bond, max_bond) if must_grow else bond
         # A pair need be little better than the sweeps and the truncation leave it.
@@ -126,7 +140,7 @@ class _Search:
     def __init__(self, hamiltonian: Hamiltonian, state: State, others: list[State]) -> None:
         self.chain = Sweep(normalised(left_canonical(state.tensors)), hamiltonian.tensors)
         self.others = [Sweep(normalised(left_canonical(x.tensors))) for x in others]
-        self.reach, self.energy = hamiltonian.reach, math.inf
+        self.hamiltonian, self.energy = hamiltonian, math.inf
         self.scale = float(root_mean_square(hamiltonian.tensors)) or 1.0
         for i in range(len(state.tensors) - 2):
             self._passed(i)
@@ -149,13 +163,34 @@ class _Search:
                 norms.append(tnp.linalg.norm(chain.tensors[i + 1]))
         return tnad.to_numpy(tnp.stack(energies + norms)).reshape(2, -1).tolist()
 
+    def annealed(self, max_bond: int, bar: float, rng: np.random.Generator) -> "_Search | None":
+        """A search that has got below the bar, if a fading random term leads to one."""
+        found, others = self.state, [State(x.tensors) for x in self.others]
+        if max(found.bonds) > SMALL // 4 and tnp.min(entropies(found)) > 1 / 3:
+            return None  # charge passes every bond, and small bonds would lose more than they gain
+        starts = [found]
+        if total_charge(found) is None:  # no weak term turns a whole magnet over
+            fresh = random_state(map(Site, site_legs(found)), seed=int(rng.integers(2**31)))
+            starts.append(State([like(x, found.tensors[0]) for x in fresh.tensors]))
+        for state in starts:
+            for share in _ANNEALING:
+                term = perturbed(self.hamiltonian, share * self.scale, rng)
+                trial = _Search(term, state, others)
+                trial.sweep(share / 100, SMALL // 2, share / 1000, 1e-3)
+                state = trial.state
+            trial = _Search(self.hamiltonian, state, others)
+            trial.energy = trial.sweep(1e-6, min(max_bond, SMALL), 1e-6, 0)[0][-1]
+            if trial.energy < bar:
+                return trial
+        return None
+
     def _split(
         self, i: int, pair: Array, bond: int, cutoff: float, noise: float
     ) -> tuple[Array, ...]:
         """With noise the basis also gets states that terms lead to, out of the pair's sight."""
         if noise and pair.shape[0] * pair.shape[1] <= min(bond, SMALL):
             basis = complete_basis(pair)
-        elif noise and self.reach > 1:
+        elif noise and self.hamiltonian.reach > 1:
             more = _density_matrix(self.chain.channels_on(i, pair))
             density = _density_matrix(pair) + noise * more
             basis = split(density, [0, 1], bond, 100 * cutoff**2, absorb="right")[0]

@@ -73,7 +73,7 @@ def hamiltonian(sites: Iterable[Site], terms: Iterable[Term]) -> Hamiltonian:
         doubtful = tnp.multiply(tnp.where(is_one_way, fixed, tnp.imag(fixed)), sizes)
         skew = columns(1j * fixed / (tnp.linalg.norm(doubtful) + 1e-6))
         _check_hermitian(channels, skew, strings)
-    *tensors, last = _assembled(channels, columns(coefficients / unit))
+    *tensors, last = assembled(channels, columns(coefficients / unit))
     reach = max(x.positions[-1] - x.positions[0] for x in strings)
     return Hamiltonian([*tensors, last * unit], reach)
 
@@ -172,7 +172,7 @@ def _channels(legs: list[Space], strings: list[_String]) -> tuple[list[Array], l
     return channels, ends
 
 
-def _assembled(channels: list[Array], columns: list[Array]) -> list[Array]:
+def assembled(channels: list[Array], columns: list[Array]) -> list[Array]:
     """Each tensor is [[channels, column], [0, 1]], less the last row at first and the first
     column at last."""
     tensors = []
@@ -187,7 +187,7 @@ def _assembled(channels: list[Array], columns: list[Array]) -> list[Array]:
 
 def _check_hermitian(channels: list[Array], skew: list[Array], strings: list[_String]) -> None:
     """`skew` are the columns of the anti-Hermitian part, in units of the terms that add to it."""
-    error = root_mean_square(_assembled(channels, skew))
+    error = root_mean_square(assembled(channels, skew))
     try:  # `eigh` also checks under `jit`, and spares the points at which a transform probes
         eigh(tnp.asarray([[10.0, error], [0.0, 10.0]]))
     except ValueError:
