@@ -59,7 +59,8 @@ def function_of_sectors(
     spectra = [eigh_of(xp.stop_gradient(a)) for a in matrices]
     parts = [repeated(own, n) for (own, _), n in zip(spectra, repeats, strict=True)]
     ends = list(accumulate(map(len, parts), initial=0))
-    values, places = xp.concatenate(parts, 0), list(map(slice, ends, ends[1:], repeats))
+    values = xp.concatenate(parts, 0) if len(parts) > 1 else parts[0]
+    places = list(map(slice, ends, ends[1:], repeats))
     with transforming(xp.name):
         derivatives = [asarray(f(values))]
         if derivatives[0].shape != values.shape:
