@@ -190,3 +190,15 @@ def test_a_term_that_entangles_a_product_state_has_its_slope(at, monkeypatch):
         return np.vdot(later, embedded(sites, xx, (2, 5)) @ later).real
 
     assert abs(tnad.grad(measured)(at) - (exact(1e-4) - exact(-1e-4)) / 2e-4) < 3e-4
+
+
+def test_a_long_imaginary_step_keeps_the_norm_through_the_backward_steps(monkeypatch):
+    monkeypatch.setattr("tnad.mps._tdvp.SMALL", 1)
+    sites, hamiltonian = heisenberg(site := mps.spin(), lattice(6, 1))
+    levels, vectors = np.linalg.eigh(
+        matrix_of(sites, [(1, site.exchange, x) for x in lattice(6, 1)])
+    )
+    start = mps.random_state(sites, seed=0)
+    cooled = mps.evolve(hamiltonian, start, -200j, 1, 8)
+    expected = np.log(abs(vectors[:, 0] @ vectors_of(start)).item()) - 200 * levels[0]
+    assert abs(cooled.log_norm - expected) < 0.1

@@ -49,7 +49,7 @@ def evolve(
         state: Any state, a product state too.
         time: A real or complex number. `-1j * beta` gives exp(−beta H), and the norm that results.
         steps: How many to take. The error falls as their square, or faster. A long imaginary time
-            gets more, if the norm would overflow in one.
+            gets more, if so few would overflow.
         max_bond: The most states on a bond.
         cutoff: Schmidt values under this share of the largest are dropped.
     """
@@ -96,12 +96,12 @@ def evolve(
 
 
 def _steps_in_range(hamiltonian: Hamiltonian, time: Any, eps: float) -> int:
-    """So many that the square of the norm stays finite in each, even at twice this energy."""
+    """So many that the norm stays finite, and a backward step does not blow rounding up."""
     tensors, time = tnad.stop_gradient((hamiltonian.tensors, time))
     if not (beta := abs(complex(time).imag)):
         return 1
-    energy = float(root_mean_square(tensors)) * len(tensors) ** 0.5
-    return math.ceil(min(10_000, beta * energy / (350 if eps < 1e-10 else 40)))
+    longest = 8 if eps < 1e-10 else 2  # in units of 1 / the typical size of an eigenvalue
+    return math.ceil(min(10_000, beta * float(root_mean_square(tensors)) / longest))
 
 
 def _without_ends(
