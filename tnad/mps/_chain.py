@@ -117,10 +117,13 @@ def ends(tensors: Sequence[Array]) -> tuple[Array, Array]:
 
 def grown(left: Array, ket: Array, operator: Array = None, bra: Array = None) -> Array:
     """The environment with one more site. With no operator, its middle leg passes by."""
-    bra = tnp.conj(ket if bra is None else bra)
+    bra = ket if bra is None else bra
     if operator is None:
-        return tnad.ncon([left, ket, bra], [[1, -2, 2], [1, 3, -1], [2, 3, -3]])
-    return tnad.ncon([left, ket, operator, bra], [[1, 2, 4], [1, 3, -1], [2, 5, 3, -2], [4, 5, -3]])
+        tensors, labels = [left, ket, bra], [[1, -2, 2], [1, 3, -1], [2, 3, -3]]
+    else:
+        tensors = [left, ket, operator, bra]
+        labels = [[1, 2, 4], [1, 3, -1], [2, 5, 3, -2], [4, 5, -3]]
+    return tnad.ncon(tensors, labels, conj=[False] * (len(tensors) - 1) + [True])
 
 
 def closed(left: Array, right: Array) -> Array:

@@ -116,7 +116,7 @@ def dmrg(
         noise = noise if change > max(100 * loss, goal**0.5) else 0
         bond = min(4 * bond, max_bond) if must_grow else bond
         # A pair need be little better than the sweeps and the truncation leave it.
-        accuracy = min(max(1e-6 * change / len(energies), loss, 1e-10 * goal) ** 0.5, 1e-2)
+        accuracy = min(max(2e-5 * change / len(energies), loss, 1e-10 * goal) ** 0.5, 1e-2)
     else:
         message = (
             f"dmrg did not converge: in sweep {max_sweeps} the energy, {energy:.12g}, changed "

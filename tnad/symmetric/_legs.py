@@ -15,9 +15,9 @@ from tnad._backends.operation import Array
 from tnad._backends.overloads import overloads
 from tnad._blocks.charges import as_codes, check_range, code_of, read_charge, spelled
 from tnad._blocks.leg import Leg, difference, leg_of
+from tnad._blocks.structure import structure_of
 from tnad._errors import NetworkError
 from tnad.numpy._dispatch import Axes, Shape, promoted, shape_tuple
-from tnad.symmetric._creation import from_dense
 from tnad.symmetric._data import data_of
 from tnad.symmetric._matrices import SectorMatrices
 from tnad.symmetric._tensor import Tensor, checked_tensor, twist
@@ -205,7 +205,8 @@ def _sizes(leg: Leg) -> dict[int, int]:
 
 def _one(leg: Leg, like: Tensor) -> Tensor:
     xp, data = data_of(like)
-    return from_dense(xp.asarray(np.ones(1), xp.dtype_name(data), data), [leg])
+    structure = structure_of(leg.symmetry, [leg], 0)
+    return like._of(structure, xp.asarray(np.ones(1), xp.dtype_name(data), data))
 
 
 def _padded(array: Array, axis: int, before: int, after: int) -> Array:
