@@ -32,6 +32,7 @@ def symmetric(a):
         ([2, 0, 0], None, W),
     ],
 )
+@pytest.mark.slow_on_jax
 def test_gradient_of_the_approximation(backend, values, max_rank, expected, scale):
     def loss(a):
         u, s, vh = truncated_svd(a, max_rank)

@@ -121,6 +121,7 @@ def check(backend, problem, may_raise=True):
 
 
 @pytest.mark.parametrize(("name", "count"), [("numpy", 150), ("torch", 60), slow("jax", 4)])
+@pytest.mark.slow_on_torch
 def test_any_chain(name, count):
     @settings(max_examples=count)
     @given(problems().filter(lambda problem: is_smooth(problem[2])))
@@ -138,7 +139,9 @@ NEVER_RAISES = {
 
 
 @pytest.mark.parametrize("kind", NEVER_RAISES)
-@pytest.mark.parametrize(("name", "count"), [("numpy", 25), ("torch", 25), slow("jax", 2)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("numpy", 25), ("torch", 5), slow("torch", 25), slow("jax", 2)]
+)
 def test_the_frameworks_own_transforms_need_not_raise(name, count, kind):
     @settings(max_examples=count)
     @given(NEVER_RAISES[kind])
@@ -194,7 +197,7 @@ def by_mps(angles, cutoff):
 
 @pytest.mark.slow_on_torch
 @pytest.mark.parametrize("cutoff", [None, 1e-10])
-@pytest.mark.parametrize("share", [0, 0.5])
+@pytest.mark.parametrize("share", [0, pytest.param(0.5, marks=pytest.mark.slow)])
 def test_a_circuit_whose_gates_start_at_zero(backend, share, cutoff):
     if backend == "jax" and (share or cutoff):
         pytest.skip("jax compiles each shape for seconds")

@@ -349,6 +349,7 @@ def spin_up_member(sites):
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("sites", [3, 7])
 @pytest.mark.parametrize("start", [neel, spin_up_member, lambda sites: np.ones(2**sites)])
+@pytest.mark.slow_on_torch
 def test_a_level_that_the_change_splits_has_no_slope(backend, sites, start):
     energy = partial(doublet, sites, spin(sites), start(sites))
     with pytest.raises(tnad.DerivativeError, match="ties with one that was not asked for"):

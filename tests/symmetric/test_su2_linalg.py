@@ -67,6 +67,7 @@ def test_a_cut_stops_at_the_first_multiplet_that_does_not_fit():
 
 
 @pytest.mark.parametrize("leg", [BOND, BOND.conj()])
+@pytest.mark.slow_on_jax
 def test_whole_decompositions(backend, leg):
     a, h = random([leg, Leg(SPINS, {1: 3, 2: 1, 0: 1})], None, complex, seed=1), hermitian(leg)
     dense, of_h = tnad.to_numpy(a), tnad.to_numpy(h)
@@ -174,6 +175,7 @@ def test_approximate():
 
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("leg", [Leg(SPINS, {0: 2, 2: 1}), Leg(Symmetry(0), [0, 0, 2, 0, -2])])
+@pytest.mark.slow_on_torch
 def test_zeros_of_different_sectors_compete_for_the_bond(backend, leg):
     def diagonal(*values):
         return from_operator(np.diag(np.array(values, float)), [leg])
