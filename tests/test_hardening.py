@@ -183,6 +183,7 @@ def test_long_sums_in_half_precision(backend, subscripts, options):
 
 
 @pytest.mark.not_on_toy
+@pytest.mark.slow_on_jax
 def test_long_reductions_in_half_precision(backend):
     x = tnad.asarray(np.tile([[0.5, 8], [1.5, 10]], (5000, 1)), "float16")
     assert tnp.sum(x[:, :1], 0).dtype == tnp.mean(x).dtype == tnp.cumsum(x[:9]).dtype == x.dtype
@@ -218,6 +219,8 @@ def test_nan_and_inf_propagate_as_in_numpy(backend, x):
     np.testing.assert_array_equal(tnad.to_numpy(tnad.diag(y[1])), np.diag(y[1]))
 
 
+@pytest.mark.slow_on_torch
+@pytest.mark.slow_on_jax
 def test_networks_past_the_limits_are_refused(backend):
     with pytest.raises(tnad.NetworkError, match="at most 1,000,000"):
         tnad.plan([[]] * 1_000_001, [()] * 1_000_001)

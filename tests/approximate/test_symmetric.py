@@ -72,6 +72,7 @@ def test_bosons_are_cut_as_their_dense_arrays_are(backend):
 
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize(("symmetry", "dtype"), [(U1, float), (ELECTRONS, complex)])
+@pytest.mark.slow_on_torch
 def test_derivatives_equal_differences(backend, symmetry, dtype):
     tensors, labels = lattice(symmetry, (6, 6), dtype, (0, 1, -1))
     scale = float(abs(tnad.ncon(tensors, labels, backend="numpy").data).max())

@@ -101,6 +101,8 @@ def test_products_with_three_long_sides(backend, kernel_calls, monkeypatch):
         assert_close(found, case.expected(optimize=True), 500 * np.finfo(dtypes[0]).eps)
 
 
+@pytest.mark.slow_on_torch
+@pytest.mark.slow_on_jax
 def test_products_fused_in_slices(backend, kernel_calls, monkeypatch):
     monkeypatch.setattr(fusion, "_HANDING_OVER", 100)  # so that they are fused wherever they can be
     rng = np.random.default_rng(0)
@@ -123,6 +125,7 @@ def test_more_small_products_than_one_call_takes(backend, kernel_calls):
     assert max(fusion.operands for fusion, *_ in kernel_calls) == MOST_OPERANDS
 
 
+@pytest.mark.slow_on_jax
 def test_the_same_bits_every_time_and_from_many_callers(backend, kernel_calls):
     rng = np.random.default_rng(0)
     cases = [product(rng, PRODUCTS[name]) for name in ("long sum", "several pieces")]

@@ -90,6 +90,7 @@ def test_the_very_ends_of_each_type(backend, dtype):
 
 @pytest.mark.parametrize("count", [3, 40])  # the second is beyond the range of floats
 @pytest.mark.parametrize("excess", [0, 1])
+@pytest.mark.slow_on_torch
 def test_huge_terms_may_cancel(backend, count, excess):
     factors = [np.array([2**40 + 1, 2**40 + 1, 1])] * count
     weights = np.array([1 + 2**62 * excess, -1, 7])

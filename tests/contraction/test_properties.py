@@ -51,6 +51,7 @@ def test_many_layouts(name, any_size, seed):
 
 @settings(max_examples=15)
 @given(seeds)
+@pytest.mark.slow_on_torch
 def test_gradients_of_any_tensors(backend, any_size, seed):
     """The value is linear in each tensor, so numpy.einsum gives its derivatives exactly."""
     case, rng = random_case(seed, dtypes=MIXED), np.random.default_rng(seed)

@@ -19,6 +19,8 @@ MIXED = ("float64", "complex128")
 
 @settings(max_examples=50)
 @given(seeds)
+@pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
 def test_any_cuts_give_the_value(backend, seed):
     case = random_case(seed, sizes=(1, 2, 3, 4, 5), dtypes=MIXED)
     result = cut_at_random(case, seed)(*case.tensors)

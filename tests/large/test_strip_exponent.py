@@ -51,6 +51,7 @@ def test_nan_is_not_lost_and_subnormal_numbers_are_safe(backend, transform):
 
 @pytest.mark.slow_on_jax
 @given(seeds)
+@pytest.mark.slow_on_torch
 def test_value_and_gradients_with_any_cuts(backend, seed):
     check_with_any_cuts(seed)
 
@@ -132,6 +133,8 @@ def logarithm(pair):
 @pytest.mark.parametrize(
     ("dtype", "small"), [("float32", 0.9), ("float32", 0.5), ("float32", 1e-9), ("float64", 1e-9)]
 )
+@pytest.mark.slow_on_torch
+@pytest.mark.slow_on_jax
 def test_each_entry_of_a_batch_has_its_exponent(backend, dtype, small):
     x = np.array([1, small, 0], dtype)
     mantissa, exponent = tnad.ncon([x] * 196, [[-1]] * 196, hyper=True, strip_exponent=True)
@@ -164,6 +167,7 @@ def chains(x, matrix, **options):
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("limit", [None, 1000])
 @pytest.mark.parametrize(("dtype", "power"), [("float32", 2), ("float32", 20), ("float64", 100)])
+@pytest.mark.slow_on_torch
 def test_derivatives_of_a_batch_are_those_of_its_entries(backend, dtype, power, limit):
     rng, scales = np.random.default_rng(0), 10.0 ** (power * np.array([[1], [0], [-1]]))
     x, matrix, weights = rng.random((3, 7)) + 0.5, rng.random((7, 7)), rng.random(3)

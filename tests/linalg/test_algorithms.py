@@ -164,6 +164,7 @@ SPECTRA = {
 @pytest.mark.parametrize(("dtype", "scale"), [("float64", 1e-200), ("complex128", 1e200)])
 @pytest.mark.parametrize("values", SPECTRA.values(), ids=SPECTRA)
 @pytest.mark.parametrize("shape", [(96, 110), (110, 96), None], ids=["wide", "tall", "Hermitian"])
+@pytest.mark.slow_on_jax
 def test_the_remainder_solves_its_equation(backend, shape, values, dtype, scale):
     a = whole = planted(values, shape or (96, 96), dtype, not shape)
     u, _, vh = np.linalg.svd(a)

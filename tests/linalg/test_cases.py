@@ -122,6 +122,7 @@ def inverse_root(a):
         (inverse_root, [3, 3, 2, 1]),
     ],
 )
+@pytest.mark.slow_on_torch
 def test_second_derivatives(backend, loss, values):
     tnad.check_grads(loss, (np.diag(values) * 1.0,), order=2)
 

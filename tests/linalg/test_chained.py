@@ -196,7 +196,7 @@ def by_mps(angles, cutoff):
 
 
 @pytest.mark.slow_on_torch
-@pytest.mark.parametrize("cutoff", [None, 1e-10])
+@pytest.mark.parametrize("cutoff", [None, pytest.param(1e-10, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("share", [0, pytest.param(0.5, marks=pytest.mark.slow)])
 def test_a_circuit_whose_gates_start_at_zero(backend, share, cutoff):
     if backend == "jax" and (share or cutoff):
@@ -247,7 +247,7 @@ def log_z_by_boundary(couplings, chi, canonise):
 @pytest.mark.parametrize(
     ("name", "side", "chi", "canonise"),
     [
-        ("numpy", 8, 16, qr),
+        slow("numpy", 8, 16, qr),
         slow("numpy", 12, 16, qr),
         slow("numpy", 12, 32, STEPS[-1]),
         slow("torch", 12, 32, qr),

@@ -46,6 +46,7 @@ def test_special_matrices(backend, a):
         pytest.param(np.eye(4, 2)[::-1].copy(), marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow_on_torch
 def test_every_entry_has_its_derivatives(backend, a):
     tnad.check_grads(tnad.jit(complete), (a,), 2, modes=("fwd", "rev"))
 

@@ -294,6 +294,7 @@ OTHER_SECTORS = {
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("name", OTHER_SECTORS)
+@pytest.mark.slow_on_jax
 def test_the_search_leaves_the_sector_of_its_start(backend, name, dtype):
     v0, a = OTHER_SECTORS[name]
     found = lowest_level(v0.astype(dtype), a.astype(dtype))
@@ -360,6 +361,7 @@ def test_a_level_that_the_change_splits_has_no_slope(backend, sites, start):
 
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("sites", [3, 7])
+@pytest.mark.slow_on_torch
 def test_a_level_that_the_change_keeps_whole_has_its_slope(backend, sites):
     change, v = on_every_site(np.kron(Z, Z), sites), spin_up_member(sites)
     energy = partial(doublet, sites, change, neel(sites))

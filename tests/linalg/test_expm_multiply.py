@@ -146,6 +146,7 @@ def test_closures(backend, argnums, wrapped):
 
 
 @pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
 def test_closures_in_forward_mode_and_to_second_order(backend):
     def slopes(evolve, field):
         loss = partial(quench, evolve, time=0.3)

@@ -164,6 +164,7 @@ def test_funm_differentiates_what_f_closes_over(backend):
     tnad.check_grads(evolution, (np.diag([1.0, 1, 2]), 0.7), order=2)
 
 
+@pytest.mark.slow_on_jax
 def test_funm_of_a_function_that_rounds_badly_near_zero(backend):
     def f(a):
         return linalg.funm(a, lambda w: tnp.exp(w) - 1)
@@ -189,6 +190,7 @@ def test_matrix_power_differentiates_its_exponent(backend):
         ([0, 0, 0], -0.5, None, [0, 0, 0]),
     ],
 )
+@pytest.mark.slow_on_jax
 def test_matrix_power_at_zeros(backend, values, p, cutoff, expected):
     def power(scale):
         return linalg.matrix_power(scale * tnad.asarray(np.diag(values) * 1.0), p, cutoff)

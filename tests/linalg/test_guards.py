@@ -93,6 +93,7 @@ def test_a_matrix_that_is_not_hermitian_is_refused_under_jit_and_vmap(backend):
 
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("wrap", [lambda f: f, tnad.jit])
+@pytest.mark.slow_on_torch
 def test_a_cut_through_a_multiplet_raises_only_when_differentiated(backend, wrap):
     loss = wrap(lambda a: approximation(a, 1))
     loss(TIED)

@@ -104,6 +104,7 @@ SLOPES = {
 
 
 @pytest.mark.parametrize("case", SLOPES)
+@pytest.mark.slow_on_torch
 def test_a_lost_slope_comes_back(backend, case):
     f, x, expected = SLOPES[case]
     found = tnad.to_numpy(tnad.grad(f)(x)).ravel()[-1]
@@ -124,6 +125,7 @@ def test_by_other_transforms(backend, how, case):
     assert_close(tnad.to_numpy(found).ravel()[-1], expected, 1e-6 if x.dtype == float else 1e-3)
 
 
+@pytest.mark.slow_on_torch
 def test_a_zero_that_rises_at_second_order(backend):
     assert_close(tnad.hessian(lambda t: flip(t**2, cutoff=1e-10))(0.0), 2, 1e-6)
     for cutoff in (None, 1e-10):
@@ -148,6 +150,7 @@ def test_a_zero_that_rises_at_second_order(backend):
         (lambda x: rebuilt(tnp.diag(tnp.stack([1 + 0 * x[0], *x])), max_rank=2).sum(), np.zeros(2)),
     ],
 )
+@pytest.mark.slow_on_torch
 def test_what_cannot_be_told_is_refused(backend, f, x):
     with pytest.raises(tnad.DerivativeError):
         tnad.grad(f)(x)

@@ -106,6 +106,7 @@ def test_a_frameworks_own_transform_is_exact_where_they_can(backend, case):
 
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize("case", NO_DERIVATIVE)
+@pytest.mark.slow_on_torch
 def test_a_loss_with_no_derivative(backend, case):
     f, x = NO_DERIVATIVE[case]
     with pytest.raises(tnad.DerivativeError, match=r"no derivative here.*(svd|split)"):
@@ -227,6 +228,7 @@ def test_one_column_of_a_close_pair(gap):
     assert_close(tnad.grad(f)(0.0) * gap, 1, 1e-6)
 
 
+@pytest.mark.slow_on_jax
 def test_functions_that_differ_from_their_slope_on_purpose_or_at_random(backend):
     rng, f = tnp.random.default_rng(0), product_of(truncated_svd)
     assert_close(

@@ -169,6 +169,7 @@ def test_polar(backend, spectrum, seed):
 
 
 @pytest.mark.parametrize("kind", [float, complex])
+@pytest.mark.slow_on_torch
 def test_reverse_mode_agrees_with_forward_at_ties_and_zeros(backend, kind):
     affordable(backend, (7, 5), kind)
     problem = (2, 1, 1, 0.5, 0), (7, 5), kind, 0

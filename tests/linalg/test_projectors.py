@@ -81,6 +81,7 @@ def test_what_is_left_of_terms_that_cancel_is_a_zero(backend):
     assert_close(q @ p, np.eye(1), 1e-8)
 
 
+@pytest.mark.slow_on_jax
 def test_a_product_of_zero_leaves_an_empty_bond(backend):
     left, right = np.diag([1.0, 0]), np.diag([0, 1.0])
     p, q = like = projectors(left, right)
@@ -106,6 +107,7 @@ def test_the_product_may_be_out_of_range(backend, dtype, size):
     assert_close(projectors(*far, 2, return_info=True)[2].discarded_weight, 0.04 / 1.29, 1e-5)
 
 
+@pytest.mark.slow_on_jax
 def test_the_values_are_those_of_the_product_as_given(backend):
     left, right = halves([1, 0.5, 0.2])
     values = projectors(left * 1e-90, right * 1e-60, return_info=True)[2].values

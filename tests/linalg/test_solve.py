@@ -37,6 +37,7 @@ def system(is_complex, size=N, seed=0):
     kinds=st.tuples(st.booleans(), st.booleans()),
     seed=st.integers(0, 1000),
 )
+@pytest.mark.slow_on_jax
 def test_random_systems(backend, size, way, kinds, seed):
     size = size if backend != "jax" else N  # which compiles for each shape
     a, b = random((size, size), kinds[0], seed), random((size,), kinds[1], seed + 1)
@@ -80,6 +81,7 @@ def test_a_large_systems_gradient_and_one_with_no_solution(way):
 
 @pytest.mark.slow_on_jax
 @pytest.mark.parametrize(("way", "is_complex"), list(product(WAYS, [False, True])))
+@pytest.mark.slow_on_torch
 def test_derivatives_agree_with_finite_differences(backend, way, is_complex):
     order = 1 + (is_complex and (backend != "jax" or way == "LAPACK"))
     tnad.check_grads(partial(solution, way), system(is_complex, 8), order, modes=("fwd", "rev"))
@@ -219,6 +221,7 @@ def test_the_space_grows_where_restarts_stall(backend):
 
 
 @pytest.mark.parametrize("dtype", ["float64", pytest.param("complex64", marks=pytest.mark.slow)])
+@pytest.mark.slow_on_jax
 def test_a_singular_matrix_gives_the_shortest_solution(backend, dtype):
     a, b = np.array([[1, 1], [0, 0]], dtype), np.array([1, 0], dtype)
     assert_close(solve(a, b), [0.5, 0.5], 1e-6)

@@ -43,6 +43,7 @@ def planted(values, shape, kind=float, hermitian=False):
         ({"max_rank": 3, "keep_multiplets": True, "multiplet_width": 0.01}, 1),
     ],
 )
+@pytest.mark.slow_on_jax
 def test_rank_and_info(backend, how, rank):
     signs = np.array([1, 1, -1, -1, 1])
     _, s, _, info = truncated_svd(planted(VALUES, (6, 5)), **how, return_info=True)
@@ -66,6 +67,7 @@ def test_rank_and_info(backend, how, rank):
         ("largest", None, [2, 1]),
     ],
 )
+@pytest.mark.slow_on_jax
 def test_which_eigenvalues(backend, which, cutoff, expected):
     a = planted([1, -3, 0.001, 2], (4, 4), complex, hermitian=True)
     w, v = map(tnad.to_numpy, truncated_eigh(a, 2, cutoff, which))

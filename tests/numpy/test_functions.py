@@ -158,6 +158,7 @@ def test_float32_stays_float32(backend):
         assert tnad.to_numpy(y).dtype == np.float32
 
 
+@pytest.mark.slow_on_jax
 def test_the_norm_has_a_zero_gradient_at_zero(backend):
     for order in (None, 1):
         assert_close(tnad.grad(tnp.linalg.norm)(np.zeros(3), order), np.zeros(3))
@@ -211,6 +212,7 @@ def test_torch_compiles_the_whole_graph():
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, tnad.jit])
+@pytest.mark.slow_on_jax
 def test_slopes_in_the_tails(backend, wrap):
     x = np.array([-40, -12, 0.5, 25])
     for f, slope in [(tnp.expm1, np.exp(x)), (tnp.tanh, np.cosh(x) ** -2)]:

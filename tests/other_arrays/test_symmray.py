@@ -145,6 +145,7 @@ def test_torchs_own_backward_reaches_the_blocks():
         assert_close(block.grad, b.blocks[sector].T)
 
 
+@pytest.mark.slow_on_jax
 def test_a_value_that_charges_forbid_has_a_zero_gradient(backend):
     a = random(sr.U1Array, [0, 1], charge=1)
     value, gradient = tnad.value_and_grad(lambda a: tnad.ncon([a], [[1, 1]]))(a)
@@ -237,6 +238,7 @@ def test_split_has_two_derivatives_at_ties(backend):
 
 
 @pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
 def test_a_tie_between_sectors_is_a_multiplet(backend):
     a = random(sr.Z2Array, [0, 1], sectors={0: 2, 1: 2})
     a.set_params({(0, 0): np.diag([3.0, 2]), (1, 1): np.diag([2.0, 1])})
@@ -320,6 +322,7 @@ def two_spins(blocks):
     return sr.U1Array(indices=[leg, leg], charge=1, blocks=blocks)
 
 
+@pytest.mark.slow_on_jax
 def test_a_block_that_is_not_stored_has_a_gradient(backend):
     up_down = two_spins({(0, 1): np.ones((1, 1))})
     both = two_spins({(0, 1): np.full((1, 1), 2.0), (1, 0): np.full((1, 1), 3.0)})
@@ -337,6 +340,7 @@ def test_a_block_that_is_not_stored_has_a_gradient(backend):
     assert abs(tnad.minimize(energy, up_down).fun + 0.75) < 1e-8
 
 
+@pytest.mark.slow_on_jax
 def test_signs_that_a_fermionic_array_holds_back(backend):
     leg = sr.BlockIndex({0: 1, 1: 2})
     a, b = (sr.Z2FermionicArray.random([leg, leg], seed=seed) for seed in (0, 1))

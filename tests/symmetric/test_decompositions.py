@@ -91,6 +91,7 @@ def test_factors_of_any_matrix(backend, rng, symmetry, dtype):
 
 @pytest.mark.slow_on_jax
 @given(generators, symmetries, dtypes, st.sampled_from(["magnitude", "smallest", "largest"]))
+@pytest.mark.slow_on_torch
 def test_functions_of_a_square_matrix(backend, rng, symmetry, dtype, which):
     leg = random_leg(rng, symmetry, 7)
     a = random([leg, leg.conj()], None, dtype, seed=int(rng.integers(100)))

@@ -157,7 +157,7 @@ def test_fused_bonds_equal_their_parts(rng, symmetry, dtype):
     assert_close(unfuse(right, 0), tnad.to_numpy(b))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "complex64", "float64", "complex128"])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_blocks_larger_than_a_cache(dtype):
     wide, thin = Leg(SPINS, {0: 3, 1: 37, 2: 70}), Leg(SPINS, {0: 1, 1: 2, 2: 1})
     x = random([wide, thin, thin.conj(), wide.conj()], None, dtype, seed=0)

@@ -63,6 +63,7 @@ def test_each_entry_of_a_batch_converges(backend):
 
 
 @pytest.mark.slow_on_jax
+@pytest.mark.slow_on_torch
 def test_containers_of_real_and_complex_arrays(backend):
     rng = np.random.default_rng(0)
     m = 0.2 * (rng.normal(size=(3, 3)) + 1j * rng.normal(size=(3, 3)))
@@ -267,12 +268,14 @@ def test_each_array_converges_at_its_own_scale_or_to_noise():
     assert info.steps < 400
 
 
+@pytest.mark.slow_on_jax
 def test_a_gradient_that_does_not_read_the_fixed_point_still_checks_it(backend):
     slope = tnad.jit(tnad.grad(lambda c: tnad.fixed_point(lambda x: 2 * x + c, 1.0, max_steps=9)))
     with pytest.raises(RuntimeError, match="did not converge"):
         tnad.to_numpy(slope(1.0))
 
 
+@pytest.mark.slow_on_jax
 def test_a_none_may_be_filled_in_on_the_way(backend):
     def solved(c):
         def step(x):

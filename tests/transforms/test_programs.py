@@ -73,6 +73,7 @@ def test_jit_holds_integers_constant_and_compiles_once_for_each(backend):
 
 
 @pytest.mark.parametrize("closes", [False, True])
+@pytest.mark.slow_on_jax
 def test_checkpoint_changes_no_derivative(backend, closes):
     def loss(x, z):
         def block(x, power, z=z):
