@@ -1,8 +1,7 @@
 """What to use on a symmetric tensor, in place of a function that takes only dense arrays."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import wraps
-from types import FunctionType
 from typing import Any, NoReturn
 
 _INSTEAD = {
@@ -42,15 +41,9 @@ def refusal(function: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def name_all_in_refusals(namespace: dict[str, Any], names: Iterable[str]) -> None:
-    """Makes a package's own functions give their names when they refuse a tensor."""
-    for name in names:
-        f = namespace[name]
-        if isinstance(f, FunctionType) and f.__module__.startswith(namespace["__name__"]):
-            namespace[name] = _named(f)
+def named_in_refusals(f: Callable) -> Callable:
+    """`f`, which gives its own name when it refuses a tensor."""
 
-
-def _named(f: Callable) -> Callable:
     @wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:

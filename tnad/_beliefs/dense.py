@@ -17,12 +17,13 @@ from tnad._beliefs.layout import ONE, Layout, Places
 from tnad._beliefs.logarithms import floored, largest, logarithm, tiny, unless_tiny
 from tnad._beliefs.regions import Regions
 from tnad._beliefs.settling import growth, importance
-from tnad._beliefs.stacks import Factors, Kets, Stack, conjugate, reduced, sent
+from tnad._beliefs.stacks import Factors, Kets, Stack, reduced, sent
 from tnad._network.network import Shape
 from tnad._program.types import is_complex, real_dtype
 from tnad._transforms.arguments import converted
 from tnad._transforms.control import jit_if_possible
 from tnad._transforms.norms import epsilon
+from tnad.linalg._matrices import conj
 
 _MOST_JOINED = 32  # arrays at once, as autograd takes quadratic time and XLA compiles slowly
 _SWAP = np.array([1, 0])
@@ -205,8 +206,8 @@ def _sweep(kind: Kind, x: Array, tensors: Arrays, places: Places) -> Array:
             new = new * ((abs(trace) > floor) / (trace + floor))
         else:
             new, sizes = _scaled(new)
-            new = new * conjugate((new * weights).sum(1, keepdims=True) * (sizes > 2 * floor))
-            new = new / ((new * conjugate(new)).sum(1, keepdims=True) + floor) ** 0.5
+            new = new * conj((new * weights).sum(1, keepdims=True) * (sizes > 2 * floor))
+            new = new / ((new * conj(new)).sum(1, keepdims=True) + floor) ** 0.5
         messages.append(new)
     return _flat(kind, messages, x)
 

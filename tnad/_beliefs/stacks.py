@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tnad._backends.operation import Array, Arrays
 from tnad._backends.selection import backend_owning
-from tnad._transforms.arguments import is_complex
+from tnad.linalg._matrices import conj
 
 
 class Factors(NamedTuple):
@@ -67,7 +67,7 @@ class Kets(NamedTuple):
             turned = -1, *shape[front:], *shape[:front]
             layers = [_to_front(x.reshape(turned), axes) for x in layers]
         bra, ket = (x.reshape(count, prod(sizes), -1) for x in layers)
-        both = xp.matmul(conjugate(bra), ket.swapaxes(1, 2)).reshape(count, *sizes, *sizes)
+        both = xp.matmul(conj(bra), ket.swapaxes(1, 2)).reshape(count, *sizes, *sizes)
         pairs = [1 + i + side for i in range(len(legs)) for side in (0, len(legs))]
         return _to_front(both, pairs).reshape(*[size**2 for size in sizes], count)
 
@@ -92,12 +92,6 @@ def sent(stack: Stack, legs: range | None = None) -> Arrays:
         return [stack.closed(legs) for _ in legs]
     first, second = legs[: len(legs) // 2], legs[len(legs) // 2 :]
     return sent(stack.absorbed(second), first) + sent(stack.absorbed(first), second)
-
-
-def conjugate(x: Array) -> Array:
-    """It does not copy what is real."""
-    xp = backend_owning(x)
-    return xp.conj(x) if is_complex(xp, x) else x
 
 
 def _to_front(x: Array, axes: Sequence[int]) -> Array:

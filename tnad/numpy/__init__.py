@@ -23,8 +23,9 @@ from numpy import (
 from tnad._api.diagonals import diag as diag, diagonal as diagonal, trace as trace
 from tnad._api.einsum import einsum as einsum
 from tnad._backends.overloads import overloaded as _overloaded
-from tnad._backends.refusals import name_all_in_refusals as _name_all_in_refusals
-from tnad._backends.torch.compiling import compile_all_whole as _compile_all_whole
+from tnad._backends.refusals import named_in_refusals as _named_in_refusals
+from tnad._backends.torch.compiling import compiled_whole as _compiled_whole
+from tnad.numpy._wrapping import wrap_all as _wrap_all
 from tnad.numpy import linalg as linalg, random as random
 from tnad.numpy._creation import (
     arange as arange,
@@ -151,8 +152,8 @@ from tnad.numpy._shapes import (
 
 if not _TYPE_CHECKING:  # type checkers take each `x as x` for public
     __all__ = [name for name in dir() if not name.startswith("_")]
-    _name_all_in_refusals(globals(), set(__all__) - {"allclose"})
-    _compile_all_whole(globals(), set(__all__) - {"isclose", "allclose"})
+    _wrap_all(globals(), set(__all__) - {"allclose"}, _named_in_refusals)
+    _wrap_all(globals(), set(__all__) - {"isclose", "allclose"}, _compiled_whole)
 
 for _name in (
     *("asarray", "astype", "conj", "conjugate", "copy", "imag", "iscomplexobj", "matmul", "ndim"),

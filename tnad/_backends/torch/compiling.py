@@ -1,9 +1,8 @@
 """Noticing torch.compile, without importing torch. It cannot read caches, locks or values."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import wraps
-from types import FunctionType
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -52,14 +51,6 @@ def compiled_whole(f: Function) -> Function:
         return compiler().record(f, args, kwargs) if is_compiling() else f(*args, **kwargs)
 
     return cast(Function, call)
-
-
-def compile_all_whole(namespace: dict[str, Any], names: Iterable[str]) -> None:
-    """Applies `compiled_whole` to those of a package's names that are its own functions."""
-    for name in names:
-        f = namespace[name]
-        if isinstance(f, FunctionType) and f.__module__.startswith(namespace["__name__"]):
-            namespace[name] = compiled_whole(f)
 
 
 def is_constant(f: Function) -> Function:
