@@ -116,6 +116,7 @@ CALLS = {
     "hessian": lambda x: tnad.hessian(lambda t, y: loss(y * t))(HOST[0], x),
     "vmap": lambda x: tnad.vmap(lambda a, b: a * b)(HOST, x),
     "jit": lambda x: tnad.jit(lambda a, b: a * b)(HOST, x),
+    "uncompiled": lambda x: tnad.uncompiled(tnp.multiply)(HOST, x),
     "checkpoint": lambda x: tnad.checkpoint(lambda a, b: tnp.sin(a * b))(HOST, x),
     "custom_op": square,
     "fixed_point": settled,

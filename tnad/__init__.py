@@ -1,6 +1,6 @@
 """Contract tensor networks and differentiate them, on numpy, torch or jax."""
 
-from tnad import linalg, mps, numpy, symmetric
+from tnad import linalg, numpy, symmetric
 from tnad._api.as_backend import looked_up as __getattr__  # noqa: F401
 from tnad._api.conversion import asarray, to_numpy
 from tnad._api.diagonals import diag, diagonal, trace
@@ -25,9 +25,12 @@ from tnad._solvers.minimize import minimize
 from tnad._transforms.checking import check_grads
 from tnad._transforms.custom import custom_op
 from tnad._transforms.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp
-from tnad._transforms.execution import checkpoint, jit, vmap
+from tnad._transforms.execution import checkpoint, jit, uncompiled, vmap
 from tnad._transforms.hessian import hessian
 from tnad.numpy._indexing import gather, scatter
+
+# isort: split
+from tnad import mps  # last, as it uses the names above
 
 _saved_as("mps.State")(mps.State)
 _saved_as("mps.Hamiltonian")(mps.Hamiltonian)
@@ -75,6 +78,7 @@ __all__ = [
     "tensor",
     "to_numpy",
     "trace",
+    "uncompiled",
     "value_and_grad",
     "vjp",
     "vmap",

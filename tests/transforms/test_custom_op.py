@@ -113,3 +113,16 @@ def test_shape_and_type_under_jit():
             tnad.to_numpy(tnad.jit(tnad.custom_op(np.fft.fft, shape=lambda a: a))(X))
         fft = tnad.custom_op(np.fft.fft, shape=lambda a: a, dtype=complex)
         assert_close(tnad.jit(fft)(X), np.fft.fft(X))
+
+
+def test_checks_in_compiled_code_get_numpys_arrays():
+    """Computing with jax's there can deadlock."""
+    import jax
+
+    from tnad._backends.jax.checks import callback
+
+    seen = []
+    jax.jit(lambda x: callback(lambda y: seen.append(type(y)) or y, x, x))(
+        np.float32(1)
+    ).block_until_ready()
+    assert seen == [np.ndarray]

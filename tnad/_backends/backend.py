@@ -403,6 +403,10 @@ class Tracing(Backend):
         """`f` of numpy arrays, called when the values are known."""
 
     @abstractmethod
+    def by_numpy(self, f: Function, xs: Arrays) -> Arrays:
+        """`f` of numpy arrays, now. The values must be known, and differentiated at most once."""
+
+    @abstractmethod
     def replaced_if(self, condition: Array, found: Arrays, f: Function, xs: Arrays) -> Arrays:
         """`found`, or if the condition holds, `f` of numpy arrays. It has no derivative."""
 

@@ -4,17 +4,18 @@ import functools
 import operator
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 import tnad.numpy as tnp
 from tnad._backends.backend import Backend
-from tnad._backends.operation import Array, Arrays
+from tnad._backends.operation import Array, Arrays, of_some
 from tnad._cache import BoundedCache
-from tnad._config import restored, settings, snapshot, transforming
+from tnad._config import config, restored, settings, snapshot, transforming
 from tnad._errors import DerivativeError
 from tnad._transforms.arguments import (
+    F,
     Template,
     arrays_of,
     backend_of,
@@ -185,6 +186,51 @@ class _Versions:
         self.closure = Snapshot(self.f, is_thorough=True)
         arguments = Snapshot(*call.template.others, is_thorough=True, after=self.closure)
         self.of_arguments.put(call.key, (call.version[1], arguments), 1)
+
+
+def uncompiled(f: F) -> F:
+    """Make a function that spares jax compiling the steps of `f` for each new shape.
+
+    It is for functions whose shapes depend on values, such as a sweep that cuts bonds. On a CPU,
+    numpy runs `f` and its first derivative. So pass it jax's arrays as arguments, and use no
+    function of jax's in it. Under `jit`, `vmap` or a second derivative, on an accelerator, and on
+    the other backends, it just calls `f`.
+    """
+
+    @functools.wraps(f)
+    def run(*args: Any, **kwargs: Any) -> Tree:
+        backend = backend_of(args, kwargs)
+        if not backend.compiler():
+            return f(*args, **kwargs)
+        arrays, template = split_arrays((args, kwargs))
+        constants = [*map(backend.stop_gradient, arrays)]
+        numpy = backend.twin_on_host(constants)
+        if not numpy or backend.derivative_order(arrays) > 1:
+            return f(*args, **kwargs)
+        values = [_for_numpy(backend, x) for x in constants]
+        results: list[Template] = []
+        moving = [i for i, x in enumerate(arrays) if backend.is_differentiated(x)]
+
+        def flat(xs: Arrays) -> Arrays:
+            args, kwargs = template(xs)
+            with config(backend="auto", device=None):
+                outputs, result = split_arrays(f(*args, **kwargs), numpy.is_differentiated)
+            results.append(result)
+            return outputs
+
+        outputs = backend.tracing.by_numpy(
+            of_some(flat, values, moving), [arrays[i] for i in moving]
+        )
+        found, result = split_arrays(results[0](outputs))
+        return result([*map(backend.asarray, found)])
+
+    return cast(F, run)
+
+
+def _for_numpy(backend: Backend, x: Array) -> Array:
+    if isinstance(x, np.ndarray | np.generic):
+        return x.copy()  # the backward pass may come after the caller has changed it
+    return x.item() if backend.number_type(x) else np.array(x)
 
 
 def checkpoint(f: Callable[..., Tree]) -> Callable[..., Tree]:

@@ -146,6 +146,7 @@ def joined(first: Array, second: Array) -> Array:
     return tnp.tensordot(first, second, 1)
 
 
+@tnad.uncompiled
 def left_canonical(tensors: Sequence[Array], **limits: Any) -> list[Array]:
     """The same chain, in which all tensors but the last are isometries."""
     found = list(tensors)

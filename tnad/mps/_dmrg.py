@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,6 +46,16 @@ _NO_DERIVATIVE = (
     "dmrg gives the first derivative of its energy by the Hamiltonian, and none of its state. "
     "Use finite differences, or tnad.stop_gradient to hold the state fixed"
 )
+
+
+class _Options(NamedTuple):
+    max_bond: int
+    tol: float | None
+    max_sweeps: int
+    noise: float
+    on_fail: str
+    callback: Callable[[float, State], object] | None
+    progress: bool
 
 
 def dmrg(
@@ -90,8 +100,18 @@ def dmrg(
     if not (tol is None or 0 < tol < 1) or not 0 <= noise < 1:
         raise ValueError(f"tol and noise must lie between 0 and 1, but they are {tol} and {noise}")
     others = [x for x in others if total_charge(x) == total_charge(state)]
-    search = _Search(*tnad.stop_gradient((hamiltonian, state, others)))
-    rng, first_noise = np.random.default_rng(0), noise
+    options = _Options(max_bond, tol, max_sweeps, noise, on_fail, callback, progress)
+    found = _converged(options, *tnad.stop_gradient((hamiltonian, state, others)))
+    return _with_derivative(hamiltonian, state, others, *found)
+
+
+@tnad.uncompiled
+def _converged(
+    options: _Options, hamiltonian: Hamiltonian, state: State, others: list[State]
+) -> tuple[State, float, float]:
+    """The state, the share by which its energy may be off, and the size of a typical energy."""
+    max_bond, tol, max_sweeps, noise, on_fail, callback, progress = options
+    search, rng = _Search(hamiltonian, state, others), np.random.default_rng(0)
     anneals = noise and len(state.tensors) > 2  # two sites are solved whole
     goal = max(tol or 1e-12, 50 * epsilon(*state.tensors, *hamiltonian.tensors))
     bond = min(max(SMALL, min(max_bond // 4, 4 * SMALL), *state.bonds), max_bond)
@@ -112,7 +132,7 @@ def dmrg(
             bar = energy - (10 * goal + loss) * scale
             if not (anneals and (lower := search.annealed(max_bond, bar, rng))):
                 break
-            search, change, noise = lower, (energy - lower.energy) / scale, first_noise
+            search, change, noise = lower, (energy - lower.energy) / scale, options.noise
         noise = noise if change > max(100 * loss, goal**0.5) else 0
         bond = min(4 * bond, max_bond) if must_grow else bond
         # A pair need be little better than the sweeps and the truncation leave it.
@@ -124,8 +144,8 @@ def dmrg(
         )
         if on_fail == "raise":
             raise RuntimeError(message)
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return _with_derivative(hamiltonian, search, state, others, loss + goal)
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+    return search.state, loss + goal, search.scale
 
 
 def _counted(sweeps: int, progress: bool) -> Any:
@@ -238,23 +258,28 @@ def _density_matrix(x: Array) -> Array:
     return tnp.tensordot(twisted(x, [], others), tnp.conj(x), [others, others])
 
 
+@tnad.uncompiled
 def _with_derivative(
-    hamiltonian: Hamiltonian, search: _Search, start: State, others: list[State], error: float
+    hamiltonian: Hamiltonian,
+    start: State,
+    others: list[State],
+    state: State,
+    error: float,
+    scale: float,
 ) -> tuple[Array, State]:
     """By Hellmann and Feynman, the energy changes to first order as if the state were fixed."""
-    state = search.state
     energy = expectation(state, hamiltonian)
     first_order_only = tnad.custom_op(
         _energy_of_dmrg, lambda g, *_: (g,), lambda t, *_: t[0], lambda shape: shape
     )
     energy = first_order_only(energy)
     for number, other in enumerate(others):
-        constant = State(search.others[number].tensors)
+        constant = State(normalised(left_canonical(tnad.stop_gradient(other.tensors))))
         if abs(overlap(constant, state)) > min(100 * error**0.5, 0.1):
             raise ValueError(f"no state with this charge was found orthogonal to state {number}")
         # The constraint exerts no force if the other state is an eigenstate.
-        force = sandwich(constant.tensors, state.tensors, search.chain.operators)
-        if abs(force) > 10 * error**0.5 * search.scale:
+        force = sandwich(constant.tensors, state.tensors, tnad.stop_gradient(hamiltonian.tensors))
+        if abs(force) > 10 * error**0.5 * scale:
             energy = energy * without_derivative(overlap(other, state), _NO_DERIVATIVE)
     given = [tnp.linalg.norm(x) for chain in (start, *others) for x in chain.tensors]
     fixed = without_derivative(tnp.sum(tnp.asarray([energy, *given])), _NO_DERIVATIVE)

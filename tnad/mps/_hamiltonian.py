@@ -38,6 +38,7 @@ class _String(NamedTuple):
     shares: tuple[float, float]  # of the coefficient and its conjugate, in the Hermitian part
 
 
+@tnad.uncompiled
 def hamiltonian(sites: Iterable[Site], terms: Iterable[Term]) -> Hamiltonian:
     """The sum of the terms. It can be differentiated by their coefficients.
 

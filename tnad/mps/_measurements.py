@@ -31,6 +31,7 @@ from tnad.mps._operators import checked_positions, factors, is_constant, is_herm
 from tnad.symmetric import Leg, from_operator
 
 
+@tnad.uncompiled
 def overlap(bra: State, ket: State) -> Array:
     """⟨bra|ket⟩, with their norms."""
     site_legs(bra, ket)
@@ -39,6 +40,7 @@ def overlap(bra: State, ket: State) -> Array:
     return sandwich(bra.tensors, ket.tensors) * tnp.exp(bra.log_norm + ket.log_norm)
 
 
+@tnad.uncompiled
 def expectation(state: State, matrix: Any, positions: Iterable[int] | None = None) -> Array:
     """⟨ψ|O|ψ⟩ / ⟨ψ|ψ⟩. It is real for a Hamiltonian, and for a Hermitian numpy matrix.
 
@@ -68,6 +70,7 @@ def expectation(state: State, matrix: Any, positions: Iterable[int] | None = Non
     return _real_if_hermitian(found, matrix) / norm
 
 
+@tnad.uncompiled
 def correlations(state: State, matrix: Any) -> Array:
     """The expectation values of a two-site matrix on all pairs (i, j). The diagonal is zero."""
     legs, tensors = site_legs(state), state.tensors
@@ -97,6 +100,7 @@ def correlations(state: State, matrix: Any) -> Array:
     return _real_if_hermitian(upper + tnp.transpose(lower), matrix) / norm
 
 
+@tnad.uncompiled
 def entropies(state: State) -> Array:
     """The entanglement entropy −Σ p ln p across each bond."""
     site_legs(state)

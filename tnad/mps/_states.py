@@ -30,6 +30,7 @@ from tnad.symmetric import Leg, Tensor, add_leg, from_dense, fuse, move_charge, 
 _SECTORS = 5  # on a bond of a random state. With more, DMRG is slow to even its charge out
 
 
+@tnad.uncompiled
 def product_state(sites: Iterable[Site], indices: Iterable[Any]) -> State:
     """The normalised product of basis states, or of vectors.
 
@@ -53,6 +54,7 @@ def product_state(sites: Iterable[Site], indices: Iterable[Any]) -> State:
     return State(_with_charge_last(tensors))
 
 
+@tnad.uncompiled
 def random_state(sites: Iterable[Site], charge: Any = None, seed: Any = None) -> State:
     """A normalised state with small bonds, from which `dmrg` may start.
 
@@ -77,6 +79,7 @@ def random_state(sites: Iterable[Site], charge: Any = None, seed: Any = None) ->
     return State(tensors)
 
 
+@tnad.uncompiled
 def apply(state: State, matrix: Any, positions: Iterable[int]) -> State:
     """The matrix, on these sites, times the state. That may change its norm and its charge."""
     legs = site_legs(state)

@@ -33,6 +33,7 @@ from tnad.mps._sweep import (
 from tnad.symmetric import Tensor, fuse
 
 
+@tnad.uncompiled
 def evolve(
     hamiltonian: Hamiltonian,
     state: State,

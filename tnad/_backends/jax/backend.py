@@ -53,7 +53,8 @@ class JaxBackend(JaxTransforms, JaxDecompositions):
         if dtype is None and x.dtype.kind in "iu":
             _refuse_if_truncated(x)
         # A copy: jax may share memory with the numpy array, which its owner can still change.
-        return meshes.varying_like(jnp.array(x, dtype, device=device), like)
+        # `jnp.array` would compile a program for each shape.
+        return meshes.varying_like(jax.device_put(np.array(x, dtype), device), like)
 
     def to_numpy(self, x: Array) -> np.ndarray:
         return np.array(jax.lax.stop_gradient(x)) if isinstance(x, jax.Array) else host_array(x)

@@ -40,7 +40,7 @@ def call_on_host(f: Function, xs: Arrays, outputs: list[ArrayType]) -> Arrays:
     def attempt(*arrays: Array) -> tuple[Arrays, np.bool_]:
         nonlocal failure
         try:
-            return f([np.array(x) for x in arrays]), np.False_
+            return f(list(arrays)), np.False_
         except Exception as error:
             failure = error
             return [np.zeros(x.shape, x.dtype) for x in types], np.True_
@@ -54,7 +54,10 @@ def call_on_host(f: Function, xs: Arrays, outputs: list[ArrayType]) -> Arrays:
 
 
 def callback(f: Callable[..., Any], types: Any, *xs: Array, **how: Any) -> Any:
-    """`pure_callback`. Without a CPU device it raises now, and not when a check first fails."""
+    """`pure_callback`, on numpy's arrays: computing with jax's in a callback can deadlock.
+
+    Without a CPU device it raises now, and not when a check first fails.
+    """
     try:
         jax.local_devices(backend="cpu")
     except RuntimeError:
@@ -62,7 +65,7 @@ def callback(f: Callable[..., Any], types: Any, *xs: Array, **how: Any) -> Any:
             "this compiled code of tnad's may have to call the host, for which jax needs its CPU "
             "device; add that to JAX_PLATFORMS, as in JAX_PLATFORMS=cuda,cpu"
         ) from None
-    return jax.pure_callback(f, types, *xs, **how)
+    return jax.pure_callback(lambda *arrays: f(*map(np.array, arrays)), types, *xs, **how)
 
 
 def times(x: Array, one: Array) -> Array:

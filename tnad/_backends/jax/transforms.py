@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from tnad._backends.backend import LinearSolver, Tracing
+from tnad._backends.jax.by_numpy import by_numpy
 from tnad._backends.jax.checks import call_on_host, raise_if
 from tnad._backends.jax.flags import derivative_hook, record, report_flag, rerun_key, unless_probing
 from tnad._backends.jax.meshes import as_derivative, carried, placed_like, varying_like, while_loop
@@ -27,6 +28,7 @@ class JaxTransforms(Tracing):
     )
     raise_if, unless_probing = staticmethod(raise_if), staticmethod(unless_probing)
     while_loop, call_on_host = staticmethod(while_loop), staticmethod(call_on_host)
+    by_numpy = by_numpy
 
     def vjp(
         self, f: FunctionWithAux, xs: Arrays, once: bool = False

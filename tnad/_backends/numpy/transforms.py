@@ -72,12 +72,12 @@ class Autograd(Backend):
         trace = next(_traces.numbers)
         roots = [_node((), None) for _ in xs]
         outputs, aux = f([ArrayBox(x, trace, root) for x, root in zip(xs, roots, strict=True)])
-        reached = [i for i, y in enumerate(outputs) if _in_trace(y, trace)]
-        end = _node([outputs[i]._node for i in reached], iter)
+        nodes = {i: y._node for i, y in enumerate(outputs) if _in_trace(y, trace)}
 
         def pull_back(cotangents: Arrays) -> Arrays:
+            reached = [i for i in nodes if cotangents[i] is not None]
             seeds = [_conj(cotangents[i]) for i in reached]
-            found = _cotangents_of_inputs(end, seeds)
+            found = _cotangents_of_inputs(_node([nodes[i] for i in reached], iter), seeds)
             taken = {_memory_of(g) for g in seeds}
             return [_gradient(x, found.get(root), taken) for x, root in zip(xs, roots, strict=True)]
 
