@@ -3,6 +3,7 @@
 Each factor has its own trees, as in `su2.py`. The first factor's vary slowest.
 """
 
+from collections import Counter
 from functools import lru_cache, reduce
 from itertools import product
 from math import prod
@@ -110,6 +111,10 @@ def _in_groups(factors: tuple[Spins, ...], change: Change) -> bytes:
             rows, before = np.where(is_linked, columns, len(rows)).min(1), rows
         down, across = rows.argsort(kind="stable"), columns.argsort(kind="stable")
         entries = matrix[down][:, across][rows[down, None] == columns[across]]
-        source, target, sizes = source[across], target[down], np.unique(rows, return_counts=True)[1]
+        source, target, sizes = (
+            source[across],
+            target[down],
+            np.array([*Counter(rows[down].tolist()).values()]),
+        )
     head = np.array([len(matrix), len(sizes), len(entries)])
     return b"".join([x.tobytes() for x in (head, source, target, sizes, entries)])

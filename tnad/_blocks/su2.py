@@ -122,11 +122,11 @@ def _overlap(a: int, j: int, k: int, c: int, b: int, d: int) -> float:
     triads = (j, a, b), (j, c, d), (k, a, d), (k, c, b)
     lows = [sum(x) // 2 for x in triads]
     highs = [sum(x) // 2 for x in ((j, a, k, c), (a, b, c, d), (j, b, k, d))]
-    total = sum(
-        Fraction((-1) ** t * factorial(t + 1), _factorials(*(abs(t - x) for x in lows + highs)))
+    total = sum(  # of multinomial coefficients, which are whole
+        (-1) ** t * factorial(t + 1) // _factorials(*(abs(t - x) for x in lows + highs))
         for t in range(max(lows), min(highs) + 1)
     )
-    square = (b + 1) * (d + 1) * prod([_triangle(*x) for x in triads]) * total**2
+    square = (b + 1) * (d + 1) * total**2 / prod([_triangle(*x) for x in triads])
     return (-1) ** ((j + k + b + d) // 2) * _root(square, total)
 
 
@@ -142,19 +142,20 @@ def _clebsch_gordan(a: int, b: int, c: int) -> np.ndarray:
                 for t in range(max(0, lost - a + x, lost - y), min(lost, x, b - y) + 1)
             )
             ways = _factorials(x, a - x, y, b - y, z, c - z)
-            table[x, y] = _root((c + 1) * _triangle(a, b, c) * ways * total**2, total)
+            table[x, y] = _root((c + 1) * ways * total**2 / _triangle(a, b, c), total)
     return table
 
 
-def _triangle(a: int, b: int, c: int) -> Fraction:
+def _triangle(a: int, b: int, c: int) -> int:
+    """1 / Δ², for the triangle coefficient Δ."""
     half = (a + b + c) // 2
-    return Fraction(_factorials(half - a, half - b, half - c), factorial(half + 1))
+    return factorial(half + 1) // _factorials(half - a, half - b, half - c)
 
 
 def _factorials(*numbers: int) -> int:
     return prod(map(factorial, numbers))
 
 
-def _root(square: Fraction | int, signed: Fraction | int) -> float:
+def _root(square: Fraction | float, signed: Fraction | int) -> float:
     """The terms cancel, so all is exact up to here."""
     return -sqrt(square) if signed < 0 else sqrt(square)

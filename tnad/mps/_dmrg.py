@@ -127,7 +127,7 @@ def _converged(
             callback(energy, search.state)
         # What truncation costs: the last pair needs none, and the others reached lower energies.
         loss = (energy - min(energies)) / scale
-        must_grow = bond < max_bond and max(100 * loss, 1 - min(norms)) > goal
+        must_grow = bond < max_bond and max(100 * loss, 10 * (1 - min(norms))) > goal
         if change <= (goal if tol else max(goal, loss / 10)) and not (noise or must_grow):
             bar = energy - (10 * goal + loss) * scale
             if not (anneals and (lower := search.annealed(max_bond, bar, rng))):
@@ -213,7 +213,8 @@ class _Search:
         elif noise and self.hamiltonian.reach > 1:
             more = _density_matrix(self.chain.channels_on(i, pair))
             density = _density_matrix(pair) + noise * more
-            basis = split(density, [0, 1], bond, 100 * cutoff**2, absorb="right")[0]
+            least = max(cutoff**2, epsilon(pair) ** 0.9)  # which is above rounding
+            basis = split(density, [0, 1], bond, least, absorb="right")[0]
         else:
             return split(pair, [0, 1], bond, cutoff, absorb="right")
         return basis, coordinates(basis, pair)
