@@ -16,6 +16,7 @@ from tnad.linalg import eigh, split
 from tnad.mps._chain import ZERO, Array, Hamiltonian, Space, legs_of, one, times
 from tnad.mps._checks import without_derivative
 from tnad.mps._operators import (
+    adjoint,
     checked_positions,
     factors,
     is_constant,
@@ -130,8 +131,7 @@ def _with_adjoint(matrix: np.ndarray, legs: list[Space], positions: Sequence[int
     own = factors(matrix, legs, positions)
     if is_hermitian(matrix):
         return [(own, (0.5, 0.5))]
-    adjoint = matrix.reshape(round(matrix.size**0.5), -1).conj().T
-    return [(own, (0.5, 0)), (factors(adjoint, legs, positions), (0, 0.5))]
+    return [(own, (0.5, 0)), (factors(adjoint(matrix), legs, positions), (0, 0.5))]
 
 
 def _channels(legs: list[Space], strings: list[_String]) -> tuple[list[Array], list[dict]]:
@@ -166,9 +166,9 @@ def _channels(legs: list[Space], strings: list[_String]) -> tuple[list[Array], l
         ends.append({0: grown[()], **ending})
         every, root = tnp.concatenate([*grown.values()], 3), grown[()].shape[1] ** 0.5
         basis = split(every, [0, 1, 2], cutoff=10 * ZERO, absorb="right")[0]
-        adjoint = tnp.conj(twist(basis, 2)) / root
+        dual = tnp.conj(twist(basis, 2)) / root
         labels = [[1, 2, 3, -1], [1, 2, 3, -2]]
-        parts = {key: tnad.ncon([adjoint, x], labels) for key, x in grown.items()}
+        parts = {key: tnad.ncon([dual, x], labels) for key, x in grown.items()}
         channels.append(basis * root)
     return channels, ends
 

@@ -27,7 +27,14 @@ from tnad.mps._chain import (
     total_charge,
 )
 from tnad.mps._checks import check_counts
-from tnad.mps._operators import checked_positions, factors, is_constant, is_hermitian, naming
+from tnad.mps._operators import (
+    adjoint,
+    checked_positions,
+    factors,
+    is_constant,
+    is_hermitian,
+    naming,
+)
 from tnad.symmetric import Leg, from_operator
 
 
@@ -144,7 +151,7 @@ def _swaps_to(matrix: Any, leg: Space, is_adjoint: bool) -> bool:
     """Whether exchanging its two sites gives the matrix itself, or else its adjoint."""
     if not is_constant(matrix):
         return False
-    other = matrix.reshape(round(matrix.size**0.5), -1).conj().T if is_adjoint else matrix
+    other = adjoint(matrix) if is_adjoint else matrix
     with tnad.config(backend="numpy", device=None):
         swapped = tnp.transpose(from_operator(matrix, [leg, leg]), [1, 0, 3, 2])
         return bool(tnp.allclose(swapped, from_operator(other, [leg, leg]), rtol=1e-15, atol=0))

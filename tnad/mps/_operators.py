@@ -40,9 +40,13 @@ def is_constant(matrix: Array) -> bool:
     return isinstance(matrix, np.ndarray)
 
 
+def adjoint(matrix: np.ndarray) -> np.ndarray:
+    """The matrix may have an axis for each site."""
+    return matrix.reshape(round(matrix.size**0.5), -1).conj().T.reshape(matrix.shape)
+
+
 def is_hermitian(matrix: np.ndarray) -> bool:
-    square = matrix.reshape(round(matrix.size**0.5), -1)
-    return bool(abs(square - square.conj().T).max() <= 1e-15 * abs(square).max())
+    return bool(abs(matrix - adjoint(matrix)).max() <= 1e-15 * abs(matrix).max())
 
 
 def factors(
