@@ -101,9 +101,17 @@ def test_more_terms(kind, check, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["torch", "jax"], indirect=True)
 @pytest.mark.parametrize("check", [check_levels, check_evolution])
-@pytest.mark.parametrize("kind", ["dense spin", "electron, SU2"])
+@pytest.mark.parametrize("kind", SITES)
 def test_other_backends(backend, kind, check):
     check(kind, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["jax"], indirect=True)
+@pytest.mark.parametrize("check", [check_levels, check_evolution])
+def test_jax_without_numpy_as_on_an_accelerator(backend, check, monkeypatch):
+    monkeypatch.setattr("tnad._backends.jax.backend.JaxBackend.twin_on_host", lambda *_: None)
+    check("dense spin", 0)
 
 
 @pytest.mark.slow

@@ -78,6 +78,14 @@ def test_a_pullback_outlives_its_arguments_and_compiles(compiled):
     assert_close(jax.jit(pull_back)(X)[0], 3 * X**3)
 
 
+def test_no_cotangent_reaches_what_no_result_uses(backend):
+    def f(x):
+        unknown = tnad.custom_op(np.sin)(x)  # which has no rule
+        return tnad.uncompiled(lambda a, b: (a * a, a * b))(x, unknown)[0]
+
+    assert_close(tnad.grad(f)(3.0), 6.0)
+
+
 def test_the_check_at_ties_sees_inside(backend):
     @tnad.uncompiled
     def halves(angle):

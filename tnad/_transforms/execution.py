@@ -218,9 +218,8 @@ def uncompiled(f: F) -> F:
             results.append(result)
             return outputs
 
-        outputs = backend.tracing.by_numpy(
-            of_some(flat, values, moving), [arrays[i] for i in moving]
-        )
+        of_moving = of_some(flat, values, moving)
+        outputs = backend.tracing.by_numpy(of_moving, [arrays[i] for i in moving])
         found, result = split_arrays(results[0](outputs))
         return result([*map(backend.asarray, found)])
 

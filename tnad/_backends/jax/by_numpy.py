@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from tnad._backends.backend import Backend
+from tnad._backends.numpy.transforms import Pullback
 from tnad._backends.operation import Arrays, ArrayType, Function
 from tnad._backends.selection import backend_named
 from tnad._config import config
@@ -73,6 +74,9 @@ class _Linear:
     def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
         adjoint = _Linear(self.backend, self.adjoint, self.f, self.input_types, self.types)
         found = adjoint.of(cotangents)
+        if isinstance(self.adjoint, Pullback):  # a zero would go on, to rules that may refuse it
+            reached = self.adjoint.reaches(i for i, g in enumerate(cotangents) if g is not None)
+            found = [g if is_used else None for g, is_used in zip(found, reached, strict=True)]
         return [found[i] for i in self.present]
 
     def _spread(self, xs: Arrays) -> Arrays:

@@ -2,8 +2,9 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import autograd.numpy as anp
@@ -65,6 +66,29 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+@dataclass(eq=False)
+class Pullback:
+    """It takes None for the cotangent of an output that is not used."""
+
+    xs: Arrays
+    roots: list[VJPNode]
+    nodes: dict[int, VJPNode]  # of the outputs that depend on the inputs
+
+    def __call__(self, cotangents: Arrays) -> Arrays:
+        seeds = {i: _conj(cotangents[i]) for i in self.nodes if cotangents[i] is not None}
+        found = _cotangents_of_inputs(self._end(seeds), [*seeds.values()])
+        taken, pairs = {*map(_memory_of, seeds.values())}, zip(self.xs, self.roots, strict=True)
+        return [_gradient(x, found.get(root), taken) for x, root in pairs]
+
+    def reaches(self, outputs: Iterable[int]) -> list[bool]:
+        """For each input, whether any of these outputs depends on it."""
+        found = set(toposort(self._end(outputs)))
+        return [root in found for root in self.roots]
+
+    def _end(self, outputs: Iterable[int]) -> VJPNode:
+        return _node([self.nodes[i] for i in outputs], iter)
+
+
 class Autograd(Backend):
     def vjp(
         self, f: FunctionWithAux, xs: Arrays, once: bool = False
@@ -73,15 +97,7 @@ class Autograd(Backend):
         roots = [_node((), None) for _ in xs]
         outputs, aux = f([ArrayBox(x, trace, root) for x, root in zip(xs, roots, strict=True)])
         nodes = {i: y._node for i, y in enumerate(outputs) if _in_trace(y, trace)}
-
-        def pull_back(cotangents: Arrays) -> Arrays:
-            reached = [i for i in nodes if cotangents[i] is not None]
-            seeds = [_conj(cotangents[i]) for i in reached]
-            found = _cotangents_of_inputs(_node([nodes[i] for i in reached], iter), seeds)
-            taken = {_memory_of(g) for g in seeds}
-            return [_gradient(x, found.get(root), taken) for x, root in zip(xs, roots, strict=True)]
-
-        return _unboxed(outputs, trace), _unboxed(aux, trace), pull_back
+        return _unboxed(outputs, trace), _unboxed(aux, trace), Pullback(xs, roots, nodes)
 
     def jvp(self, f: Function, xs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         trace = next(_traces.numbers)
