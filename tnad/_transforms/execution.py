@@ -207,7 +207,10 @@ def uncompiled(f: F) -> F:
         numpy = backend.twin_on_host(constants)
         if not numpy or backend.derivative_order(arrays) > 1:
             return f(*args, **kwargs)
-        values = [_for_numpy(backend, x) for x in constants]
+        # Copies, as the backward pass may come after the caller has changed its arrays.
+        values = [
+            x.copy() if isinstance(x, np.ndarray | np.generic) else np.array(x) for x in constants
+        ]
         results: list[Template] = []
         moving = [i for i, x in enumerate(arrays) if backend.is_differentiated(x)]
 
@@ -224,12 +227,6 @@ def uncompiled(f: F) -> F:
         return result([*map(backend.asarray, found)])
 
     return cast(F, run)
-
-
-def _for_numpy(backend: Backend, x: Array) -> Array:
-    if isinstance(x, np.ndarray | np.generic):
-        return x.copy()  # the backward pass may come after the caller has changed it
-    return x.item() if backend.number_type(x) else np.array(x)
 
 
 def checkpoint(f: Callable[..., Tree]) -> Callable[..., Tree]:

@@ -28,6 +28,7 @@ from tnad.mps._sites import Site, legs_of_sites
 from tnad.symmetric import Leg, Tensor, add_leg, from_dense, fuse, move_charge, random, zeros
 
 _SECTORS = 5  # on a bond of a random state. With more, DMRG is slow to even its charge out
+_ZEROS: dict[str, Any] = {"cutoff": ZERO, "only_zeros": True}
 
 
 @tnad.uncompiled
@@ -46,7 +47,7 @@ def product_state(sites: Iterable[Site], indices: Iterable[Any]) -> State:
         with naming(f"the state of site {len(tensors)}"):
             rest = _on_run(entry, legs[len(tensors) :])
         while rest.ndim > 3:
-            first, rest = split(rest, [0, 1], cutoff=ZERO, absorb="left")
+            first, rest = split(rest, [0, 1], absorb="left", **_ZEROS)
             tensors.append(first)
         tensors.append(rest)
     if len(tensors) < len(legs):
@@ -93,9 +94,9 @@ def apply(state: State, matrix: Any, positions: Iterable[int]) -> State:
         both = tnad.ncon([tensors[i], operator, carried], [[-2, 1, 2], [-1, -3, 1, 3], [3, 2, -4]])
         if isinstance(both, Tensor) and not len(both.data):
             return State([0 * x for x in state.tensors])
-        carried, tensors[i] = split(both, [0, 1], cutoff=ZERO, absorb="left")
+        carried, tensors[i] = split(both, [0, 1], absorb="left", **_ZEROS)
     tensors[i] = joined(tnp.squeeze(carried, 0), tensors[i])
-    return State(left_canonical(_with_charge_last(tensors), cutoff=ZERO), state.log_norm)
+    return State(left_canonical(_with_charge_last(tensors), **_ZEROS), state.log_norm)
 
 
 def _on_run(entry: Any, legs: list[Space]) -> Array:

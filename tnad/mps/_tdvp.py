@@ -1,8 +1,11 @@
 """Two-site TDVP, by Haegeman et al., Phys. Rev. B 94, 165116 (2016), with expanded bonds."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 import tnad
 import tnad.numpy as tnp
@@ -41,7 +44,7 @@ def evolve(
     steps: int,
     max_bond: int,
     *,
-    cutoff: float = 1e-10,
+    cutoff: float | None = None,
 ) -> State:
     """exp(−i time H) times the state. It can be differentiated by all three.
 
@@ -52,28 +55,32 @@ def evolve(
         steps: How many to take. The error falls as their square, or faster. A long imaginary time
             gets more, if so few would overflow.
         max_bond: The most states on a bond.
-        cutoff: Schmidt values under this share of the largest are dropped.
+        cutoff: Schmidt values under this share of the largest are dropped. None means 1e-10, and
+            that no derivative may assume them to stay so small.
     """
     check_problem(hamiltonian, state, max_bond)
     check_counts(steps=steps)
-    if tnp.shape(time) != () or not 0 < cutoff < 1:
-        raise ValueError(
-            f"time must be one number, and cutoff from 0 to 1, not {time} and {cutoff}"
-        )
+    if tnp.shape(time) != () or (isinstance(time, float | complex) and not np.isfinite(time)):
+        raise ValueError(f"time must be one finite number, not {time}")
+    if cutoff is not None and not 0 < cutoff < 1:
+        raise ValueError(f"cutoff must lie between 0 and 1, not {cutoff}")
     eps = epsilon(*state.tensors, *hamiltonian.tensors)
     steps = max(steps, _steps_in_range(hamiltonian, time, eps))
     half = -0.5j * time / steps
     half = half.real if isinstance(half, complex) and not half.imag else half
-    cutoff, log_norm = max(cutoff, 10 * eps), state.log_norm
-    exponential = partial(expm_multiply, hermitian=True, tol=max(cutoff / 100, eps**0.75))
+    least, log_norm = max(cutoff, 10 * eps) if cutoff else 1e-10, state.log_norm
+    truncated = partial(split, left_axes=[0, 1], cutoff=least, only_zeros=not cutoff)
+    exponential = partial(expm_multiply, hermitian=True, tol=max(least / 100, eps**0.75))
     before, chain, after = _without_ends(state, hamiltonian, min(max_bond, SMALL))
     last = len(chain.tensors) - 1
 
     def cut(x: Array, i: int, expands: bool) -> Array:
         """Makes site i an isometry, and returns the rest of `x`."""
-        basis, values, _ = split(x, [0, 1], max_bond, cutoff, absorb=None)
+        basis, values, _ = truncated(x, max_rank=max_bond, absorb=None)
         if expands and hamiltonian.reach > 1:
-            basis = _expanded(basis, chain.channels_on(i, joined(basis, values)), max_bond, cutoff)
+            basis = _expanded(
+                basis, chain.channels_on(i, joined(basis, values)), max_bond, truncated
+            )
         chain.tensors[i] = basis
         chain.passed(i)
         return coordinates(basis, x)
@@ -130,7 +137,7 @@ def _without_ends(
     return chain.tensors[:a], Sweep(middle, hamiltonian.tensors[a:b], beyond), chain.tensors[b:]
 
 
-def _expanded(basis: Array, more: Array, max_bond: int, cutoff: float) -> Array:
+def _expanded(basis: Array, more: Array, max_bond: int, truncated: Callable) -> Array:
     """The basis, and the states to which the left parts of the terms lead from it.
 
     Without them, two sites cannot see what a term does that reaches past them.
@@ -139,4 +146,4 @@ def _expanded(basis: Array, more: Array, max_bond: int, cutoff: float) -> Array:
     most = min(rank + max(rank, SMALL), max_bond + max(max_bond // 4, 4))
     more = fuse(more, [2, 3]) if isinstance(more, Tensor) else more.reshape(*more.shape[:2], -1)
     more = more - joined(basis, coordinates(basis, more))
-    return split(tnp.concatenate([basis, more / 2], 2), [0, 1], most, cutoff, absorb="right")[0]
+    return truncated(tnp.concatenate([basis, more / 2], 2), max_rank=most, absorb="right")[0]

@@ -37,7 +37,14 @@ def by_numpy(backend: Backend, f: Function, xs: Arrays) -> Arrays:
         types, input_types = ([(x.shape, x.dtype.name) for x in side] for side in (outputs, xs))
         return outputs, _Linear(backend, push, pull_back, types, input_types).of(tangents)
 
-    return run(*xs) if xs else f([])  # `custom_jvp` would refuse what `f` closes over
+    try:
+        return run(*xs) if xs else f([])  # `custom_jvp` would refuse what `f` closes over
+    except TypeError as error:
+        error.add_note(
+            "This was inside an uncompiled function, where arrays must be numpy's. Pass it each of "
+            "jax's as an argument, or in a list, tuple or dict, and use tnad.numpy."
+        )
+        raise
 
 
 @dataclass(frozen=True, eq=False)

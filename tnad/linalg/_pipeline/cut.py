@@ -16,6 +16,7 @@ from tnad._config import settings
 from tnad.linalg._algorithms import ALGORITHMS
 from tnad.linalg._matrices import positions
 from tnad.linalg._ties.resolution import (
+    ZERO_CUTOFF,
     Resolution,
     are_tied,
     lowered,
@@ -72,6 +73,7 @@ class Truncation:
     return_info: bool = False
     method: str = "auto"
     multiplet_width: float | None = None
+    only_zeros: bool = False
     old_rank: Any = field(default=None, kw_only=True)
     zero_level: Any = field(default=None, kw_only=True)
     bond: Leg | None = field(default=None, kw_only=True)
@@ -105,6 +107,12 @@ class Truncation:
             if not 0 <= float(share) <= 1:
                 raise ValueError(f"{name} is a share, so it must be from 0 to 1, not {share}")
             object.__setattr__(self, name, float(share))
+        if self.only_zeros:
+            if not 0 < (self.lowest_kept or 0) <= ZERO_CUTOFF:
+                raise ValueError(f"only_zeros needs a cutoff above 0 and at most {ZERO_CUTOFF:g}")
+            object.__setattr__(
+                self, "zero_level", 0.0 if self.zero_level is None else self.zero_level
+            )
         if settings.rerun.lowers_cutoffs:
             weight = self.max_discarded
             object.__setattr__(self, "cutoff", self.cutoff and lowered(self.cutoff))
