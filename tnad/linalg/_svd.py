@@ -73,6 +73,8 @@ def truncated_svd(
         max_discarded (float): The most weight to drop, as Σ dropped s² / Σ s². `max_rank` and
             `cutoff` may drop more.
         keep_multiplets (bool): Lower the rank rather than cut through tied values.
+        only_zeros (bool): The cutoff, of at most 1e-7, is only there to drop zeros. Rounding noise
+            is dropped too, and a framework's own transform raises if anything is.
         multiplet_width (float): The relative gap up to which values count as tied, for the cut
             and for derivatives. The default is 1e-5, and 1e-3 in single precision.
         pad (bool): Return `max_rank` columns whatever the rank, with zeros for those dropped.

@@ -44,7 +44,7 @@ def evolve(
     steps: int,
     max_bond: int,
     *,
-    cutoff: float | None = None,
+    cutoff: float = 1e-7,
 ) -> State:
     """exp(−i time H) times the state. It can be differentiated by all three.
 
@@ -55,32 +55,31 @@ def evolve(
         steps: How many to take. The error falls as their square, or faster. A long imaginary time
             gets more, if so few would overflow.
         max_bond: The most states on a bond.
-        cutoff: Schmidt values under this share of the largest are dropped. None means 1e-10, and
-            that no derivative may assume them to stay so small.
+        cutoff: Schmidt values under this share of the largest are dropped. Up to 1e-7 they count as
+            zeros, whose slopes tnad's transforms find, and a framework's own transform refuses.
     """
     check_problem(hamiltonian, state, max_bond)
     check_counts(steps=steps)
     if tnp.shape(time) != () or (isinstance(time, float | complex) and not np.isfinite(time)):
         raise ValueError(f"time must be one finite number, not {time}")
-    if cutoff is not None and not 0 < cutoff < 1:
+    if not 0 < cutoff < 1:
         raise ValueError(f"cutoff must lie between 0 and 1, not {cutoff}")
     eps = epsilon(*state.tensors, *hamiltonian.tensors)
     steps = max(steps, _steps_in_range(hamiltonian, time, eps))
     half = -0.5j * time / steps
     half = half.real if isinstance(half, complex) and not half.imag else half
-    least, log_norm = max(cutoff, 10 * eps) if cutoff else 1e-10, state.log_norm
-    truncated = partial(split, left_axes=[0, 1], cutoff=least, only_zeros=not cutoff)
-    exponential = partial(expm_multiply, hermitian=True, tol=max(least / 100, eps**0.75))
     before, chain, after = _without_ends(state, hamiltonian, min(max_bond, SMALL))
-    last = len(chain.tensors) - 1
+    last, log_norm = len(chain.tensors) - 1, state.log_norm
+    truncated = partial(split, left_axes=[0, 1], cutoff=cutoff, only_zeros=cutoff <= 1e-7)
+    tol = max(cutoff / 100 if last else 0, eps**0.75)  # a lone site is never cut
+    exponential = partial(expm_multiply, hermitian=True, tol=tol)
 
     def cut(x: Array, i: int, expands: bool) -> Array:
         """Makes site i an isometry, and returns the rest of `x`."""
         basis, values, _ = truncated(x, max_rank=max_bond, absorb=None)
         if expands and hamiltonian.reach > 1:
-            basis = _expanded(
-                basis, chain.channels_on(i, joined(basis, values)), max_bond, truncated
-            )
+            more = chain.channels_on(i, joined(basis, values))
+            basis = _expanded(basis, more, max_bond, truncated)
         chain.tensors[i] = basis
         chain.passed(i)
         return coordinates(basis, x)

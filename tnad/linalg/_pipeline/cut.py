@@ -114,8 +114,8 @@ class Truncation:
                 self, "zero_level", 0.0 if self.zero_level is None else self.zero_level
             )
         if settings.rerun.lowers_cutoffs:
-            weight = self.max_discarded
-            object.__setattr__(self, "cutoff", self.cutoff and lowered(self.cutoff))
+            weight, cutoff = self.max_discarded, self.cutoff
+            object.__setattr__(self, "cutoff", cutoff and lowered(cutoff, self.only_zeros))
             object.__setattr__(self, "max_discarded", weight and lowered(weight**0.5) ** 2)
         if self.method != "auto" and self.method not in ALGORITHMS:
             known = ", ".join(map(repr, ["auto", *ALGORITHMS]))

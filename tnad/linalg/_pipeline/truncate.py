@@ -143,8 +143,6 @@ class Pipeline:
         room = 0 if self.shares else max(room, 0)  # for further values on the bond
         # The largest value of all stands behind a sector's own, to set what is tiny there.
         largest = [2 * abs(self._values()).max().reshape(1)] if len(sectors) > 1 else []
-        # A framework's own transform cannot check that zeros stay so, and must judge them as uncut.
-        cutoff = None if truncation.only_zeros and not running.recorders else truncation.lowest_kept
         has_rivals = bool(self.which and largest and not (self.shares or is_whole))
         if has_rivals:
             dropped = xp.concatenate([x.values[cut.rank :] for _, x, cut in sectors], 0)
@@ -156,9 +154,10 @@ class Pipeline:
             is_exact = is_whole and not self.absorb and rows == columns
             is_exact = is_exact or bool(self.which and not largest and x.following is None)
             carries = min(a.shape) == {"right": rows, "left": columns}.get(self.absorb or "")
-            form = Form(self.name, self.size, self.how, most, cutoff)._replace(
+            form = Form(self.name, self.size, self.how, most, truncation.lowest_kept)._replace(
                 is_signed=bool(self.which),
                 has_rivals=has_rivals,
+                refuses_drops=truncation.only_zeros and not running.recorders,
                 is_exact_at_zeros=is_exact and truncation.zero_level is None,
                 carries=carries and is_whole and not _is_padded(cut, min(a.shape)),
             )

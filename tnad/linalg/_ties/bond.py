@@ -35,6 +35,7 @@ class Form(NamedTuple):
         cutoff: The share of the largest value below which the options drop one, if they do.
         is_signed: The values are eigenvalues, of which one zero is nothing special.
         has_rivals: Some sector drops a zero, so that even one is tied at the cut.
+        refuses_drops: The cutoff is for zeros alone, and no transform will check that they stay so.
         is_exact_at_zeros: Once no zero is cut, a matrix of values follows every change among them.
         carries: Nothing is cut, and one factor is the other's adjoint times the matrix.
     """
@@ -48,6 +49,7 @@ class Form(NamedTuple):
     is_exact_at_zeros: bool = False
     carries: bool = False
     has_rivals: bool = False
+    refuses_drops: bool = False
 
     @property
     def allows_one_zero(self) -> bool:
@@ -188,7 +190,8 @@ def _judged(values: Array, rank: Any, splits_tie: Any, *, form: Form) -> tuple[A
     mild = mild + is_carried * (with_severity(mild, Severity.GAUGE) - mild)
     dropped = ~kept & (places < form.most)
     if form.cutoff is not None and form.cutoff <= ZERO_CUTOFF:
-        mild = worst(mild, dropped.any() * flags.dropped)
+        severity = Severity.GRAVE if form.refuses_drops else Severity.DROPPED
+        mild = worst(mild, dropped.any() * with_severity(flags.dropped, severity))
     at_stake = lost & (kept if form.cutoff is not None else kept | dropped)
     are_held = ~(lost & ~kept).any() & ((lost.sum() == 1) | ~(lost & ~is_zero).any())
     is_harmful = at_stake.any() & ~(are_held & form.is_exact_at_zeros) & (not form.carries)
