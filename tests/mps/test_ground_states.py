@@ -152,13 +152,17 @@ def test_an_excitation_finds_the_weakest_bond():
 
 
 @pytest.mark.slow
-def test_localised_fermions_fill_the_lowest_levels():
-    site, potentials = mps.fermion(), np.random.default_rng(1).uniform(-8, 8, 48)
-    terms = [(1.0, site.hopping, (i, i + 1)) for i in range(47)]
+@pytest.mark.parametrize(("length", "disorder", "seed"), [(48, 8, 1), (60, 5, 2)])
+def test_localised_fermions_fill_the_lowest_levels(length, disorder, seed):
+    site, half = mps.fermion(), length // 2
+    potentials = np.random.default_rng(seed).uniform(-disorder, disorder, length)
+    terms = [(-1.0, site.hopping, (i, i + 1)) for i in range(length - 1)]
     terms += [(c, site.number, (i,)) for i, c in enumerate(potentials)]
-    start = mps.random_state([site] * 48, 24, seed=0)
-    levels = np.linalg.eigvalsh(np.diag(potentials) + np.eye(48, k=1) + np.eye(48, k=-1))
-    assert_close(mps.dmrg(mps.hamiltonian([site] * 48, terms), start, 64)[0], levels[:24].sum())
+    start = mps.random_state([site] * length, half, seed=0)
+    levels = np.linalg.eigvalsh(np.diag(potentials) - np.eye(length, k=-1))
+    assert_close(
+        mps.dmrg(mps.hamiltonian([site] * length, terms), start, 64)[0], levels[:half].sum()
+    )
 
 
 def test_a_constraint_that_is_no_eigenstate_holds():

@@ -26,7 +26,7 @@ def perturbed(hamiltonian: Hamiltonian, size: float, rng: np.random.Generator) -
 
 
 def _all_pairs(legs: list[Space], kind: Space, rng: np.random.Generator) -> list[Array]:
-    """Σ rᵢ rⱼ Mᵢⱼ over the sites of this kind, for random numbers r and one random matrix M."""
+    """Σ rᵢ rⱼ Mᵢⱼ over the sites of this kind, for random signs r and one random matrix M."""
     if isinstance(kind, Leg):
         matrix = tnad.to_numpy(random([kind, kind, kind.conj(), kind.conj()], seed=rng))
     else:
@@ -37,7 +37,9 @@ def _all_pairs(legs: list[Space], kind: Space, rng: np.random.Generator) -> list
     # A channel and its adjoint are tied, and the term is Hermitian only with both.
     first, second = split(pair, [0, 1, 2], _CHANNELS, 1e-10, keep_multiplets=True)
     channels, columns = [], []
-    for i, (leg, r) in enumerate(zip(legs, rng.normal(size=len(legs)).tolist(), strict=True)):
+    for i, (leg, r) in enumerate(
+        zip(legs, rng.choice([-1.0, 1.0], len(legs)).tolist(), strict=True)
+    ):
         idle, waiting = (passing(one(legs_of(x)[0]), leg) for x in (first, second))
         block = direct_sum([idle, waiting], [0, 3])
         begins, column = 0 * block, resize(0 * idle, 0, legs_of(block)[0])

@@ -41,7 +41,8 @@ from tnad.mps._sweep import (
     two_site_hamiltonian,
 )
 
-_ANNEALING = (0.3, 0.03)  # the random term in each sweep, beside the Hamiltonian
+# The random term beside the Hamiltonian, and its sweeps. A moved particle takes two to settle.
+_ANNEALING = {0.3: 1, 0.03: 2}
 _NO_DERIVATIVE = (
     "dmrg gives the first derivative of its energy by the Hamiltonian, and none of its state. "
     "Use finite differences, or tnad.stop_gradient to hold the state fixed"
@@ -193,10 +194,11 @@ class _Search:
             fresh = random_state(map(Site, site_legs(found)), seed=int(rng.integers(2**31)))
             starts.append(State([like(x, found.tensors[0]) for x in fresh.tensors]))
         for state in starts:
-            for share in _ANNEALING:
+            for share, count in _ANNEALING.items():
                 term = perturbed(self.hamiltonian, share * self.scale, rng)
                 trial = _Search(term, state, others)
-                trial.sweep(share / 100, SMALL // 2, share / 1000, 1e-3)
+                for _ in range(count):
+                    trial.sweep(share / 100, SMALL // 2, share / 1000, 1e-3)
                 state = trial.state
             trial = _Search(self.hamiltonian, state, others)
             trial.energy = trial.sweep(1e-6, min(max_bond, SMALL), 1e-6, 0)[0][-1]

@@ -157,6 +157,7 @@ class Pipeline:
             form = Form(self.name, self.size, self.how, most, truncation.lowest_kept)._replace(
                 is_signed=bool(self.which),
                 has_rivals=has_rivals,
+                only_zeros=truncation.only_zeros,
                 refuses_drops=truncation.only_zeros and not running.recorders,
                 is_exact_at_zeros=is_exact and truncation.zero_level is None,
                 carries=carries and is_whole and not _is_padded(cut, min(a.shape)),

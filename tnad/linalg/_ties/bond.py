@@ -35,7 +35,8 @@ class Form(NamedTuple):
         cutoff: The share of the largest value below which the options drop one, if they do.
         is_signed: The values are eigenvalues, of which one zero is nothing special.
         has_rivals: Some sector drops a zero, so that even one is tied at the cut.
-        refuses_drops: The cutoff is for zeros alone, and no transform will check that they stay so.
+        only_zeros: Even a value just below the cutoff may be a zero that is rising.
+        refuses_drops: That, and no transform will check whether it is.
         is_exact_at_zeros: Once no zero is cut, a matrix of values follows every change among them.
         carries: Nothing is cut, and one factor is the other's adjoint times the matrix.
     """
@@ -49,6 +50,7 @@ class Form(NamedTuple):
     is_exact_at_zeros: bool = False
     carries: bool = False
     has_rivals: bool = False
+    only_zeros: bool = False
     refuses_drops: bool = False
 
     @property
@@ -94,7 +96,8 @@ class Bond:
             largest, form = largest + (largest == 0), self.form
             tied, is_zero, is_cut = _at_stake(self.like, self.rank, form, len(spectrum.values))
             lost = opening(spectrum, noise, tied, largest, tilt)
-            lost = lost + lifting(spectrum, noise, is_zero, largest)
+            level = form.only_zeros * (form.cutoff or 0) / 100
+            lost = lost + lifting(spectrum, noise, is_zero, largest, level)
             cut = lifting(spectrum, noise, is_cut) / (form.cutoff or 1)
             return Rates(*(x / largest for x in (noise * has_flag, lost * has_flag, cut)))
 

@@ -29,25 +29,33 @@ def _weight_of_zeros(shares: Array) -> Array:
     return 1 + weight * ~((shares > low) & (shares < high)).any()
 
 
-def as_zero(share: Array) -> Array:
+def as_zero(share: Array, least_level: float = 0.0) -> Array:
     """How much a value of this relative size counts."""
-    level = _LEVELS[precision(share).bits][0]
+    level = max(_LEVELS[precision(share).bits][0], least_level)
     if settings.rerun.is_fine and not settings.rerun.lowers_cutoffs:
         level = max(level, _BELOW_CUTOFF)
     return level / (level + share)
 
 
 def lifting(
-    spectrum: Spectrum, noise: Array, is_zero: Array, largest: Array | None = None
+    spectrum: Spectrum,
+    noise: Array,
+    is_zero: Array,
+    largest: Array | None = None,
+    level: float = 0.0,
 ) -> Array:
     """The part of `noise` between the vectors of zeros, and any that are not listed.
 
-    If the `largest` value of all is given, those that are not quite zero count less.
+    If the `largest` value of all is given, those that are not quite zero, nor below `level`,
+    count less.
     """
     (u, values, vh, _), rest, weight = spectrum, 1 - 1 * is_zero, is_zero.any()
     if largest is not None:
         shares = abs(values) / largest
-        rest, weight = 1 - is_zero * as_zero(shares) ** 0.5, weight * _weight_of_zeros(shares)
+        rest, weight = (
+            1 - is_zero * as_zero(shares, level) ** 0.5,
+            weight * _weight_of_zeros(shares),
+        )
     noise = noise - (u * rest) @ (adjoint(u) @ noise)
     return (noise - (noise @ adjoint(vh) * rest) @ vh) * weight
 

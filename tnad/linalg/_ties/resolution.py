@@ -30,7 +30,7 @@ _FINE = {64: Resolution(1e-11, 1e-11, 1e-13, 1e-13), 32: Resolution(1e-5, 1e-5, 
 # A cutoff up to the first of these stands for "zero". Reruns lower it to the second, so that a zero
 # gets its slope however slowly it rises. A higher one is part of the function.
 ZERO_CUTOFF, _LOWERED_CUTOFF = 1e-7, 1e-13
-_LOWERED_FOR_SWEEPS = 1e-9  # vectors of smaller values amplify rounding from one bond to the next
+_LOWERED_FOR_SWEEPS = 1e-11  # vectors of smaller values amplify rounding from one bond to the next
 
 
 def lowered(cutoff: float, only_zeros: bool = False) -> float:
