@@ -227,3 +227,20 @@ def test_the_iterative_method_on_the_sectors_of_a_tensor(how):
 def test_the_default_method_keeps_the_dense_methods_part_of_a_multiplet():
     a = np.diag(np.pad([3.0, 2, 1, 1, 1, 1, 1], (0, 393)))
     assert_close(tnp.matmul(*split(a, [0], 4)), np.diag(np.pad([3.0, 2, 1, 1], (0, 396))))
+
+
+@pytest.mark.slow_on_jax
+def test_a_cutoff_for_zeros_only(backend):
+    def corner(x, **how):
+        left, right = split(tnp.diag(tnp.stack([1 + 0 * x, x])), [0], cutoff=1e-8, **how)
+        return (left @ right)[1, 1]
+
+    for x in 0.0, 9e-9:
+        assert_close(tnad.grad(corner)(x, only_zeros=True), 1.0, 1e-7)
+    assert framework_gradient(backend, corner, np.array(0.0)) == 0
+    with pytest.raises(tnad.DerivativeError, match="drops values below its cutoff"):
+        framework_gradient(backend, lambda x: corner(x, only_zeros=True), np.array(0.0))
+    noisy = np.diag([1, 3e-7]).astype("float32")
+    assert split(noisy, [0], cutoff=1e-8, only_zeros=True)[0].shape == (2, 1)
+    with pytest.raises(ValueError, match="only_zeros needs a cutoff"):
+        split(noisy, [0], cutoff=1e-3, only_zeros=True)

@@ -4,7 +4,7 @@ from functools import reduce
 
 import numpy as np
 import pytest
-from checks import assert_close
+from checks import assert_close, framework_gradient
 from mps_cases import (
     SITES,
     embedded,
@@ -190,6 +190,44 @@ def test_a_term_that_entangles_a_product_state_has_its_slope(at, monkeypatch):
         return np.vdot(later, embedded(sites, xx, (2, 5)) @ later).real
 
     assert abs(tnad.grad(measured)(at) - (exact(1e-4) - exact(-1e-4)) / 2e-4) < 3e-4
+
+
+def entangled_by(way, x):
+    """2⟨SˣSˣ⟩ on the middle of four spins, in ↑↑↑↑ + x ↑↓↓↑ + O(x²). Its slope at 0 is 1."""
+    site, up = mps.spin(), np.eye(4)[0]
+    sites, flip = [site] * 4, np.real(-4j * site.product("y", "x"))
+    if way == "product_state":
+        state = mps.product_state(sites, [0, tnp.asarray(up) + x * tnp.asarray(flip @ up), 0])
+    elif way == "apply":
+        gate = tnp.eye(4) + x * tnp.asarray(flip)
+        state = mps.apply(mps.product_state(sites, [0] * 4), gate, (1, 2))
+    else:
+        hamiltonian = mps.hamiltonian(sites, [(x, 1j * flip, (1, 2))])
+        state = mps.evolve(hamiltonian, mps.product_state(sites, [0] * 4), 1.0, 1, 2)
+    return 2 * tnp.real(mps.expectation(state, site.product("x", "x"), (1, 2)))
+
+
+@pytest.mark.slow_on_torch
+@pytest.mark.parametrize("way", ["product_state", "apply", "evolve"])
+def test_the_slope_of_a_dropped_zero_is_found_or_refused(backend, way):
+    assert_close(tnad.grad(lambda x: entangled_by(way, x))(0.0), 1.0, 1e-6)
+    with pytest.raises(tnad.DerivativeError, match="framework's own transform"):
+        framework_gradient(backend, lambda x: entangled_by(way, x), np.array(0.0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("length", "link", "time"), [(16, 0.0, 0.5), (24, 1.0, 1.6)])
+def test_slopes_on_chains_that_are_cut(length, link, time):
+    site, middle = mps.spin(0.5, "Sz"), (length // 2 - 1, length // 2)
+
+    def measured(c):
+        terms = [(c if x == middle else 1.0, site.exchange, x) for x in lattice(length, 1)]
+        neel = mps.product_state([site] * length, [0, 1] * (length // 2))
+        later = mps.evolve(mps.hamiltonian([site] * length, terms), neel, time, 4, 32)
+        return tnp.imag(mps.expectation(later, site.product("+", "-"), middle))
+
+    expected = (measured(link + 1e-3) - measured(link - 1e-3)) / 2e-3
+    assert_close(tnad.grad(measured)(link), expected, 1e-5)
 
 
 def test_a_long_imaginary_step_keeps_the_norm_through_the_backward_steps(monkeypatch):

@@ -71,6 +71,12 @@ def test_jacobians_of_jax(compiled, jacobian):
     assert_close(jacobian(lambda x: cubes(x, weight=1.0)["cubes"])(X[0]), np.diag(3 * X[0] ** 2))
 
 
+def test_weak_types_stay_arrays(compiled):
+    assert tnad.uncompiled(lambda x: tnp.where(~(x > 0), -x, x))(jax.numpy.asarray(2.0)) == 2
+    assert_close(cubes(jax.numpy.full((2, 1), 2.0))["cubes"], np.full((2, 1), 8j))
+    assert_close(jax.jvp(loss, (2.0,), (1.0,))[1], 12.0)
+
+
 def test_a_pullback_outlives_its_arguments_and_compiles(compiled):
     weight = np.ones(3)
     pull_back = jax.vjp(lambda x: cubes(x, weight=weight)["cubes"], X)[1]

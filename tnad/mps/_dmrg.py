@@ -113,7 +113,7 @@ def _converged(
     """The state, the share by which its energy may be off, and the size of a typical energy."""
     max_bond, tol, max_sweeps, noise, on_fail, callback, progress = options
     search, rng = _Search(hamiltonian, state, others), np.random.default_rng(0)
-    anneals = noise and len(state.tensors) > 2  # two sites are solved whole
+    anneals = int(noise > 0 and len(state.tensors) > 2)  # two sites are solved whole
     goal = max(tol or 1e-12, 50 * epsilon(*state.tensors, *hamiltonian.tensors))
     bond = min(max(SMALL, min(max_bond // 4, 4 * SMALL), *state.bonds), max_bond)
     accuracy, sweeps = 1e-2, _counted(max_sweeps, progress)
@@ -131,8 +131,10 @@ def _converged(
         must_grow = bond < max_bond and max(100 * loss, 10 * (1 - min(norms))) > goal
         if change <= (goal if tol else max(goal, loss / 10)) and not (noise or must_grow):
             bar = energy - (10 * goal + loss) * scale
-            if not (anneals and (lower := search.annealed(max_bond, bar, rng))):
+            trials = (search.annealed(max_bond, bar, rng) for _ in range(anneals))
+            if not (lower := next(filter(None, trials), None)):
                 break
+            anneals = 4  # where there was one local minimum there are more, and a trial may miss
             search, change, noise = lower, (energy - lower.energy) / scale, options.noise
         noise = noise if change > max(100 * loss, goal**0.5) else 0
         bond = min(4 * bond, max_bond) if must_grow else bond
