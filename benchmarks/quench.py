@@ -3,7 +3,7 @@
     OMP_NUM_THREADS=1 python benchmarks/quench.py [--sites 32] [--chi 128] [--time 5]
 
 Both evolve the Néel state with the same steps, bond dimension and cutoff, and their steps take
-turns. TeNPy's Lanczos iteration stops at the same tolerance, and its compiled extension is in use.
+turns. TeNPy's Lanczos iteration stops at a looser tolerance, and its compiled extension is in use.
 """
 
 import argparse
@@ -27,6 +27,7 @@ from tnad import mps
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 import tdvp
 
+CUTOFF = 1e-7  # of the Schmidt values
 WIDTHS = (6, 5, 8, 8, 11, 12, 11)
 
 
@@ -38,8 +39,8 @@ def tenpys_engine(sites: int, chi: int, dt: float) -> TwoSiteTDVPEngine:
         "dt": dt,
         "N_steps": 1,
         "max_trunc_err": 1.0,
-        "trunc_params": {"chi_max": chi, "svd_min": tdvp.CUTOFF, "trunc_cut": None},
-        "lanczos_params": {"P_tol": tdvp.CUTOFF / 100},
+        "trunc_params": {"chi_max": chi, "svd_min": CUTOFF, "trunc_cut": None},
+        "lanczos_params": {"P_tol": CUTOFF / 100},
     }
     return TwoSiteTDVPEngine(state, model, options)
 
@@ -58,7 +59,7 @@ def compare_values(sites: int, chi: int, steps: int, dt: float) -> None:
     print_row(["time", "χ", "tnad s", "TeNPy s", "TeNPy/tnad", "⟨Sᶻ⟩", "difference"], WIDTHS)
     for step in range(1, steps + 1):
         start = time.perf_counter()
-        state = mps.evolve(hamiltonian, state, dt, 1, chi, cutoff=tdvp.CUTOFF)
+        state = mps.evolve(hamiltonian, state, dt, 1, chi, cutoff=CUTOFF)
         times = time.perf_counter() - start, seconds(engine.run)
         ours, theirs = ours + times[0], theirs + times[1]
         if step % 4 == 0 or step == steps:

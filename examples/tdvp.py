@@ -10,7 +10,6 @@ import tnad
 import tnad.numpy as tnp
 from tnad import mps
 
-CUTOFF = 1e-7  # of the Schmidt values
 # By exact evolution of 14 sites at Δ = 1: ⟨Sᶻ⟩ on site 7, and its derivative in Δ.
 EXACT = {
     1: (0.139621697705, 0.053596300),
@@ -34,7 +33,7 @@ def quench(delta, length, steps, dt, chi, is_symmetric):
     hamiltonian, state = neel_chain(site, length, delta)
     found = [mps.expectation(state, site.z, middle)]
     for _ in range(steps):
-        state = mps.evolve(hamiltonian, state, dt, 1, chi, cutoff=CUTOFF)
+        state = mps.evolve(hamiltonian, state, dt, 1, chi)
         found.append(mps.expectation(state, site.z, middle))
     return tnp.stack(found)
 

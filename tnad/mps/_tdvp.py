@@ -44,7 +44,7 @@ def evolve(
     steps: int,
     max_bond: int,
     *,
-    cutoff: float = 1e-8,
+    cutoff: float = 1e-7,
 ) -> State:
     """exp(−i time H) times the state. It can be differentiated by all three.
 
@@ -71,7 +71,7 @@ def evolve(
     before, chain, after = _without_ends(state, hamiltonian, min(max_bond, SMALL))
     last, log_norm = len(chain.tensors) - 1, state.log_norm
     truncated = partial(split, left_axes=[0, 1], cutoff=cutoff, only_zeros=cutoff <= 1e-7)
-    tol = max(cutoff / 1000 if last else 0, eps**0.75)  # a lone site is never cut
+    tol = max(cutoff / 1e4 if last else 0, eps**0.75)  # a lone site is never cut
     exponential = partial(expm_multiply, hermitian=True, tol=tol)
 
     def cut(x: Array, i: int, expands: bool) -> Array:
