@@ -111,10 +111,7 @@ def _in_groups(factors: tuple[Spins, ...], change: Change) -> bytes:
             rows, before = np.where(is_linked, columns, len(rows)).min(1), rows
         down, across = rows.argsort(kind="stable"), columns.argsort(kind="stable")
         entries = matrix[down][:, across][rows[down, None] == columns[across]]
-        source, target, sizes = (
-            source[across],
-            target[down],
-            np.array([*Counter(rows[down].tolist()).values()]),
-        )
+        source, target = source[across], target[down]
+        sizes = np.array([*Counter(rows[down].tolist()).values()])
     head = np.array([len(matrix), len(sizes), len(entries)])
     return b"".join([x.tobytes() for x in (head, source, target, sizes, entries)])

@@ -36,10 +36,8 @@ def _all_pairs(legs: list[Space], kind: Space, rng: np.random.Generator) -> list
     pair = joined(*factors(matrix, [kind, kind], (0, 1)))
     # A channel and its adjoint are tied, and the term is Hermitian only with both.
     first, second = split(pair, [0, 1, 2], _CHANNELS, 1e-10, keep_multiplets=True)
-    channels, columns = [], []
-    for i, (leg, r) in enumerate(
-        zip(legs, rng.choice([-1.0, 1.0], len(legs)).tolist(), strict=True)
-    ):
+    channels, columns, signs = [], [], rng.choice([-1.0, 1.0], len(legs)).tolist()
+    for i, (leg, r) in enumerate(zip(legs, signs, strict=True)):
         idle, waiting = (passing(one(legs_of(x)[0]), leg) for x in (first, second))
         block = direct_sum([idle, waiting], [0, 3])
         begins, column = 0 * block, resize(0 * idle, 0, legs_of(block)[0])

@@ -36,7 +36,7 @@ class Form(NamedTuple):
         is_signed: The values are eigenvalues, of which one zero is nothing special.
         has_rivals: Some sector drops a zero, so that even one is tied at the cut.
         only_zeros: Even a value just below the cutoff may be a zero that is rising.
-        refuses_drops: That, and no transform will check whether it is.
+        refuses_drops: With `only_zeros`, none of tnad's transforms is there to check that.
         is_exact_at_zeros: Once no zero is cut, a matrix of values follows every change among them.
         carries: Nothing is cut, and one factor is the other's adjoint times the matrix.
     """

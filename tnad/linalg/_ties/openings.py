@@ -52,10 +52,8 @@ def lifting(
     (u, values, vh, _), rest, weight = spectrum, 1 - 1 * is_zero, is_zero.any()
     if largest is not None:
         shares = abs(values) / largest
-        rest, weight = (
-            1 - is_zero * as_zero(shares, level) ** 0.5,
-            weight * _weight_of_zeros(shares),
-        )
+        rest = 1 - is_zero * as_zero(shares, level) ** 0.5
+        weight = weight * _weight_of_zeros(shares)
     noise = noise - (u * rest) @ (adjoint(u) @ noise)
     return (noise - (noise @ adjoint(vh) * rest) @ vh) * weight
 

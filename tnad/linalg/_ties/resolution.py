@@ -36,11 +36,8 @@ _LOWERED_FOR_SWEEPS = 1e-11  # vectors of smaller values amplify rounding from o
 def lowered(cutoff: float, only_zeros: bool = False) -> float:
     """The cutoff that is in force."""
     is_lowered = settings.rerun.lowers_cutoffs and cutoff <= ZERO_CUTOFF
-    return (
-        min(cutoff, _LOWERED_FOR_SWEEPS if only_zeros else _LOWERED_CUTOFF)
-        if is_lowered
-        else cutoff
-    )
+    lowest = _LOWERED_FOR_SWEEPS if only_zeros else _LOWERED_CUTOFF
+    return min(cutoff, lowest) if is_lowered else cutoff
 
 
 def resolution(like: Array, multiplet_width: float | None = None) -> Resolution:
