@@ -42,6 +42,11 @@ def of_some(f: Callable[[Arrays], Any], xs: Sequence[Array], which: Iterable[int
     return partial
 
 
+def spread(found: Arrays, places: Sequence[int], count: int) -> Arrays:
+    """So many derivatives: these at their places, and None elsewhere."""
+    return [*map(dict(zip(places, found, strict=True)).get, range(count))]
+
+
 def pushed_through(backend: Any, f: Function, xs: Arrays, tangents: Arrays) -> Arrays:
     """An operation's `jvp`, by differentiating `f`."""
     moving = [i for i, tangent in enumerate(tangents) if tangent is not None]

@@ -10,7 +10,7 @@ import numpy as np
 
 from tnad._backends.backend import Backend
 from tnad._backends.numpy.transforms import Pullback
-from tnad._backends.operation import Arrays, ArrayType, Function
+from tnad._backends.operation import Arrays, ArrayType, Function, spread
 from tnad._backends.selection import backend_named
 from tnad._config import config
 
@@ -64,19 +64,20 @@ class _Linear:
 
     def evaluate(self, xs: Arrays) -> Arrays:
         def on_host(xs: Arrays) -> Arrays:
+            given = spread(xs, self.present, len(self.input_types))
             with config(backend="numpy", device=None):
-                pairs = zip(self.f(self._spread([*map(np.array, xs)])), self.types, strict=True)
+                pairs = zip(self.f(given), self.types, strict=True)
                 return [np.asarray(y, dtype) for y, (_, dtype) in pairs]
 
         if all(map(self.backend.is_known, xs)):
-            return [*map(self.backend.asarray, on_host(xs))]
+            return [*map(self.backend.asarray, on_host([*map(np.array, xs)]))]
         return self.backend.tracing.call_on_host(on_host, xs, self.types)
 
     def output_types(self, inputs: list[ArrayType]) -> list[ArrayType]:
         return self.types
 
     def jvp(self, tangents: Arrays, outputs: Arrays, xs: Arrays) -> Arrays:
-        return self.of(self._spread(tangents))
+        return self.of(spread(tangents, self.present, len(self.input_types)))
 
     def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
         adjoint = _Linear(self.backend, self.adjoint, self.f, self.input_types, self.types)
@@ -85,6 +86,3 @@ class _Linear:
             reached = self.adjoint.reaches(i for i, g in enumerate(cotangents) if g is not None)
             found = [g if is_used else None for g, is_used in zip(found, reached, strict=True)]
         return [found[i] for i in self.present]
-
-    def _spread(self, xs: Arrays) -> Arrays:
-        return [*map(dict(zip(self.present, xs, strict=True)).get, range(len(self.input_types)))]

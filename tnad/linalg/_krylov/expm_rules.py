@@ -19,6 +19,7 @@ from tnad._backends.operation import (
     of_some,
     pulled_through,
     pushed_through,
+    spread,
     vjp_of_some,
 )
 from tnad._errors import DerivativeError
@@ -59,7 +60,7 @@ class Exponential:
 
     def vjp(self, cotangents: Arrays, outputs: Arrays, xs: Arrays, wanted: list[bool]) -> Arrays:
         by = _places(wanted)
-        return _spread(self._for_derivatives().pullback(by, xs, cotangents), by, len(xs))
+        return spread(self._for_derivatives().pullback(by, xs, cotangents), by, len(xs))
 
     # Its derivatives, which are operations too
 
@@ -240,7 +241,7 @@ class _Pullback:
         (along, directions), by = _present(self.by, cotangents), _places(wanted[:-1])
         of_point = self.exponential.curvature(by, along, xs, directions) if by else []
         of_seed = self.exponential.tangent(along, xs[:-1], directions) if wanted[-1] else [None]
-        return _spread(of_point, by, len(xs) - 1) + of_seed
+        return spread(of_point, by, len(xs) - 1) + of_seed
 
 
 def _places(wanted: list[bool]) -> Places:
@@ -250,7 +251,3 @@ def _places(wanted: list[bool]) -> Places:
 def _present(places: Iterable[int], derivatives: Arrays) -> tuple[Places, Arrays]:
     found = {i: x for i, x in zip(places, derivatives, strict=True) if x is not None}
     return tuple(found), list(found.values())
-
-
-def _spread(found: Arrays, places: Places, count: int) -> Arrays:
-    return [*map(dict(zip(places, found, strict=True)).get, range(count))]

@@ -110,9 +110,8 @@ class Truncation:
         if self.only_zeros:
             if not 0 < (self.lowest_kept or 0) <= ZERO_CUTOFF:
                 raise ValueError(f"only_zeros needs a cutoff above 0 and at most {ZERO_CUTOFF:g}")
-            object.__setattr__(
-                self, "zero_level", 0.0 if self.zero_level is None else self.zero_level
-            )
+            if self.zero_level is None:
+                object.__setattr__(self, "zero_level", 0.0)
         if settings.rerun.lowers_cutoffs:
             weight, cutoff = self.max_discarded, self.cutoff
             object.__setattr__(self, "cutoff", cutoff and lowered(cutoff, self.only_zeros))
